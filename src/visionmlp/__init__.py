@@ -1,0 +1,48 @@
+"""Train and externally validate Caterpillar and MedMLP image classifiers.
+
+What this module and `visionmlp.layers` export is public. Every other module is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from visionmlp.errors import UserError
+
+if TYPE_CHECKING:
+    from visionmlp.evaluation import evaluate
+    from visionmlp.inference import Classifier, load
+    from visionmlp.models import create_model, list_models, replace_convolutions
+    from visionmlp.training import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Classifier",
+    "UserError",
+    "create_model",
+    "evaluate",
+    "list_models",
+    "load",
+    "replace_convolutions",
+    "train",
+]
+
+# Resolved on first use, so that importing the package does not import torch.
+_HOMES = {
+    "Classifier": "inference",
+    "create_model": "models",
+    "evaluate": "evaluation",
+    "list_models": "models",
+    "load": "inference",
+    "replace_convolutions": "models",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'visionmlp' has no attribute {name!r}")
+    return getattr(import_module(f"visionmlp.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,50 @@
+"""The `visionmlp` command. Each sub-command is one file here, and imports heavy libraries only when it runs."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from visionmlp import __version__
+from visionmlp.cli.flags import Parser
+from visionmlp.errors import UserError
+
+_COMMANDS = {
+    "train": ("train", "train a classifier, and leave a run folder"),
+    "evaluate": ("evaluate", "score models on labelled data"),
+    "predict": ("predict", "classify images, as CSV on standard output"),
+    "check": ("check", "audit a data set before training"),
+    "import": ("import_checkpoint", "turn a published Caterpillar checkpoint into a model folder"),
+    "models": ("models", "list the models"),
+}
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = Parser(prog="visionmlp", description="Train and externally validate vision-MLP image classifiers.")
+    parser.add_argument("--version", action="version", version=f"visionmlp {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, (module_name, summary) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name in argv[:1]:
+            module = import_module(f"visionmlp.cli.{module_name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+            return command.parse_args(argv[1:])
+    return parser.parse_args(argv or ["--help"])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parse(sys.argv[1:] if argv is None else argv)
+        return vars(arguments).pop("run")(arguments) or 0
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

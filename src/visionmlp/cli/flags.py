@@ -1,0 +1,59 @@
+"""Flags made from a group of settings, so that each setting is declared once."""
+
+import argparse
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from visionmlp.config.options import Options, flag
+from visionmlp.errors import UserError, did_you_mean
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a mistake in one line, and takes no abbreviations, which a later flag could make ambiguous."""
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(allow_abbrev=False, **arguments)
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        for word in args:
+            name = word.partition("=")[0]
+            if word == "--":
+                break
+            if name.startswith("--") and name not in self._option_string_actions:
+                raise UserError(f"Unknown flag {name}.{did_you_mean(name, self._option_string_actions)} {self._hint}")
+        return super().parse_args(args, namespace)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. {self._hint}")
+
+    @property
+    def _hint(self) -> str:
+        return f"See `{self.prog} --help`."
+
+
+class _Pairs(argparse.Action):
+    """Collects NAME=VALUE words into a dictionary, over any number of uses of the flag."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        pairs = vars(namespace).setdefault(self.dest, {})
+        for word in values:
+            # The search starts at the second character, since a name such as a label may start with "=".
+            cut = word.find("=", 1)
+            if cut < 0:
+                parser.error(f"{option} takes NAME=VALUE, not {word!r}")
+            pairs[word[:cut]] = word[cut + 1 :]
+
+
+def add_options(parser: argparse.ArgumentParser, options: type[Options], title: str) -> None:
+    """Add a flag for each described field. Only the flags that the user gives appear in the parsed arguments."""
+    group = parser.add_argument_group(title)
+    for name, field in options.model_fields.items():
+        if field.description is None:
+            continue
+        kinds = (field.annotation, *get_args(field.annotation))
+        choices = [str(choice) for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+        how: dict[str, Any] = {"metavar": field.title or "|".join(choices) or "N"}
+        if field.annotation is bool:
+            how = {"action": argparse.BooleanOptionalAction}
+        elif get_origin(field.annotation) is dict:
+            how = {"action": _Pairs, "nargs": "+", "metavar": field.title or "NAME=VALUE"}
+        group.add_argument(flag(name), default=argparse.SUPPRESS, help=field.description.replace("%", "%%"), **how)

@@ -1,0 +1,1 @@
+"""Typed settings. One schema serves recipe files, flags and Python's keyword arguments."""

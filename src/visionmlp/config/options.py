@@ -1,0 +1,111 @@
+"""The base of every group of settings, and the reading of YAML files into them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
+
+from visionmlp.errors import UserError, did_you_mean
+
+
+class Options(BaseModel):
+    """Frozen settings that take their values as text too, and refuse unknown names."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        protected_namespaces=(),
+        defer_build=True,
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], where: object = None) -> Self:
+        """Check `values`. A message names the file `where`, or the flag if there is no file."""
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            # A value that fits no member of a union fails once per member: keep one failure a setting.
+            failures = {failure["loc"][:1]: failure for failure in reversed(error.errors())}
+            problems = " ".join(cls._describe(failure, where is None) for failure in reversed(failures.values()))
+            raise UserError(problems if where is None else f"{where}: {problems}") from None
+
+    @classmethod
+    def take(cls, values: dict[str, Any]) -> Self:
+        """Remove this group's settings from `values` and check them."""
+        return cls.parse({name: values.pop(name) for name in cls.model_fields if name in values})
+
+    @classmethod
+    def _describe(cls, failure: Any, as_flag: bool) -> str:
+        cause = failure["msg"].removeprefix("Value error, ").rstrip(".")
+        if not failure["loc"]:
+            return f"{cause}."
+        name = str(failure["loc"][0])
+        if failure["type"] == "extra_forbidden":
+            return f"Unknown setting {name!r}.{did_you_mean(name, cls.model_fields)}"
+        shown = flag(name) if as_flag else name
+        if failure["type"] == "missing":
+            return f"{shown} is missing a value."
+        return f"{shown} cannot be {failure['input']!r}: {cause[0].lower()}{cause[1:]}."
+
+
+def flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def _height_and_width(value: Any) -> Any:
+    if isinstance(value, str):
+        value = value.lower().replace("×", "x").replace(",", "x").split("x")
+    sides = list(value) if isinstance(value, list | tuple) else [value]
+    if len(sides) > 2:
+        raise ValueError("give one side, or HEIGHTxWIDTH")
+    return sides * 2 if len(sides) == 1 else sides
+
+
+def _comma_separated(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.split(",") if value else []
+    return [value] if isinstance(value, int | float) else value
+
+
+ImageSize = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_height_and_width)]
+CommaSeparated = BeforeValidator(_comma_separated)
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as typed, for the schema to convert: YAML's own guesses turn `no` to False and `007` to 7."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key, _ in node.value:
+            if keys.count(key.value) > 1:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+_TextLoader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(":null")]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """The mapping in a YAML file, with every scalar but null as text."""
+    try:
+        raw = path.read_bytes()
+        try:
+            content = yaml.load(raw, _TextLoader)
+        except yaml.reader.ReaderError:
+            content = yaml.load(raw.decode("cp1252"), _TextLoader)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise UserError(f"{path}{line}: not valid YAML: {getattr(error, 'problem', error)}.") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold lines of the form `name: value`.")
+    return content

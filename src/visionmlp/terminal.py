@@ -1,0 +1,58 @@
+"""Progress and warnings. They go to standard error, so that standard output holds results alone."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+_SECONDS_BETWEEN_LINES = 30.0
+
+log = logging.getLogger("visionmlp")
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if _is_first_process():
+            prefix = "warning: " if record.levelno >= logging.WARNING else ""
+            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+log.addHandler(_StandardError())
+log.propagate = False
+if log.level == logging.NOTSET:
+    log.setLevel(logging.INFO)
+
+
+def _is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+@contextmanager
+def progress(title: str, total: float, start: float = 0) -> Iterator[Callable[[float], None]]:
+    """Yield a function that takes how much is done. A terminal gets a bar with the time left; a file, a few lines."""
+    if sys.stderr.isatty() and _is_first_process() and log.isEnabledFor(logging.INFO):
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(*Progress.get_default_columns(), "left", console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(title, total=total, completed=start)
+            yield lambda done: bar.update(task, completed=done)
+        return
+
+    began = last_line = time.monotonic()
+
+    def report(done: float) -> None:
+        nonlocal last_line
+        now = time.monotonic()
+        if now - last_line >= _SECONDS_BETWEEN_LINES and done > start:
+            last_line = now
+            log.info(f"{title}: {done / total:.0%}, {clock((now - began) * (total - done) / (done - start))} left")
+
+    yield report

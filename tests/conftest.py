@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from visionmlp.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process: `cli("train", "--out", folder)`."""
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def shared():
+    """Real files that are too large, or not ours, to commit."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "spec").is_dir():
+        pytest.skip("needs the real data in ../shared")
+    return folder
