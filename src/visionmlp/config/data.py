@@ -1,0 +1,45 @@
+"""Settings for reading a source of labelled images, and for splitting it."""
+
+import os
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat
+
+from visionmlp.config.options import Options
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _column(what: str) -> Any:
+    return Field(None, title="NAME", description=f"the sheet's column of {what}")
+
+
+class DataOptions(Options):
+    """How a source is read."""
+
+    images: Annotated[str | None, BeforeValidator(_path_as_text)] = Field(
+        None, title="DIR", description="where a sheet's images are (default: beside the sheet, or below it)"
+    )
+    image_column: str | None = _column("file names")
+    label_column: str | None = _column("labels")
+    patient_column: str | None = _column("patient ids, or `none`")
+    site_column: str | None = _column("sites, or `none`")
+    split_column: str | None = _column("train, val and test, or `none`")
+    worksheet: str | None = Field(None, title="NAME", description="the worksheet to read, if several hold labels")
+    label_map: dict[str, str] = Field(
+        default_factory=dict, title="FROM=TO", description="rename or merge labels, as in GON+=glaucoma GON-=normal"
+    )
+    patients_per_site: bool = Field(False, description="the same patient id at two sites means two people")
+    skip_unreadable: bool = Field(False, description="leave out and list missing or unreadable images")
+    cache_gb: NonNegativeFloat | None = Field(
+        None, title="GB", description="memory for decoded images; more is streamed (default: a quarter of the memory)"
+    )
+
+
+class SplitOptions(Options):
+    """How a source is divided into training, validation and test parts."""
+
+    holdout_site: str | None = Field(None, title="SITE", description="test on this site, and train on the others")
+    allow_shared_patients: bool = Field(False, description="accept a given split that has a patient on two sides")

@@ -1,0 +1,44 @@
+"""What is wrong or doubtful in a data set. `check` prints all of it; other commands warn, or stop."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from visionmlp.errors import UserError
+from visionmlp.terminal import log
+
+_CASES_IN_A_WARNING = 3
+_CASES_IN_AN_ERROR = 100
+
+
+@dataclass(frozen=True)
+class Finding:
+    summary: str
+    cases: Sequence[str] = ()
+    fatal: bool = False
+
+    def describe(self, most: int | None = None) -> str:
+        lines = [self.summary, *self.cases[:most]]
+        if most is not None and len(self.cases) > most:
+            lines.append(f"and {len(self.cases) - most:,} more (`visionmlp check` lists all)")
+        return "\n  ".join(lines)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def listed(names: Iterable[str], most: int = 20) -> str:
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
+
+
+def stop_if_fatal(findings: Sequence[Finding]) -> None:
+    if fatal := [finding.describe(_CASES_IN_AN_ERROR) for finding in findings if finding.fatal]:
+        raise UserError("\n".join(fatal))
+
+
+def announce(findings: Sequence[Finding]) -> None:
+    """Raise all fatal findings as one error. If there is none, warn of the others."""
+    stop_if_fatal(findings)
+    for finding in findings:
+        log.warning(finding.describe(_CASES_IN_A_WARNING))

@@ -1,0 +1,43 @@
+"""What a source holds before any picture is decoded."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from visionmlp.data.findings import Finding
+
+PARTS = ("train", "val", "test")
+_SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One image. `id` is its file or its row, `image` its path or its pixels, `split` what the source says."""
+
+    id: str
+    image: str | np.ndarray = field(compare=False, repr=False)
+    label: str | None = None
+    patient: str | None = None
+    site: str | None = None
+    split: str | None = None
+
+
+@dataclass
+class Listing:
+    """A source's samples, the order of its classes if it gives one, and what was noticed on the way."""
+
+    samples: list[Sample]
+    class_order: Sequence[str] = ()
+    findings: list[Finding] = field(default_factory=list)
+    excluded: list[tuple[str, str]] = field(default_factory=list)  # id, reason
+
+
+def split_named(word: str) -> str | None:
+    """The part that `Train`, `valid`, `test_set` and the like stand for."""
+    return _SPLIT_NAMES.get(re.sub(r"[ _-]?set$", "", word.casefold()))
