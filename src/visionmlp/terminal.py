@@ -15,7 +15,7 @@ log = logging.getLogger("visionmlp")
 
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if _is_first_process():
+        if is_first_process():
             prefix = "warning: " if record.levelno >= logging.WARNING else ""
             print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
@@ -26,7 +26,7 @@ if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 
 
-def _is_first_process() -> bool:
+def is_first_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
@@ -37,7 +37,7 @@ def clock(seconds: float) -> str:
 @contextmanager
 def progress(title: str, total: float, start: float = 0) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes how much is done. A terminal gets a bar with the time left; a file, a few lines."""
-    if sys.stderr.isatty() and _is_first_process() and log.isEnabledFor(logging.INFO):
+    if sys.stderr.isatty() and is_first_process() and log.isEnabledFor(logging.INFO):
         from rich.console import Console
         from rich.progress import Progress
 
