@@ -1,0 +1,35 @@
+"""The sparse MLP of sMLPNet, which is Caterpillar's global mixer."""
+
+import torch
+from torch import Tensor, nn
+
+
+class SparseMLP(nn.Module):
+    """Mixes each position with its whole row and column. Maps are (B, height, width, channels).
+
+        sMLP(U) = fuse([U ; along_width(U) ; along_height(U)])
+
+    Each of the two matrices is shared by all channels and lines. Nothing is transposed or concatenated: the
+    mixes are batched products on views, and the three thirds of `fuse` accumulate into one result.
+    """
+
+    def __init__(self, channels: int, height: int, width: int) -> None:
+        super().__init__()
+        self.along_width = nn.Linear(width, width)
+        self.along_height = nn.Linear(height, height)
+        self.fuse = nn.Linear(3 * channels, channels, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, height, width, channels = x.shape
+        x = x.contiguous()
+        rows = _mix_middle_axis(self.along_width, x.view(batch * height, width, channels))
+        columns = _mix_middle_axis(self.along_height, x.view(batch, height, width * channels))
+        for_input, for_rows, for_columns = self.fuse.weight.t().chunk(3)
+        fused = x.view(-1, channels) @ for_input
+        fused = torch.addmm(fused, rows.view(-1, channels), for_rows)
+        fused = torch.addmm(fused, columns.view(-1, channels), for_columns)
+        return fused.view(batch, height, width, channels)
+
+
+def _mix_middle_axis(layer: nn.Linear, x: Tensor) -> Tensor:
+    return torch.baddbmm(layer.bias.unsqueeze(1), layer.weight.expand(x.shape[0], -1, -1), x)

@@ -1,0 +1,90 @@
+"""Shifted-Pillars-Concatenation, the local mixer of Caterpillar (Sun et al., arXiv 2305.17644)."""
+
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionmlp.errors import UserError
+from visionmlp.layers.shift import Padding, shift_groups, shift_map
+
+Merge = Literal["reduce_concat_fuse", "reduce_concat", "concat_fuse", "sum_fuse", "sum"]
+
+# (rows, columns) from a position to the one that it reads.
+_SIDES = ((1, 0), (-1, 0), (0, -1), (0, 1))  # the map moves up, down, right, left
+_DIAGONALS = ((1, 1), (1, -1), (-1, 1), (-1, -1))  # up-left, up-right, down-left, down-right
+_CENTRE = ((0, 0),)
+_DIRECTIONS = {4: _SIDES, 5: _SIDES + _CENTRE, 8: _SIDES + _DIAGONALS, 9: _SIDES + _DIAGONALS + _CENTRE}
+
+torch.fx.wrap("shift_groups")
+torch.fx.wrap("shift_map")
+
+
+class SPC(nn.Module):
+    """Mixes each position with its neighbours: (B, H, W, in_channels) to (B, H, W, out_channels).
+
+        SPC(U) = fuse([A_up ; A_down ; A_right ; A_left]),    A_d = reduce_d(shift_d(U))
+
+    A shift commutes with a per-position product. So the four `reduce_d` are the rows of one matrix, applied first;
+    each quarter of the result is then shifted, and the bias comes last, so that a border position gets it too.
+
+    Args:
+        directions: 4; 5 adds the centre; 8 the diagonals; 9 both. Each gets ⌊in_channels / directions⌋ channels.
+        shift: how many positions the map moves.
+        padding: what lies outside the map, as in `torch.nn.Conv2d`'s `padding_mode`.
+        merge: which of the steps are taken, and whether the shifted maps are concatenated or summed.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int | None = None,
+        *,
+        directions: int = 4,
+        shift: int = 1,
+        padding: Padding = "zeros",
+        merge: Merge = "reduce_concat_fuse",
+    ) -> None:
+        super().__init__()
+        _check_choice("directions", directions, tuple(_DIRECTIONS))
+        _check_choice("padding", padding, get_args(Padding))
+        _check_choice("merge", merge, get_args(Merge))
+        if shift < 0:
+            raise UserError(f"shift cannot be {shift}: it must be 0 or more.")
+        self.shift, self.padding, self.merge = shift, padding, merge
+        self.offsets = tuple((down * shift, across * shift) for down, across in _DIRECTIONS[directions])
+
+        out_channels = in_channels if out_channels is None else out_channels
+        reduces = merge.startswith("reduce")
+        merged = in_channels * directions if merge == "concat_fuse" else in_channels
+        if reduces:
+            merged -= in_channels % directions
+        if merged < 1:
+            raise UserError(f"SPC needs a channel for each of its {directions} directions, and has {in_channels}.")
+        if not merge.endswith("fuse") and merged != out_channels:
+            raise UserError(
+                f"merge={merge} with {directions} directions turns {in_channels} channels into {merged}, "
+                f"not {out_channels}. Change the width, or choose a merge that ends in fuse."
+            )
+        self.reduce = nn.Linear(in_channels, merged) if reduces else None
+        self.fuse = nn.Linear(merged, out_channels) if merge.endswith("fuse") else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.reduce is None:
+            maps = [shift_map(x, offset, self.padding) for offset in self.offsets]
+            x = torch.cat(maps, dim=-1) if self.merge == "concat_fuse" else sum(maps[1:], maps[0])
+            return x if self.fuse is None else self.fuse(x)
+        x = shift_groups(functional.linear(x, self.reduce.weight), self.offsets, self.padding)
+        if self.fuse is None:
+            return x + self.reduce.bias
+        # Passing the bias through the last layer saves adding it at every position.
+        return functional.linear(x, self.fuse.weight, self.fuse(self.reduce.bias))
+
+    def extra_repr(self) -> str:
+        return f"directions={len(self.offsets)}, shift={self.shift}, padding={self.padding}, merge={self.merge}"
+
+
+def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise UserError(f"{name} cannot be {value!r}: choose one of {', '.join(map(str, choices))}.")

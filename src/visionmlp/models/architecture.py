@@ -1,0 +1,116 @@
+"""The arguments that every pyramid has, and what a family must supply to become one."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import nn
+
+from visionmlp.config.options import CommaSeparated, ImageSize, Options
+from visionmlp.errors import UserError
+
+_LARGEST_STEM_STRIDE = 4
+_SMALLEST_HALVED_SIDE = 8
+
+Unbracketed = BeforeValidator(lambda value: value.strip("[]() ") if isinstance(value, str) else value)
+StageInts = Annotated[tuple[PositiveInt, ...], Field(min_length=1), CommaSeparated, Unbracketed]
+StageFloats = Annotated[tuple[PositiveFloat, ...], Field(min_length=1), CommaSeparated, Unbracketed]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Architecture(Options):
+    """A family's arguments, and the modules that they describe. `Pyramid` puts those together.
+
+    The fields are stored in model folders, so a field keeps its name and meaning for good.
+    """
+
+    fixed_size: ClassVar[bool]
+    # The fields that hold one value a stage. A single value stands for all stages.
+    per_stage: ClassVar[tuple[str, ...]] = ("depths",)
+
+    img_size: ImageSize = (224, 224)
+    in_chans: PositiveInt = 3
+    num_classes: NonNegativeInt = 1000
+    width: PositiveInt | None = Field(None, exclude=True)  # short for widths that double at each stage
+    widths: StageInts = ()
+    depths: StageInts
+    strides: StageInts = ()  # the stem's, then that of each later stage
+    global_pool: Literal["avg", "max", "avgmax", ""] = "avg"
+    drop_rate: Rate = 0.0
+    drop_path_rate: Rate = 0.0
+
+    @abstractmethod
+    def stem(self) -> nn.Module:
+        """From the image to the first map, both (B, C, H, W). Its first layer is named `conv`."""
+
+    @abstractmethod
+    def entry(self, stage: int) -> nn.Module:
+        """What leads into a stage, on (B, C, H, W)."""
+
+    @abstractmethod
+    def block(self, stage: int, index: int, drop_path: float) -> nn.Module:
+        """One block of a stage, on (B, H, W, C)."""
+
+    @abstractmethod
+    def final_norm(self) -> nn.Module:
+        """What comes before the pooling, on (B, C, H, W)."""
+
+    def levels(self) -> list[int]:
+        """The stages whose outputs are offered as feature maps."""
+        return list(range(len(self.depths)))
+
+    def halves(self, stage: int) -> bool:
+        """Whether a stage after the first halves a map that is large enough."""
+        return True
+
+    def map_size(self, stage: int) -> tuple[int, int]:
+        height, width = self.img_size
+        for stride in self.strides[: stage + 1]:
+            height, width = -(-height // stride), -(-width // stride)
+        return height, width
+
+    def resolved(self, map_side: int) -> Self:
+        """A copy with every value spelt out, so that no later change of a default or rule alters the model."""
+        if bool(self.width) == bool(self.widths):
+            raise UserError("give either width or widths.")
+        widths = self.widths or tuple((self.width or 0) * 2**stage for stage in range(len(self.depths)))
+        values = {name: getattr(self, name) for name in self.per_stage}
+        values = {name: value * len(widths) if len(value) == 1 else value for name, value in values.items()}
+        for name, value in {**values, "strides": self.strides}.items():
+            if value and len(value) != len(widths):
+                raise UserError(f"{name} is {list(value)}, but the widths {list(widths)} need one value a stage.")
+        staged = self.model_copy(update={**values, "width": None, "widths": widths})
+        return staged.model_copy(update={"strides": self.strides or staged.default_strides(map_side)})
+
+    def default_strides(self, map_side: int) -> tuple[int, ...]:
+        """The stem leaves about `map_side` positions on the shorter side; later stages halve it while it is 8 or more."""
+        side = min(self.img_size)
+        strides = [min(max(side // map_side, 1), _LARGEST_STEM_STRIDE)]
+        for stage in range(1, len(self.widths)):
+            side = -(-side // strides[-1])
+            strides.append(2 if side >= _SMALLEST_HALVED_SIDE and self.halves(stage) else 1)
+        return tuple(strides)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One row of a family's table: a named model."""
+
+    family: type[Architecture]
+    defaults: Mapping[str, Any]
+    img_size: int = 224
+    largest_side: int = 224  # when the size is taken from the data
+    map_side: int = 28
+
+    def architecture(self, arguments: Mapping[str, Any]) -> Architecture:
+        defaults = {"img_size": self.img_size, **self.defaults}
+        if "width" in arguments or "widths" in arguments:
+            defaults = {name: value for name, value in defaults.items() if name not in ("width", "widths")}
+        return self.family.parse({**defaults, **arguments}, "bad argument").resolved(self.map_side)
+
+
+def nano(family: type[Architecture], **defaults: Any) -> Variant:
+    """A variant for small images on a CPU."""
+    return Variant(family, defaults, img_size=28, largest_side=64, map_side=14)

@@ -1,0 +1,142 @@
+"""Creating a model by name, ours or timm's, and telling how it can be created again."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import timm
+from pydantic import NonNegativeInt, PositiveInt
+from torch import nn
+
+from visionmlp.config.options import ImageSize, Options
+from visionmlp.errors import UserError, did_you_mean
+from visionmlp.models import timm_models
+from visionmlp.models.pyramid import Pyramid
+from visionmlp.models.registry import VARIANTS
+
+_SPEC_ATTRIBUTE = "_visionmlp_spec"
+# These steer timm's loader, not the architecture. A model folder from a stranger must not be able to set them.
+_LOADER_ARGUMENTS = frozenset(
+    ("cache_dir", "checkpoint_path", "device", "dtype", "features_only", "kwargs_filter", "model_name", "variant")
+)
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """What `create_model(name, **arguments)` needs to build the same architecture again."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
+class _Shape(Options):
+    img_size: ImageSize | None
+    in_chans: PositiveInt
+    num_classes: NonNegativeInt
+
+
+def list_models() -> list[str]:
+    """The names of this package's models. `create_model` takes timm's names too."""
+    return list(VARIANTS)
+
+
+def create_model(
+    name: str,
+    /,
+    *,
+    img_size: int | tuple[int, int] | None = None,
+    in_chans: int = 3,
+    num_classes: int = 1000,
+    pretrained: bool = False,
+    **arguments: Any,
+) -> nn.Module:
+    """A network from normalised (B, C, H, W) to logits: one of `list_models()`, or any of timm's.
+
+    `img_size` is one side or (height, width). `arguments` change the architecture; see docs/models.md.
+    """
+    check_model_name(name)
+    check_arguments(name, arguments)
+    shape = _Shape.parse({"img_size": img_size, "in_chans": in_chans, "num_classes": num_classes}, name)
+    arguments = {key: value for key, value in arguments.items() if value is not None}
+    arguments |= {"in_chans": shape.in_chans, "num_classes": shape.num_classes}
+    if name in VARIANTS:
+        return timm.create_model(name, pretrained=pretrained, img_size=shape.img_size, **arguments)
+    return create_timm_model(name, shape.img_size, arguments, pretrained)
+
+
+def create_timm_model(
+    name: str,
+    size: tuple[int, int] | None,
+    arguments: dict[str, Any],
+    pretrained: bool,
+    weights: dict[str, Any] | None = None,
+) -> nn.Module:
+    arguments = timm_models.resolve_arguments(name, size, arguments)
+    model = timm_models.build(name, arguments, pretrained, weights)
+    if size is not None:
+        timm_models.check_runs(model, name, arguments["in_chans"], size)
+    setattr(model, _SPEC_ATTRIBUTE, ModelSpec(name, arguments))
+    return model
+
+
+def check_model_name(name: str) -> None:
+    if name in VARIANTS:
+        return
+    base, _, tag = name.partition(".")
+    if not timm.is_model(base):
+        close = did_you_mean(name, VARIANTS) or did_you_mean(name, timm.list_models())
+        raise UserError(f"Unknown model {name!r}.{close} `visionmlp models` lists ours; timm's names work too.")
+    if name != base and name not in (tagged := timm.list_models(f"{base}.*", include_tags=True)):
+        raise UserError(f"{base} has no weights tagged {tag!r}.{did_you_mean(name, tagged)}")
+
+
+def check_arguments(name: str, arguments: dict[str, Any]) -> None:
+    for key in arguments:
+        if key in _LOADER_ARGUMENTS or key.startswith("pretrained"):
+            raise UserError(f"{name}: {key} is not an argument of the architecture. It belongs to timm.create_model.")
+
+
+def spec_of(model: nn.Module) -> ModelSpec:
+    """The name and resolved arguments of a model that `create_model` made, or that was opened from a folder."""
+    if isinstance(model, Pyramid) and not hasattr(model, _SPEC_ATTRIBUTE):
+        return ModelSpec(timm_config(model)["architecture"], model.architecture.model_dump(mode="json"))
+    spec = getattr(model, _SPEC_ATTRIBUTE, None)
+    if spec is None:
+        raise UserError(
+            f"This {type(model).__name__} cannot be rebuilt from a name and arguments: "
+            "it did not come from visionmlp.create_model, or its layers were replaced since."
+        )
+    return ModelSpec(spec.name, {**spec.arguments, "num_classes": model.num_classes})
+
+
+def forget_spec(model: nn.Module) -> None:
+    """Record that `model` is no longer what its name and arguments describe."""
+    setattr(model, _SPEC_ATTRIBUTE, None)
+
+
+def timm_config(model: nn.Module) -> dict[str, Any]:
+    """The `pretrained_cfg` that timm keeps on every model that it builds."""
+    return vars(model)["pretrained_cfg"]
+
+
+def size_range(name: str) -> tuple[int, int]:
+    """The shortest and longest side that suit a model, for when the size is taken from the data."""
+    check_model_name(name)
+    return (1, VARIANTS[name].largest_side) if name in VARIANTS else timm_models.size_range(name)
+
+
+def takes_any_size(model: nn.Module) -> bool:
+    return not timm.models.get_model_input_config(model)["fixed_input_size"]
+
+
+def pretrained_input(name: str) -> dict[str, Any]:
+    """The preprocessing that a model's published weights expect."""
+    check_model_name(name)
+    config = timm_models.published_config(name)
+    return {
+        "size": tuple(config.input_size[1:]),
+        "channels": config.input_size[0],
+        "mean": tuple(config.mean),
+        "std": tuple(config.std),
+        "interpolation": config.interpolation,
+        "crop_fraction": min(config.crop_pct, 1.0),
+    }

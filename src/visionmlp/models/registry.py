@@ -1,0 +1,84 @@
+"""Our models by name, and their registration with timm."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from timm.models import build_model_with_cfg, register_model
+from torch import Tensor, nn
+
+from visionmlp.errors import UserError
+from visionmlp.models import caterpillar, medmlp, resnet_spc
+from visionmlp.models.architecture import Variant
+from visionmlp.models.pyramid import Pyramid
+from visionmlp.models.resample import resample_spatial
+
+VARIANTS: dict[str, Variant] = {**caterpillar.VARIANTS, **medmlp.VARIANTS, **resnet_spc.VARIANTS}
+WITH_PUBLISHED_WEIGHTS = ("caterpillar_mi", "caterpillar_tx", "caterpillar_t", "caterpillar_s", "caterpillar_b")
+
+_WEIGHT_SOURCES = ("file", "url", "hf_hub_id", "state_dict")
+
+# timm looks for this name in the module that registers a model.
+default_cfgs = {
+    name: {
+        "input_size": (3, variant.img_size, variant.img_size),
+        "fixed_input_size": variant.family.fixed_size,
+        "first_conv": "stem.conv",
+        "classifier": "head.fc",
+    }
+    for name, variant in VARIANTS.items()
+}
+
+
+def no_weights_error(name: str) -> UserError:
+    if name in WITH_PUBLISHED_WEIGHTS:
+        remedy = (
+            "Download the authors' ImageNet checkpoint from the repository that their paper links to "
+            "(arXiv 2305.17644), and run `visionmlp import CHECKPOINT --out DIR`."
+        )
+    else:
+        remedy = (
+            "Train one with `visionmlp train --out DIR`, or convert a Caterpillar checkpoint with `visionmlp import`."
+        )
+    return UserError(
+        f"{name} has no weights that can be downloaded automatically. {remedy} "
+        "Then use `visionmlp train --init DIR` or `visionmlp.load(DIR)`."
+    )
+
+
+def _build_pyramid(name: str, **arguments: Any) -> Pyramid:
+    try:
+        return Pyramid(VARIANTS[name].architecture(arguments))
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+
+
+def _fit_weights(state: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+    return {**state, **resample_spatial(state, model)}
+
+
+def _names_weights(config: object) -> bool:
+    fields = config if isinstance(config, dict) else getattr(config, "__dict__", {})
+    return any(fields.get(source) for source in _WEIGHT_SOURCES)
+
+
+def _entry_point(name: str) -> Callable[..., nn.Module]:
+    def create(pretrained: bool = False, **arguments: Any) -> nn.Module:
+        configs = (arguments.get("pretrained_cfg"), arguments.get("pretrained_cfg_overlay"))
+        if pretrained and not any(map(_names_weights, configs)):
+            raise no_weights_error(name)
+        return build_model_with_cfg(
+            partial(_build_pyramid, name),
+            name,
+            pretrained,
+            pretrained_filter_fn=_fit_weights,
+            feature_cfg={"feature_cls": "getter", "out_indices": None},
+            **arguments,
+        )
+
+    create.__name__ = create.__qualname__ = name
+    return create
+
+
+for _name in VARIANTS:
+    register_model(_entry_point(_name))

@@ -1,0 +1,63 @@
+"""Fitting one pyramid's weights to another that has a different image size, strides, groups or channels."""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionmlp.layers import AdaFC, SparseMLP
+from visionmlp.layers.adafc import blend_groups
+
+State = Mapping[str, Tensor]
+
+
+def resampling(source: int, target: int) -> Tensor:
+    """The (target, source) matrix that resamples a line.
+
+    Stretching is linear interpolation and shrinking is its least-squares inverse. So constants are kept, and a line
+    that is stretched and shrunk again is unchanged.
+    """
+    if source > target:
+        return torch.linalg.pinv(resampling(target, source))
+    impulses = torch.eye(source, dtype=torch.float64, device="cpu").unsqueeze(0)
+    return functional.interpolate(impulses, size=target, mode="linear")[0].t()
+
+
+def resample_spatial(state: State, model: nn.Module) -> dict[str, Tensor]:
+    """Those tensors of `state` whose spatial extent differs from `model`'s, resampled to fit it."""
+    resampled = {}
+    for name, module in model.named_modules():
+        own = {key.removeprefix(f"{name}."): value for key, value in state.items() if key.startswith(f"{name}.")}
+        for key, value in _resample_module(module, own):
+            resampled[f"{name}.{key}"] = value.to(own[key].dtype)
+    return resampled
+
+
+def _resample_module(module: nn.Module, state: State) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(module, SparseMLP):
+        for axis in ("along_width", "along_height"):
+            weight, length = state.get(f"{axis}.weight"), getattr(module, axis).in_features
+            if weight is not None and len(weight) != length:
+                # Resample the line to the old length, mix it, and resample the result back.
+                there, back = resampling(length, len(weight)), resampling(len(weight), length)
+                yield f"{axis}.weight", back @ weight.double() @ there
+                yield f"{axis}.bias", back @ state[f"{axis}.bias"].double()
+    elif isinstance(module, nn.Conv2d) and "weight" in state and state["weight"].shape[2:] != module.kernel_size:
+        rows, columns = map(resampling, module.kernel_size, state["weight"].shape[2:])
+        yield "weight", rows.t() @ state["weight"].double() @ columns
+    elif isinstance(module, AdaFC) and "basis" in state and len(state["basis"]) != len(module.basis):
+        groups = len(state["basis"]) // module.segment
+        scale = 1 if module.decode else groups / module.groups
+        yield "basis", scale * blend_groups(state["basis"], groups, module.groups, bases=2)
+        if module.decode:
+            yield "bias", blend_groups(state["bias"], groups, module.groups, bases=2)
+
+
+def remix_channels(kernel: Tensor, channels: int) -> Tensor:
+    """A first layer's kernel for another number of input channels. Its answer to a grey image stays the same."""
+    old = kernel.shape[1]
+    shares = kernel.new_zeros(old, channels)
+    for index in range(max(old, channels)):
+        shares[index % old, index % channels] = 1
+    return torch.einsum("oihw,ij->ojhw", kernel, shares / shares.sum(dim=1, keepdim=True))

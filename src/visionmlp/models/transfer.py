@@ -1,0 +1,107 @@
+"""Carrying a model's weights to another image size, number of channels or set of classes."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from visionmlp.errors import UserError
+from visionmlp.models.factory import check_arguments, create_model, create_timm_model, spec_of
+from visionmlp.models.pyramid import Pyramid
+from visionmlp.models.resample import remix_channels, resample_spatial
+from visionmlp.terminal import log
+
+_REGULARISATION = ("drop_rate", "drop_path_rate")
+# What the weights can follow. Any other argument changes which weights there are, or what they mean.
+_FOLLOWED = ("img_size", "in_chans", "num_classes", "strides", "groups", "bases", "shift", "padding", "global_pool")
+_STEM = "stem.conv.weight"
+
+
+def adapt(
+    model: nn.Module,
+    *,
+    img_size: int | tuple[int, int],
+    in_chans: int,
+    num_classes: int,
+    keep_head: bool,
+    **arguments: Any,
+) -> nn.Module:
+    """A new model on the CPU with `model`'s weights, resampled where they no longer fit.
+
+    The strides stay unless `arguments` change them. The rates of dropout and stochastic depth are not inherited.
+    """
+    spec = spec_of(model)
+    check_arguments(spec.name, arguments)
+    if keep_head and num_classes != spec.arguments["num_classes"]:
+        raise UserError(f"A head for {spec.arguments['num_classes']} classes cannot be kept for {num_classes}.")
+    arguments = {key: value for key, value in arguments.items() if value is not None}
+    dropped = ("img_size", *_REGULARISATION, *(["widths"] if "width" in arguments else []))
+    inherited = {key: value for key, value in spec.arguments.items() if key not in dropped}
+    arguments = {**inherited, **arguments, "in_chans": in_chans, "num_classes": num_classes}
+    state = {key: value.detach().cpu() for key, value in model.state_dict().items()}
+    size = (img_size, img_size) if isinstance(img_size, int) else (img_size[0], img_size[1])
+
+    if isinstance(model, Pyramid):
+        adapted = create_model(spec.name, img_size=size, **arguments)
+        _check_same_weights(model, adapted)
+        _load_resampled(adapted, state, keep_head)
+    else:
+        adapted = _adapt_timm_model(model, state, size, arguments, keep_head)
+    if in_chans != spec.arguments["in_chans"]:
+        log.info(f"Converted the first layer from {spec.arguments['in_chans']} to {in_chans} channels.")
+    if not keep_head:
+        log.info(f"The head is new, for {num_classes} classes.")
+    return adapted
+
+
+def _check_same_weights(model: nn.Module, adapted: nn.Module) -> None:
+    old, new = spec_of(model), spec_of(adapted)
+    for key, value in old.arguments.items():
+        if key not in (*_FOLLOWED, *_REGULARISATION) and new.arguments[key] != value:
+            raise UserError(
+                f"The weights of this {old.name} are for {key}={value}, and cannot serve {key}={new.arguments[key]}. "
+                "Leave that argument out, or train from scratch."
+            )
+    if unmatched := model.state_dict().keys() ^ adapted.state_dict().keys():
+        raise UserError(f"These strides add or remove a layer of {old.name} ({min(unmatched)}). Keep the strides.")
+
+
+def _load_resampled(adapted: nn.Module, state: dict[str, Tensor], keep_head: bool) -> None:
+    fresh = adapted.state_dict()
+    resampled = resample_spatial(state, adapted)
+    kinds = {"row and column matrices": ".mix.along_", "AdaFC bases": ".basis"}
+    kinds |= {"stem kernel": _STEM, "transition kernels": ".entry."}
+    for kind, mark in kinds.items():
+        keys = [key for key in resampled if mark in key and not key.endswith(".bias")]
+        if keys:
+            shapes = dict.fromkeys(f"{_extent(state[key])} to {_extent(resampled[key])}" for key in keys)
+            log.info(f"Resampled the {kind}: {', '.join(shapes)}.")
+    state = {**state, **resampled}
+    state[_STEM] = remix_channels(state[_STEM], fresh[_STEM].shape[1])
+    if not keep_head:
+        state = {key: value for key, value in state.items() if not key.startswith("head.")}
+    adapted.load_state_dict({**fresh, **state})
+
+
+def _extent(weight: Tensor) -> str:
+    return "×".join(map(str, weight.shape[-2:]))
+
+
+def _adapt_timm_model(
+    model: nn.Module, state: dict[str, Tensor], size: tuple[int, int], arguments: dict[str, Any], keep_head: bool
+) -> nn.Module:
+    """Hand the weights to timm's loader, which knows how each of its families resamples position embeddings."""
+    spec = spec_of(model)
+    old_size = spec.arguments.get("img_size", size)
+    weights = {
+        "state_dict": state,
+        "input_size": (spec.arguments["in_chans"], *([old_size] * 2 if isinstance(old_size, int) else old_size)),
+        # The loader drops the head exactly when the numbers of classes differ.
+        "num_classes": arguments["num_classes"] + (0 if keep_head else 1),
+        "label_offset": 0,
+    }
+    adapted = create_timm_model(spec.name, size, arguments, pretrained=True, weights=weights)
+    del vars(adapted)["pretrained_cfg"]["state_dict"]
+    reshaped = [key for key, value in adapted.state_dict().items() if key in state and value.shape != state[key].shape]
+    if reshaped:
+        log.info(f"Changed the shape of {', '.join(reshaped[:4])}{' and others' if len(reshaped) > 4 else ''}.")
+    return adapted
