@@ -85,7 +85,7 @@ class Architecture(Options):
         return staged.model_copy(update={"strides": self.strides or staged.default_strides(map_side)})
 
     def default_strides(self, map_side: int) -> tuple[int, ...]:
-        """The stem leaves about `map_side` positions on the shorter side; later stages halve it while it is 8 or more."""
+        """The stem leaves about `map_side` positions on the shorter side; later stages halve 8 or more."""
         side = min(self.img_size)
         strides = [min(max(side // map_side, 1), _LARGEST_STEM_STRIDE)]
         for stage in range(1, len(self.widths)):

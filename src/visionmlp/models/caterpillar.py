@@ -78,7 +78,7 @@ class SPCArchitecture(Architecture):
         side = min(resolved.map_size(len(resolved.widths) - 1))
         if self.padding == "reflect" and side <= self.shift:
             raise UserError(
-                f"padding=reflect needs maps longer than shift={self.shift}, and the last stage's has a side of {side}. "
+                f"padding=reflect needs maps longer than shift={self.shift}, and the last has a side of {side}. "
                 "Use another padding, a smaller shift, smaller strides or larger images."
             )
         return resolved

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 from timm.layers import ClassifierHead
-from timm.models import checkpoint_seq, feature_take_indices
+from timm.models import checkpoint_seq
+from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
 from visionmlp.errors import UserError
@@ -77,7 +78,7 @@ class Pyramid(nn.Module):
     ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
         """The last map and those of the levels `indices`: all by default, the last n for a number.
 
-        `norm` applies the last norm to the deepest level too; `stop_early` skips the stages after the last one asked for.
+        `norm` applies the last norm to the deepest level too. `stop_early` skips the stages that no index needs.
         """
         if output_fmt not in ("NCHW", "NHWC"):
             raise UserError(f"output_fmt cannot be {output_fmt!r}: choose NCHW or NHWC.")

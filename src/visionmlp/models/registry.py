@@ -37,9 +37,7 @@ def no_weights_error(name: str) -> UserError:
             "(arXiv 2305.17644), and run `visionmlp import CHECKPOINT --out DIR`."
         )
     else:
-        remedy = (
-            "Train one with `visionmlp train --out DIR`, or convert a Caterpillar checkpoint with `visionmlp import`."
-        )
+        remedy = "Train it with `visionmlp train --out DIR`, or convert a checkpoint with `visionmlp import`."
     return UserError(
         f"{name} has no weights that can be downloaded automatically. {remedy} "
         "Then use `visionmlp train --init DIR` or `visionmlp.load(DIR)`."

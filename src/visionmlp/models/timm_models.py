@@ -34,6 +34,9 @@ def resolve_arguments(name: str, size: tuple[int, int] | None, arguments: Mappin
     resolved = {key: _from_text(value) for key, value in arguments.items()}
     # Some models have no stochastic depth or dropout, and refuse even a rate of 0.
     resolved = {key: value for key, value in resolved.items() if value or key not in ("drop_path_rate", "drop_rate")}
+    if name.partition(".")[0] == "fbnetc_100":
+        # timm sets this only when it loads weights, so a saved model would reopen with another.
+        resolved.setdefault("bn_eps", 1e-3)
     config = published_config(name)
     if config.fixed_input_size:
         height, width = size or config.input_size[1:]
