@@ -1,0 +1,33 @@
+"""`visionmlp evaluate`: the files in --out, and the main figures on standard output."""
+
+import argparse
+import os
+
+from visionmlp.cli.flags import add_options
+from visionmlp.config.data import DataOptions
+from visionmlp.config.evaluation import EvaluateOptions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("models", metavar="MODEL", nargs="+", help="run or model folders; several are compared")
+    parser.add_argument(
+        "--data",
+        metavar="SRC",
+        action="append",
+        required=True,
+        help="a built-in name, folder, .npz file, label sheet or YAML file; repeat the flag for more sets",
+    )
+    parser.add_argument(
+        "--out", metavar="DIR", required=True, help="the folder for predictions.csv, metrics.json and report.html"
+    )
+    add_options(parser, EvaluateOptions, "scoring")
+    add_options(parser, DataOptions, "reading the data")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from visionmlp.evaluation import evaluate
+    from visionmlp.report.text import summarize
+
+    results = evaluate(**vars(arguments))
+    if os.environ.get("RANK", "0") == "0":
+        print(summarize(results))

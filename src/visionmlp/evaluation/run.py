@@ -1,0 +1,118 @@
+"""`visionmlp.evaluate`."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from visionmlp.config.data import DataOptions
+from visionmlp.config.evaluation import EvaluateOptions
+from visionmlp.data import prepare_evaluation
+from visionmlp.errors import UserError, did_you_mean
+from visionmlp.evaluation.outputs import distinct_names, model_names, refuse_overwriting
+from visionmlp.evaluation.predictions import prediction_rows
+from visionmlp.evaluation.real_labels import match_real_labels, read_real_labels, real_hits
+from visionmlp.evaluation.results import Scorer, build_results
+from visionmlp.evaluation.sets import PredictedSet, divide_by_kind, kinds_of, outcomes_of, training_sites
+from visionmlp.files import write_csv, write_json
+from visionmlp.inference import Classifier, load
+from visionmlp.inference.logits import part_logits
+from visionmlp.metrics.classes import choose_positive_class, find_grades
+from visionmlp.metrics.outcomes import Task
+from visionmlp.terminal import log
+
+if TYPE_CHECKING:
+    from visionmlp.distributed import Processes
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_FILES = ("predictions.csv", "metrics.json", "report.html")
+
+
+def evaluate(models: Paths, data: Paths, out: str | os.PathLike[str], **settings: Any) -> dict[str, Any]:
+    """Score each model on each source, write the files in `out`, and return the content of metrics.json.
+
+    `settings` are the flags of `visionmlp evaluate`, with underscores.
+    """
+    from visionmlp.distributed import start_processes
+
+    options, reading = EvaluateOptions.take(settings), DataOptions.take(settings)
+    for name in settings:
+        known = [*EvaluateOptions.model_fields, *DataOptions.model_fields]
+        raise UserError(f"Unknown setting {name!r}.{did_you_mean(name, known)}")
+    paths, sources, folder = _listed(models), _listed(data), Path(out)
+    names = model_names(paths)
+    processes = start_processes(options.device)
+    processes.on_first(lambda: refuse_overwriting(folder, _FILES))
+    classifiers = {
+        name: load(path, processes.device, options.img_size) for name, path in zip(names, paths, strict=True)
+    }
+    task = _task(classifiers, options)
+    sets = list(_predict(classifiers, sources, task, options, reading, processes))
+    return processes.on_first(lambda: _write(folder, sets, task, options))
+
+
+def _listed(paths: Paths) -> list[str]:
+    several = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    if not all(isinstance(path, str | os.PathLike) for path in (several := list(several))):
+        raise UserError("Give `evaluate` its models and data as paths.")
+    return [os.fspath(path) for path in several]
+
+
+def _task(classifiers: dict[str, Classifier], options: EvaluateOptions) -> Task:
+    (first_name, first), *others = classifiers.items()
+    classes = first.classes
+    for name, other in others:
+        if differing := sorted(set(classes) ^ set(other.classes)):
+            raise UserError(
+                f"{first_name} and {name} cannot be compared: only one of them has the class {differing[0]!r}. "
+                "Evaluate them one at a time."
+            )
+    positive = choose_positive_class(classes, options.positive_class or first.calibration.positive_class)
+    grades = None if options.graded is False else find_grades(classes)
+    if options.graded and grades is None:
+        grades = list(range(len(classes)))
+    return Task(classes, None if positive is None else classes.index(positive), tuple(grades) if grades else None)
+
+
+def _predict(
+    classifiers: dict[str, Classifier],
+    sources: Sequence[str],
+    task: Task,
+    options: EvaluateOptions,
+    reading: DataOptions,
+    processes: "Processes",
+) -> Iterator[PredictedSet]:
+    real = None if options.real_labels is None else read_real_labels(Path(options.real_labels), len(task.classes))
+    for model, classifier in classifiers.items():
+        classes, preprocessing, run = classifier.classes, classifier.preprocessing, classifier.run
+        prepared = [
+            prepare_evaluation(s, reading, classes, preprocessing, run=run, split=options.split) for s in sources
+        ]
+        reassessed = [real and match_real_labels([s.id for s in data.part.samples], real) for data in prepared]
+        if real is not None and not any(reassessed):
+            raise UserError("--real-labels needs ImageNet's validation images, named as ILSVRC2012_val_00000001.JPEG.")
+        names, sites = distinct_names([data.name for data in prepared], sources, "source"), training_sites(run)
+        for source, name, data, labels in zip(sources, names, prepared, reassessed, strict=True):
+            title = f"{model} on {name}"
+            log.info(f"{title}: {data.chosen}, {len(data.part):,} images.")
+            logits = part_logits(
+                classifier.backend, data.part, preprocessing, processes, options.batch_size, classifier.flips, title
+            )
+            outcomes = outcomes_of(classifier, data, logits, task.classes)
+            if labels:
+                outcomes = replace(outcomes, real_hits=real_hits(labels, outcomes.probabilities))
+            whole = PredictedSet(model, classifier, source, name, "unknown", data, np.arange(len(outcomes)), outcomes)
+            yield from divide_by_kind(whole, kinds_of(classifier, data, sites))
+
+
+def _write(out: Path, sets: Sequence[PredictedSet], task: Task, options: EvaluateOptions) -> dict[str, Any]:
+    results = build_results(sets, Scorer(task, options.resamples, options.seed))
+    refuse_overwriting(out, _FILES)  # again: another evaluation may have ended meanwhile
+    write_csv(out / "predictions.csv", prediction_rows(sets, task.classes))
+    write_json(out / "metrics.json", results)
+    log.info(f"Wrote the results to {out}.")
+    return results

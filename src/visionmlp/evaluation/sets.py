@@ -1,0 +1,78 @@
+"""One model's predictions on one set, with what is known of each image."""
+
+import csv
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from visionmlp.data import EvaluationData, Sample
+from visionmlp.files import unescape_cell
+from visionmlp.inference import Classifier
+from visionmlp.metrics.outcomes import Outcomes, number_patients
+
+
+@dataclass(frozen=True)
+class PredictedSet:
+    """A set is all internal, all external, or of unknown kind: a source that has both is made into two."""
+
+    model: str
+    classifier: Classifier
+    source: str
+    name: str
+    kind: str
+    data: EvaluationData
+    rows: np.ndarray  # of data.part
+    outcomes: Outcomes  # in the evaluation's order of classes, which is the first model's
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [self.data.part.samples[row] for row in self.rows]
+
+    @property
+    def seen_pictures(self) -> np.ndarray:
+        return np.asarray(self.data.seen_pictures)[self.rows]
+
+    @property
+    def seen_patients(self) -> np.ndarray:
+        return np.asarray(self.data.seen_patients)[self.rows]
+
+
+def outcomes_of(classifier: Classifier, data: EvaluationData, logits: np.ndarray, classes: tuple[str, ...]) -> Outcomes:
+    predicted, probabilities = classifier.interpret(logits)
+    labels = np.asarray(data.part.labels)
+    if classifier.classes != classes:
+        position = np.array([classes.index(name) for name in classifier.classes])
+        labels, predicted, probabilities = position[labels], position[predicted], probabilities[:, position.argsort()]
+    return Outcomes(labels, predicted, probabilities, number_patients(sample.patient for sample in data.part.samples))
+
+
+def kinds_of(classifier: Classifier, data: EvaluationData, training_sites: set[str]) -> np.ndarray:
+    """Internal: from a site that the model was trained or validated on; without sites, from that source."""
+
+    def kind(site: str | None) -> str:
+        if classifier.run is None:
+            return "unknown"
+        is_internal = site in training_sites if site is not None and training_sites else data.trained_on_source
+        return "internal" if is_internal else "external"
+
+    return np.array([kind(sample.site) for sample in data.part.samples])
+
+
+def divide_by_kind(whole: PredictedSet, kinds: np.ndarray) -> list[PredictedSet]:
+    present = [kind for kind in ("internal", "external", "unknown") if (kinds == kind).any()]
+    sets = []
+    for kind in present:
+        rows = np.flatnonzero(kinds == kind)
+        name = whole.name if len(present) == 1 else f"{whole.name} ({kind} sites)"
+        sets.append(replace(whole, name=name, kind=kind, rows=rows, outcomes=whole.outcomes.take(rows)))
+    return sets
+
+
+def training_sites(run: Path | None) -> set[str]:
+    """The sites of a run's training and validation images."""
+    if run is None:
+        return set()
+    with (run / "split.csv").open(encoding="utf-8", errors="surrogateescape", newline="") as split:
+        rows = csv.DictReader(split)
+        return {unescape_cell(row["site"]) for row in rows if row["site"] and row["part"] in ("train", "val")}

@@ -1,0 +1,82 @@
+"""From a path to a classifier. This is the one place that chooses the back end."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from visionmlp.config.evaluation import LoadOptions
+from visionmlp.errors import UserError
+from visionmlp.inference.backend import TorchBackend
+from visionmlp.inference.classifier import Classifier
+from visionmlp.metrics import Calibration
+from visionmlp.terminal import log
+
+if TYPE_CHECKING:
+    from visionmlp.bundle import ModelFolder
+
+
+def load(
+    path: str | os.PathLike[str], device: Any = "auto", img_size: int | tuple[int, int] | None = None
+) -> Classifier:
+    """Open a run folder or a model folder. With `img_size`, the model runs at that size."""
+    options = LoadOptions.parse({"device": str(device), "img_size": img_size})
+    return _load_folder(Path(path), options)
+
+
+def _load_folder(path: Path, options: LoadOptions) -> Classifier:
+    from visionmlp.bundle import read_model_folder
+    from visionmlp.distributed import pick_device
+    from visionmlp.models import spec_of
+
+    device = pick_device(options.device)
+    folder = read_model_folder(path)
+    training = folder.details.get("training")
+    recipe = training.get("recipe") if isinstance(training, dict) else None
+    size = options.img_size or folder.preprocessing.size
+    model, resizing = _at_size(folder, size, path)
+    about = {
+        "architecture": spec_of(model).name,
+        "parameters": sum(weight.numel() for weight in model.parameters()),
+        "resizing": resizing,
+        "training": training,
+    }
+    return Classifier(
+        TorchBackend(model.to(device).eval()),
+        tuple(folder.classes),
+        replace(folder.preprocessing, size=size),
+        _calibration(folder, path),
+        flips=isinstance(recipe, dict) and recipe.get("test_flips") is True,
+        path=path,
+        run=folder.run,
+        about=about,
+    )
+
+
+def _calibration(folder: "ModelFolder", path: Path) -> Calibration:
+    try:
+        calibration = Calibration.from_dict(folder.details.get("calibration") or {})
+    except UserError as error:
+        raise UserError(f"The model {path} is damaged: {error}") from None
+    is_known = calibration.positive_class is None or calibration.positive_class in folder.classes
+    if not is_known or (calibration.threshold is not None and len(folder.classes) != 2):
+        raise UserError(f"The model {path} is damaged: its calibration was made for other classes.")
+    return calibration
+
+
+def _at_size(folder: "ModelFolder", size: tuple[int, int], path: Path) -> tuple[Any, str | None]:
+    """The module for images of `size`, and words for what was done to it."""
+    from visionmlp.models import adapt, takes_any_size
+
+    model, made_at = folder.model, tuple(folder.preprocessing.size)
+    if tuple(size) == made_at:
+        return model, None
+    words = f"made at {made_at[0]}×{made_at[1]} px and run at {size[0]}×{size[1]}"
+    if takes_any_size(model):
+        words += ", with its weights unchanged"
+    else:
+        channels = folder.preprocessing.channels
+        model = adapt(model, img_size=size, in_chans=channels, num_classes=len(folder.classes), keep_head=True)
+        words += ", with the weights that depend on the size resampled"
+    log.info(f"{path} was {words}.")
+    return model, words

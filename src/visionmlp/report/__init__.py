@@ -1,0 +1,1 @@
+"""The content of metrics.json, for people: a summary for the terminal, and one HTML page."""
