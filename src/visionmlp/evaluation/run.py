@@ -12,16 +12,18 @@ from visionmlp.config.data import DataOptions
 from visionmlp.config.evaluation import EvaluateOptions
 from visionmlp.data import prepare_evaluation
 from visionmlp.errors import UserError, did_you_mean
+from visionmlp.evaluation.mistakes import confident_mistakes
 from visionmlp.evaluation.outputs import distinct_names, model_names, refuse_overwriting
 from visionmlp.evaluation.predictions import prediction_rows
 from visionmlp.evaluation.real_labels import match_real_labels, read_real_labels, real_hits
 from visionmlp.evaluation.results import Scorer, build_results
 from visionmlp.evaluation.sets import PredictedSet, divide_by_kind, kinds_of, outcomes_of, training_sites
-from visionmlp.files import write_csv, write_json
+from visionmlp.files import write_csv, write_json, write_text
 from visionmlp.inference import Classifier, load
 from visionmlp.inference.logits import part_logits
 from visionmlp.metrics.classes import choose_positive_class, find_grades
 from visionmlp.metrics.outcomes import Task
+from visionmlp.report.page import render_report
 from visionmlp.terminal import log
 
 if TYPE_CHECKING:
@@ -56,8 +58,8 @@ def evaluate(models: Paths, data: Paths, out: str | os.PathLike[str], **settings
 
 
 def _listed(paths: Paths) -> list[str]:
-    several = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-    if not all(isinstance(path, str | os.PathLike) for path in (several := list(several))):
+    several = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    if not all(isinstance(path, str | os.PathLike) for path in several):
         raise UserError("Give `evaluate` its models and data as paths.")
     return [os.fspath(path) for path in several]
 
@@ -111,8 +113,10 @@ def _predict(
 
 def _write(out: Path, sets: Sequence[PredictedSet], task: Task, options: EvaluateOptions) -> dict[str, Any]:
     results = build_results(sets, Scorer(task, options.resamples, options.seed))
+    page = render_report(results, [confident_mistakes(one, task.classes) for one in sets] if options.pictures else None)
     refuse_overwriting(out, _FILES)  # again: another evaluation may have ended meanwhile
     write_csv(out / "predictions.csv", prediction_rows(sets, task.classes))
     write_json(out / "metrics.json", results)
-    log.info(f"Wrote the results to {out}.")
+    write_text(out / "report.html", page)
+    log.info(f"Wrote {out / 'report.html'}, with metrics.json and predictions.csv beside it.")
     return results
