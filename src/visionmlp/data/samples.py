@@ -36,6 +36,7 @@ class Listing:
     class_order: Sequence[str] = ()
     findings: list[Finding] = field(default_factory=list)
     excluded: list[tuple[str, str]] = field(default_factory=list)  # id, reason
+    reading: str = ""  # for a sheet, which columns were used
 
 
 def split_named(word: str) -> str | None:

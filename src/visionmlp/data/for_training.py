@@ -1,0 +1,136 @@
+"""From a source to its training, validation and test parts."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.data import saved_split
+from visionmlp.data.audit import audit_classes, audit_patients, audit_pictures
+from visionmlp.data.findings import Finding, announce, counted, stop_if_fatal
+from visionmlp.data.fitting import PreprocessingRequest, choose_geometry, glance_at, with_statistics
+from visionmlp.data.labels import classes_of
+from visionmlp.data.parts import Part
+from visionmlp.data.preprocessing import Preprocessing
+from visionmlp.data.samples import PARTS, Listing
+from visionmlp.data.saved_split import EXCLUDED, SavedSplit, SplitRow
+from visionmlp.data.scanning import Scan, scan
+from visionmlp.data.sources import Source, find_source
+from visionmlp.data.splitting import assign_parts, given_parts
+from visionmlp.terminal import log
+
+WholeSide = Callable[[Preprocessing], int]
+
+_UNUSED = "it is in the given test split, which --holdout-site replaces"
+
+
+@dataclass(frozen=True, repr=False)
+class Survey:
+    """A source that is read, split and audited. Its findings may yet forbid training."""
+
+    source: Source
+    listing: Listing
+    scan: Scan
+    parts: list[str]  # beside the scan's samples
+    classes: tuple[str, ...]
+    geometry: Preprocessing
+    findings: list[Finding]
+
+    def rows_of(self, part: str) -> list[int]:
+        return [row for row, own in enumerate(self.parts) if own == part]
+
+    def split_rows(self) -> Iterator[SplitRow]:
+        for sample, part, picture in zip(self.scan.samples, self.parts, self.scan.fingerprints, strict=True):
+            row = SplitRow(sample.id, sample.label or "", sample.patient or "", sample.site or "", part, picture)
+            yield row if part in PARTS else row._replace(part=EXCLUDED, reason=_UNUSED)
+        for name, reason in self.listing.excluded + self.scan.unreadable:
+            yield SplitRow(name, "", "", "", EXCLUDED, "", reason)
+
+
+@dataclass(frozen=True, repr=False)
+class TrainingData:
+    source: str  # a built-in name or an absolute path
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    train: Part
+    val: Part
+    test: Part | None
+    _survey: Survey
+
+    def write_split(self, run_folder: Path) -> None:
+        saved_split.write_split(Path(run_folder), self._survey.source, self._survey.split_rows())
+
+    def changes_since(self, run_folder: Path) -> list[str]:
+        """How the images, their labels and their parts differ from the split that the run saved."""
+        return saved_split.differences(SavedSplit.read(Path(run_folder)).rows, self._survey.split_rows())
+
+
+def survey(
+    source: Source,
+    listing: Listing,
+    splitting: SplitOptions,
+    request: PreprocessingRequest,
+    seed: int,
+    whole_side: WholeSide | None = None,
+) -> Survey:
+    def read(fit: Preprocessing) -> Scan:
+        return scan(listing.samples, source.options, fit, whole_side(fit) if whole_side else None)
+
+    if not listing.samples:
+        stop_if_fatal([*listing.findings, Finding(f"{source.origin} has no usable image.", fatal=True)])
+    given = zip(listing.samples, given_parts(listing.samples, splitting.holdout_site), strict=True)
+    candidates = [] if request.base else [sample for sample, part in given if part in (None, "train")]
+    guess = choose_geometry(request, glance_at(candidates))
+    scanned = read(guess)
+    samples, fingerprints = scanned.samples, scanned.fingerprints
+    parts = assign_parts(samples, fingerprints, given_parts(samples, splitting.holdout_site), seed)
+
+    # The training part is known only now, since copies must stay together. It has the last word on the size.
+    shapes = [shape for shape, part in zip(scanned.shapes, parts, strict=True) if part == "train"]
+    geometry = choose_geometry(request, shapes) if shapes else guess
+    if geometry != guess and scanned.kept is not None:
+        scanned.kept = None
+        again = read(geometry)
+        scanned.kept = again.kept if again.fingerprints == fingerprints else None
+
+    classes = classes_of(listing, (sample for sample, part in zip(samples, parts, strict=True) if part in PARTS))
+    findings = [
+        *listing.findings,
+        *scanned.findings,
+        *audit_classes(source.origin, samples, parts, classes),
+        *audit_patients(samples, parts, splitting),
+        *audit_pictures(samples, fingerprints, parts),
+    ]
+    if unused := parts.count("unused"):
+        findings.append(Finding(f"Left out {counted(unused, 'test image')} of other sites, for --holdout-site."))
+    return Survey(source, listing, scanned, parts, classes, geometry, findings)
+
+
+def prepare_training(
+    source: str | os.PathLike[str],
+    options: DataOptions,
+    splitting: SplitOptions,
+    request: PreprocessingRequest,
+    *,
+    seed: int,
+    whole_side: WholeSide | None = None,
+) -> TrainingData:
+    """Read, audit and split a source. `whole_side` asks for the training pictures uncut too, for random crops."""
+    found = find_source(source, options)
+    listing = found.read()
+    stop_if_fatal(listing.findings)
+    if listing.reading:
+        log.info(f"{found.name}: {listing.reading}")
+    result = survey(found, listing, splitting, request, seed, whole_side)
+    announce(result.findings)
+
+    preprocessing = result.geometry
+    side = whole_side(preprocessing) if whole_side else None
+    train = result.scan.part(result.rows_of("train"), result.classes, preprocessing, side)
+    if request.base is None:
+        preprocessing = with_statistics(preprocessing, train)
+    val, test = (result.scan.part(result.rows_of(part), result.classes, preprocessing) for part in ("val", "test"))
+    result.scan.kept = None  # The parts hold what they need.
+    train = replace(train, preprocessing=preprocessing)
+    return TrainingData(found.origin, result.classes, preprocessing, train, val, test or None, result)

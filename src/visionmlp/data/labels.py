@@ -1,0 +1,99 @@
+"""Labels are text. This file orders them, renames them and matches their spellings."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from visionmlp.data.findings import Finding, listed
+from visionmlp.data.samples import PARTS, Listing, Sample
+from visionmlp.errors import UserError
+
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
+_DIGITS = re.compile(r"(\d+)", re.ASCII)
+
+
+def folded(text: str) -> str:
+    """Text without the differences of case, and of how systems encode accents."""
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """Sorted as people would: -1, 2, 10, then `grade 2`, `Grade 10`."""
+
+    def key(name: str) -> tuple[object, ...]:
+        if _NUMBER.fullmatch(name):
+            return (0, float(name), name)
+        pieces = _DIGITS.split(folded(name))
+        return (1, [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], name)
+
+    return sorted(names, key=key)
+
+
+def match_name(name: str, known: Iterable[str]) -> str | None:
+    """The known name that is `name`, or the only one that differs from it in case alone."""
+    alike = [other for other in known if folded(other) == folded(name)]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
+
+
+def labels_of(samples: Iterable[Sample]) -> list[str]:
+    return [sample.label or "" for sample in samples]
+
+
+def relabelled(samples: list[Sample], names: Mapping[str, str]) -> list[Sample]:
+    changed: dict[str | None, str] = {old: new for old, new in names.items() if old != new}
+    return [replace(sample, label=changed[sample.label]) if sample.label in changed else sample for sample in samples]
+
+
+def apply_label_map(listing: Listing, label_map: Mapping[str, str]) -> list[str]:
+    """Rename the listing's labels, and return the map's entries that named none of them."""
+    if blank := [old for old, new in label_map.items() if not new.strip()]:
+        raise UserError(f"The label map gives no new name for {listed(blank)}. Write FROM=TO.")
+    labels = set(labels_of(listing.samples))
+    # An entry that is spelt exactly like one label is not meant for another.
+    loose = [key for key in label_map if key not in labels]
+    keys = {label: label if label in label_map else match_name(label, loose) for label in labels}
+    names = {label: label_map[key].strip() for label, key in keys.items() if key is not None}
+    listing.samples = relabelled(listing.samples, names)
+    listing.class_order = list(dict.fromkeys(names.get(name, name) for name in listing.class_order))
+    return [key for key in label_map if key not in keys.values()]
+
+
+def unify_spellings(listing: Listing) -> None:
+    """Match `Normal` in one split with `normal` in another. Within a split they stay two classes, and are reported."""
+    present = {(sample.split, sample.label or "") for sample in listing.samples}
+    spellings = defaultdict(list)
+    for split in (*PARTS, None):
+        for label in sorted(label for where, label in present if where == split):
+            spellings[folded(label)].append((split, label))
+    names = {}
+    for uses in spellings.values():
+        if len({split for split, _ in uses}) == len(uses):
+            names.update({label: uses[0][1] for _, label in uses})
+    listing.samples = relabelled(listing.samples, names)
+
+    alike = defaultdict(set)
+    for _, label in present:
+        alike[float(label) if _NUMBER.fullmatch(label) else folded(label)].add(names.get(label, label))
+    if cases := sorted(listed(sorted(group)) for group in alike.values() if len(group) > 1):
+        summary = "Some labels differ only in case or in how a number is written. They count as separate classes;"
+        listing.findings.append(Finding(f"{summary} to merge them, use --label-map FROM=TO:", cases))
+
+
+def classes_of(listing: Listing, samples: Iterable[Sample]) -> tuple[str, ...]:
+    """The classes that have images: in the source's own order if it has one."""
+    present = set(labels_of(samples))
+    ordered = [name for name in listing.class_order if name in present]
+    return (*ordered, *natural_order(present.difference(ordered)))
+
+
+def in_model_spelling(samples: list[Sample], classes: Sequence[str], source: str) -> list[Sample]:
+    matches = {label: match_name(label, classes) for label in set(labels_of(samples))}
+    if unknown := natural_order(label for label, match in matches.items() if match is None):
+        raise UserError(
+            f"{source} has labels that the model does not know: {listed(unknown)}. Its classes are {listed(classes)}. "
+            f"Say which is which with --label-map, as in --label-map '{unknown[0]}=CLASS', "
+            "or with label_map in a YAML source file."
+        )
+    return relabelled(samples, {label: match for label, match in matches.items() if match})

@@ -1,0 +1,75 @@
+"""Class folders: `ROOT/CLASS/...`, or `ROOT/SPLIT/CLASS/...`."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from visionmlp.data.findings import Finding, counted, listed
+from visionmlp.data.samples import Listing, Sample, split_named
+from visionmlp.data.sources.walking import entries_of, is_folder, is_image, walk
+from visionmlp.errors import UserError
+
+_LAYOUT = "Put them in one folder a class, or give --data a label sheet (CSV, TSV or XLSX) that names them."
+
+
+def read_folders(root: Path) -> Listing:
+    images: list[tuple[str, str]] = []
+    others: list[tuple[str, str]] = []
+    for file in walk(root):
+        (images if is_image(file[1]) else others).append(file)
+    if not images:
+        raise UserError(f"{root} holds no images.{_suggest_file(others)}")
+
+    splits = _split_folders([name for name, _ in images])
+    depth = 1 if splits else 0
+    listing = Listing([])
+    unlabelled = []
+    names: dict[str, str] = {}  # One string a class, and not one an image.
+    for name, path in images:
+        steps = name.split("/")
+        if len(steps) < depth + 2 or (splits and steps[0] not in splits):
+            unlabelled.append(name)
+        else:
+            label = names.setdefault(steps[depth], steps[depth])
+            listing.samples.append(Sample(name, path, label, split=splits.get(steps[0])))
+    if not listing.samples:
+        raise UserError(f"The images in {root} have no labels. {_LAYOUT}{_suggest_file(others)}")
+
+    layout = "SPLIT/CLASS" if splits else "CLASS"
+    listing.excluded = [(name, f"it is in no {layout} folder") for name in unlabelled]
+    strays = [name for name, _ in others if name.count("/") > depth]
+    for summary, cases in (
+        (
+            f"Left out {counted(len(unlabelled), 'image')} outside the {layout} folders, for lack of a label:",
+            unlabelled,
+        ),
+        (f"Ignored {counted(len(strays), 'file')} in class folders, as not images:", strays),
+        ("Some class folders hold no images:", _empty_classes(root, list(splits), listing.samples)),
+    ):
+        if cases:
+            listing.findings.append(Finding(summary, cases))
+    return listing
+
+
+def _split_folders(names: list[str]) -> dict[str, str]:
+    """The top folders that are splits, with their parts. A class may be called `train`, beside `car` and `bus`."""
+    below = defaultdict(set)
+    for name in names:
+        steps = name.split("/")
+        if len(steps) > 1:
+            below[steps[0]].add(steps[1] if len(steps) > 2 else None)
+    splits = {top: part for top in below if (part := split_named(top))}
+    holds_classes = any(len(below[top] - {None}) > 1 for top in splits)
+    return splits if holds_classes or len(splits) == len(below) else {}
+
+
+def _empty_classes(root: Path, splits: list[str], samples: list[Sample]) -> list[str]:
+    depth = 2 if splits else 1
+    filled = {"/".join(sample.id.split("/")[:depth]) for sample in samples}
+    prefixes = [f"{split}/" for split in splits] or [""]
+    folders = [prefix + entry.name for prefix in prefixes for entry in entries_of(root / prefix) if is_folder(entry)]
+    return [folder for folder in folders if folder not in filled]
+
+
+def _suggest_file(others: list[tuple[str, str]]) -> str:
+    found = [name for name, _ in others if name.lower().endswith((".csv", ".tsv", ".xlsx", ".npz", ".tar.gz"))]
+    return f" It holds {listed(found, 3)}; to read such a file, give it as --data." if found else ""

@@ -1,0 +1,131 @@
+"""Label sheets: a row an image. Every faulty row is named, all at once."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from visionmlp.config.data import DataOptions
+from visionmlp.data.findings import Finding, counted, listed
+from visionmlp.data.samples import Listing, Sample, split_named
+from visionmlp.data.sources.columns import find_columns
+from visionmlp.data.sources.locating import Locator
+from visionmlp.data.sources.tables import Table, read_table
+from visionmlp.data.sources.text import GUESSED_ENCODING
+from visionmlp.errors import UserError
+
+_SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
+# How a spreadsheet saves a long id as CSV. The lost digits merge patients.
+_ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
+
+
+def read_sheet(path: Path, options: DataOptions) -> Listing:
+    root = Path(os.path.normpath(Path(options.images or path.parent).expanduser().absolute()))
+    if not root.is_dir():
+        raise UserError(f"--images must name a folder, and {root} is none.")
+    table = read_table(path, options)
+    columns = find_columns(path, table.header, options)
+    if options.patients_per_site and not columns.keys() >= {"patient", "site"}:
+        raise UserError(f"--patients-per-site needs a patient and a site column in {path}.")
+
+    rows = _Rows(table, columns, Locator(root), options)
+    for number, cells in table.rows:
+        if cells != table.header:  # Joined sheets repeat their header.
+            rows.add(number, cells)
+    if not rows.samples and not rows.problems and not rows.excluded:
+        raise UserError(f"{path} has a header but no rows.")
+    samples = [sample for _, sample in rows.samples.values()]
+    used = ", ".join(f"{role} = {table.header[at]!r}" for role, at in columns.items())
+    findings = [*rows.findings(path), *_doubts(path, table, columns, samples, options)]
+    return Listing(samples, (), findings, rows.excluded, f"columns: {used}")
+
+
+class _Rows:
+    """Collects the samples of a sheet's rows, and what is wrong with them."""
+
+    def __init__(self, table: Table, columns: dict[str, int], locator: Locator, options: DataOptions) -> None:
+        self.table, self.columns, self.locator, self.options = table, columns, locator, options
+        self.samples: dict[str, tuple[int, Sample]] = {}
+        self.problems: list[str] = []
+        self.repeats: list[str] = []
+        self.excluded: list[tuple[str, str]] = []
+        self.any_missing = False
+
+    def add(self, number: int, cells: list[str]) -> None:
+        values = {role: cells[at] if at < len(cells) else "" for role, at in self.columns.items()}
+        faults = list(self._faults(cells, values))
+        name = values["image"]
+        files = self.locator.find(name) if name else []
+        if len(files) > 1:
+            faults.append(f"{name!r} fits several files: {listed(files, 5)}; add its folder or extension")
+        elif name and not files and self.options.skip_unreadable:
+            self.excluded.append((name, f"row {number}: there is no such file"))
+        elif name and not files:
+            self.any_missing = True
+            faults.append(f"no file fits {name!r}")
+        self.problems += [f"row {number}: {fault}" for fault in faults]
+        if files and not faults:
+            self._keep(number, files[0], values)
+
+    def _faults(self, cells: list[str], values: dict[str, str]) -> Iterator[str]:
+        if self.table.encoding and any(cells[len(self.table.header) :]):
+            yield "it has more cells than the header; put quotes around text that holds the separator"
+        for role, value in values.items():
+            if not value and role in ("image", "label", "split"):
+                yield f"the {role} is blank" + (f" for {values['image']!r}" if values["image"] else "")
+            elif value in _SPREADSHEET_ERRORS:
+                yield f"the {role} is the spreadsheet error {value}"
+            elif "\n" in value or "\r" in value:
+                yield f"the {role} runs over several lines; is a quotation mark left open?"
+            elif role == "patient" and _ROUNDED_NUMBER.fullmatch(value):
+                yield f"a spreadsheet has rounded the patient id to {value}; format the column as text"
+            elif role == "split" and not split_named(value):
+                yield f"the split {value!r} is not train, val or test (--split-column none ignores the column)"
+
+    def _keep(self, number: int, file: str, values: dict[str, str]) -> None:
+        patient, site = values.get("patient") or None, values.get("site") or None
+        if patient and self.options.patients_per_site:
+            patient = f"{site or ''}/{patient}"
+        split = split_named(values["split"]) if "split" in values else None
+        sample = Sample(file, str(self.locator.root / file), values["label"], patient, site, split)
+        first_number, first = self.samples.setdefault(file, (number, sample))
+        if first is sample:
+            return
+        where = f"rows {first_number} and {number}: {file!r}"
+        pairs = {role: (getattr(first, role), getattr(sample, role)) for role in ("label", "patient", "site", "split")}
+        clashes = [f"{where} has two {role}s, {one!r} and {two!r}" for role, (one, two) in pairs.items() if one != two]
+        self.problems += clashes
+        if not clashes:
+            self.repeats.append(where)
+
+    def findings(self, path: Path) -> Iterator[Finding]:
+        if self.problems:
+            summary = f"{path} has {counted(len(self.problems), 'problem')}"
+            if self.any_missing:
+                summary += (
+                    f". Images were looked for in and below {self.locator.root}; "
+                    "--images names another folder, and --skip-unreadable leaves out missing ones"
+                )
+            yield Finding(f"{summary}:", self.problems, fatal=True)
+        if self.repeats:
+            yield Finding(f"{path} repeats {counted(len(self.repeats), 'row')}. Each image counts once:", self.repeats)
+        if self.excluded:
+            cases = [f"{name} ({reason})" for name, reason in self.excluded]
+            yield Finding(f"Left out {counted(len(cases), 'missing image')}:", cases)
+
+
+def _doubts(
+    path: Path, table: Table, columns: dict[str, int], samples: list[Sample], options: DataOptions
+) -> Iterator[Finding]:
+    if table.encoding == GUESSED_ENCODING:
+        texts = {text for sample in samples for text in (sample.label, sample.site) if text and not text.isascii()}
+        if texts:
+            summary = f"{path} is not UTF-8, and was read as Windows-1252. If these look wrong, save it as UTF-8:"
+            yield Finding(summary, sorted(texts))
+    for role, effect in (("patient", "Each counts as a patient of its own"), ("site", "They belong to no site")):
+        if role in columns and (blank := [sample.id for sample in samples if getattr(sample, role) is None]):
+            yield Finding(f"The {role} is blank for {counted(len(blank), 'image')}. {effect}:", blank)
+    if "patient" not in columns and options.patient_column is None:
+        unused = [name for at, name in enumerate(table.header) if at not in columns.values()]
+        if likely := [name for name in unused if re.search("pa[tcz]ient|subject|participant", name.lower())]:
+            yield Finding(f"{path} is read without patient ids. If {listed(likely)} holds them, use --patient-column.")

@@ -1,0 +1,69 @@
+"""Finding the image files below a folder."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from visionmlp.data.decoding.dicom import is_dicom
+from visionmlp.errors import UserError
+
+# The last line cannot be decoded. Those files are listed all the same, so that they are named and not passed over.
+IMAGE_SUFFIXES = frozenset({
+    "jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "bmp", "webp", "gif", "avif", "jp2", "j2k",
+    "ppm", "pgm", "pbm", "pnm", "dcm", "dicom",
+    "heic", "heif", "jxl", "psd", "dng", "cr2", "nef", "svs", "nii",
+})  # fmt: skip
+_IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"GIF8")
+_CLUTTER = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "dicomdir"})
+
+
+def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:
+    """A folder's entries by name, without hidden ones and those that systems leave behind."""
+    try:
+        with os.scandir(folder) as entries:
+            kept = [entry for entry in entries if entry.name[0] != "." and entry.name.lower() not in _CLUTTER]
+    except OSError as error:
+        raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from error
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link to itself.
+        return False
+
+
+def walk(root: Path) -> Iterator[tuple[str, str]]:
+    """Each file below `root`: its name from there, with `/` between folders, and its path. Links are followed."""
+
+    def below(folder: str, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, str]]:
+        real = Path(folder).resolve()
+        if real in above:  # A link back up.
+            return
+        for entry in entries_of(folder):
+            if is_folder(entry):
+                yield from below(entry.path, f"{prefix}{entry.name}/", above | {real})
+            else:
+                yield prefix + entry.name, entry.path
+
+    return below(str(root), "", frozenset(root.resolve().parents))
+
+
+def has_image_suffix(name: str) -> bool:
+    stem, _, suffix = name.rpartition(".")
+    return bool(stem) and suffix.lower() in IMAGE_SUFFIXES
+
+
+def is_image(path: str) -> bool:
+    """By its extension, or else by its first bytes: DICOM files often have no extension."""
+    if has_image_suffix(path):
+        return True
+    try:
+        if not Path(path).is_file():  # Opening a pipe would wait for ever.
+            return False
+        with Path(path).open("rb") as file:
+            head = file.read(132)
+    except OSError:
+        return False
+    return is_dicom(head) or head.startswith(_IMAGE_STARTS)
