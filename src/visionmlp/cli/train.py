@@ -1,0 +1,39 @@
+"""`visionmlp train`"""
+
+import argparse
+
+from visionmlp.cli.flags import add_options
+from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.recipe import AugmentSettings, MachineSettings, ModelSettings, OptimisationSettings
+from visionmlp.config.recipe_files import DEFAULT_RECIPE, packaged_recipes
+from visionmlp.terminal import clock, is_first_process
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "visionmlp train [--data SRC] --out RUN [--model NAME] [--recipe NAME|FILE] [--resume] [...]"
+    parser.add_argument("--data", metavar="SRC", help="a built-in name, folder, .npz or label sheet (default digits)")
+    parser.add_argument("--out", metavar="RUN", required=True, help="a new folder for the run")
+    parser.add_argument(
+        "--recipe",
+        metavar="NAME|FILE",
+        help=f"{', '.join(packaged_recipes())}, or a YAML file; flags override it (default {DEFAULT_RECIPE})",
+    )
+    parser.add_argument("--resume", action="store_true", help="continue the run in --out, if there is one")
+    add_options(parser, ModelSettings, "model and input")
+    add_options(parser, DataOptions, "reading the data")
+    add_options(parser, SplitOptions, "splitting the data")
+    add_options(parser, OptimisationSettings, "optimisation")
+    add_options(parser, AugmentSettings, "augmentation (0 is off)")
+    add_options(parser, MachineSettings, "this machine (may change on --resume)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from visionmlp.training import train
+    from visionmlp.training.scoring import describe
+
+    result = train(**vars(arguments))
+    if is_first_process():
+        weights = "EMA weights" if result.weights == "ema" else "weights"
+        print(f"Kept the {weights} of epoch {result.epoch} in {result.run / 'model'}, after {clock(result.seconds)}.")
+        print(f"validation: {describe(result.validation)}")
+        print(f"test: {describe(result.test) if result.test else 'this source has no test part'}")

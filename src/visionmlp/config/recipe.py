@@ -1,0 +1,140 @@
+"""The recipe: everything that says how a model is trained."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
+
+from visionmlp.config.options import CommaSeparated, ImageSize, Options
+
+DEFAULT_MODEL = "caterpillar_nano"
+
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not re.fullmatch(r"(\d+(\.\d+)?[dhms])+", value):
+        raise ValueError("write a time with its unit, such as 90s, 10m or 1h30m")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(r"([\d.]+)([dhms])", value))
+
+
+def _typed(value: Any) -> Any:
+    """A model's arguments have no schema here, so text is read by its looks: 2, 0.5, true, 4,2,2 or reflect."""
+    if isinstance(value, dict):
+        return {name: _typed(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_typed(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if "," in value or value.startswith("["):
+        return [_typed(item.strip()) for item in value.strip("[]()").split(",") if item.strip()]
+    if re.fullmatch(r"[+-]?\d+", value):
+        return int(value)
+    if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", value):
+        return float(value)
+    return yaml.safe_load(value.lower()) if value.lower() in ("true", "false", "null") else value
+
+
+Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Amount = Annotated[float, Field(ge=0)]
+
+
+def _flag(default: Any, description: str, metavar: str | None = None) -> Any:
+    return Field(default=default, description=description, title=metavar)
+
+
+class ModelSettings(Options):
+    """The model and its input"""
+
+    model: str | None = _flag(None, f"one of `visionmlp models`, or any timm model (default {DEFAULT_MODEL})", "NAME")
+    model_args: Annotated[dict[str, JsonValue], BeforeValidator(_typed)] = _flag(
+        {}, "architecture arguments, such as shift=2 depths=2,2"
+    )
+    init: str | None = _flag(None, "start from this model, moved to the new size, channels and classes", "MODEL")
+    pretrained: bool = _flag(False, "start from timm's weights for --model")
+    fine_tune: Literal["all", "head"] | None = _flag(None, "what learns, after --init or --pretrained")
+    img_size: ImageSize | None = _flag(None, "the input's size (default: from the data)", "N|HxW")
+    train_sizes: Annotated[tuple[PositiveInt, ...], CommaSeparated] = _flag(
+        (), "train a MedMLP at these shorter sides, one a step", "N,N,..."
+    )
+    channels: Annotated[Literal[1, 3], BeforeValidator(_typed)] | None = _flag(None, "default: from the data")
+    resize: Literal["squash", "pad", "crop"] | None = _flag(None, "how an image is fitted to the size (default squash)")
+    standardize: Literal["dataset", "image"] | None = _flag(None, "whose mean and deviation normalise an image")
+    test_flips: bool = _flag(False, "the model averages over an image and its mirror image when it predicts")
+
+
+class OptimisationSettings(Options):
+    """Optimisation"""
+
+    epochs: PositiveInt | None = _flag(None, "passes over the data (if the recipe has none: 5 to 60, by its size)")
+    time: Seconds | None = _flag(None, "a time budget in place of epochs, such as 10m", "TIME")
+    batch_size: Annotated[int, Field(ge=2)] = _flag(128, "images a step, over all processes")
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = _flag(0, "decides the split, the first weights and every draw")
+    optimizer: str = _flag("adamw", "any of timm's, such as adamw, muon, lamb or sgd", "NAME")
+    lr: Annotated[float, Field(gt=0)] = _flag(1e-3, "the peak learning rate")
+    min_lr: Amount = _flag(0.0, "the last learning rate")
+    schedule: Literal["cosine", "linear", "constant"] = _flag("cosine", "how the learning rate falls")
+    warmup_epochs: Amount = _flag(0.0, "length of the warm-up; never more than a tenth of the run")
+    warmup_lr: Amount = _flag(0.0, "the first learning rate")
+    weight_decay: Amount = _flag(0.05, "not applied to biases and norms")
+    clip_grad: Amount = _flag(0.0, "the largest gradient norm; 0 is no limit")
+    loss: Literal["cross_entropy", "bce"] = _flag("cross_entropy", "softmax or binary cross-entropy")
+    label_smoothing: Fraction = _flag(0.0, "the share of the target that is spread over all classes")
+    drop_path: dict[str, Fraction] | Fraction = _flag(0.0, "stochastic depth")
+    ema_decay: Fraction = _flag(0.0, "also score a moving average of the weights; 0 is off")
+    balance: bool = _flag(False, "draw every class equally often")
+    select_by: Literal["accuracy", "balanced_accuracy", "auroc", "kappa", "loss"] = _flag(
+        "accuracy", "the validation score that picks the best model"
+    )
+    positive_class: str | None = _flag(None, "which of two classes is the finding", "CLASS")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = _flag("auto", "auto is mixed on CUDA and fp32 elsewhere")
+
+
+class AugmentSettings(Options):
+    """Augmentation (0 is off)"""
+
+    crop_scale: Fraction = _flag(0.0, "random resized crop: the least share of the area")
+    rand_augment: str | None = _flag(None, "a timm policy, such as rand-m9-mstd0.5-inc1", "POLICY")
+    flip: Share = _flag(0.0, "the chance of a left-right flip")
+    translate: Fraction = _flag(0.0, "the largest shift, as a share of the side")
+    erasing: Share = _flag(0.0, "the chance that a box is replaced by noise")
+    mixup: Amount = _flag(0.0, "mixup's alpha")
+    cutmix: Amount = _flag(0.0, "CutMix's alpha")
+    repeats: PositiveInt = _flag(1, "repeated augmentation: views of each image in a batch")
+
+
+class MachineSettings(Options):
+    """This machine (these may change on --resume)"""
+
+    device: str = _flag("auto", "auto, cpu, mps, cuda or cuda:N", "DEVICE")
+    micro_batch_size: Annotated[int, Field(ge=2)] | None = _flag(
+        None, "images that a process takes at once; gradients add up to --batch-size (default: what fits)"
+    )
+    grad_checkpointing: bool = _flag(False, "recompute activations, to save memory")
+    workers: NonNegativeInt | None = _flag(None, "processes that decode and augment (default: as needed)")
+    checkpoint_every: Seconds = _flag(300.0, "time between saves inside an epoch (default 5m)", "TIME")
+    tensorboard: bool = _flag(False, "write TensorBoard logs")
+
+
+class Recipe(MachineSettings, AugmentSettings, OptimisationSettings, ModelSettings):
+    """The defaults are plain AdamW without augmentation. Stored recipes rely on them, so they never change."""
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if self.init and self.pretrained:
+            raise ValueError("Give --init or --pretrained, not both")
+        if self.min_lr > self.lr:
+            raise ValueError(f"--min-lr ({self.min_lr:g}) is above --lr ({self.lr:g}): lower it too")
+        if self.rand_augment and not re.fullmatch(r"rand(-(m|n|mmax|inc)\d+|-(mstd|p)\d+(\.\d+)?)*", self.rand_augment):
+            raise ValueError(f"--rand-augment cannot be {self.rand_augment!r}: write it like rand-m9-mstd0.5-inc1")
+        return self
+
+    def drop_path_of(self, model: str) -> float:
+        """A recipe may give stochastic depth by model. One that it does not name has none."""
+        return self.drop_path.get(model, 0.0) if isinstance(self.drop_path, dict) else self.drop_path

@@ -1,0 +1,8 @@
+# Caterpillar on ImageNet.
+# Source: Table 13 of the Caterpillar paper. The centre crop is timm's default, which the authors' script uses.
+# Run by us: only for a few steps, in the tests.
+format_version: 1
+extends: caterpillar
+img_size: 224
+resize: crop
+ema_decay: 0.99996

@@ -1,0 +1,30 @@
+# Caterpillar on small images (CIFAR, Fashion-MNIST, Mini-ImageNet), where the paper uses no EMA.
+# Source: Table 13 and appendix E of the Caterpillar paper. The policy, the 3 repeats, the crop and the flip are
+#   from the authors' commands. Those warm up for 20 epochs and the table for 5: we follow the table.
+# Run by us: only cut down to minutes on a nano model (docs/results.md). Never at the paper's scale.
+format_version: 1
+model: caterpillar_t
+epochs: 300
+batch_size: 1024
+optimizer: adamw
+lr: 1e-3
+min_lr: 1e-5
+schedule: cosine
+warmup_epochs: 5
+warmup_lr: 1e-6
+weight_decay: 0.05
+label_smoothing: 0.1
+drop_path:
+  caterpillar_mi: 0
+  caterpillar_tx: 0
+  caterpillar_t: 0.05
+  caterpillar_t72: 0.05  # not in the table: as caterpillar_t
+  caterpillar_s: 0.2
+  caterpillar_b: 0.3
+crop_scale: 0.08
+flip: 0.5
+rand_augment: rand-m9-mstd0.5-inc1
+repeats: 3
+mixup: 0.8
+cutmix: 1.0
+erasing: 0.25

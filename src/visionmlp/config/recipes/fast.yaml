@@ -1,0 +1,11 @@
+# The default: the most accuracy from a short run.
+# Source: our own, tuned on the validation part of Fashion-MNIST.
+# Run by us: yes. docs/results.md has the figures.
+format_version: 1
+batch_size: 128
+optimizer: muon
+lr: 2e-2
+schedule: linear
+warmup_epochs: 1
+weight_decay: 0.05
+label_smoothing: 0.1

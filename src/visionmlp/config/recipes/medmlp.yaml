@@ -1,0 +1,7 @@
+# MedMLP as it is compared with MobileNetV2.
+# Source: section C.1 of MedMLP's supplement: the same as `medmlp-augmented`, without CutMix and RandAugment.
+# Run by us: only for a few steps, in the tests.
+format_version: 1
+extends: medmlp-augmented
+cutmix: 0
+rand_augment: null

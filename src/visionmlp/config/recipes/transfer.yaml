@@ -1,0 +1,8 @@
+# Fine-tuning from --init or --pretrained. With --fine-tune head, only the last layer learns.
+# The paper's batch suits tens of thousands of images. With fewer, add --batch-size 64.
+# Source: appendix B of the Caterpillar paper: Table 13's procedure for 30 epochs.
+# Run by us: only for a few steps, in the tests.
+format_version: 1
+extends: caterpillar
+epochs: 30
+fine_tune: all

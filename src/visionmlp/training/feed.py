@@ -1,0 +1,122 @@
+"""From the plan's pieces to augmented tensors on the device."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from visionmlp.augment.geometry import flip, translate
+from visionmlp.augment.mixing import erase, mix
+from visionmlp.augment.pictures import augment_pictures
+from visionmlp.config.recipe import Recipe
+from visionmlp.data import Part, Preprocessing
+from visionmlp.training.batch_plan import Piece
+
+_MOST_WORKERS = 8
+
+
+def needs_whole_pictures(recipe: Recipe) -> bool:
+    return bool(recipe.crop_scale or recipe.train_sizes)
+
+
+def size_with_shorter_side(size: tuple[int, int], side: int) -> tuple[int, int]:
+    return round(size[0] * side / min(size)), round(size[1] * side / min(size))
+
+
+def largest_size(recipe: Recipe, preprocessing: Preprocessing) -> tuple[int, int]:
+    return size_with_shorter_side(preprocessing.size, max(recipe.train_sizes, default=min(preprocessing.size)))
+
+
+@dataclass(frozen=True)
+class Feed:
+    part: Part
+    preprocessing: Preprocessing
+    recipe: Recipe
+    class_count: int
+
+    def load(self, piece: Piece) -> np.ndarray:
+        """The work that is done picture by picture, and so in the workers. Gives uint8 (B, H, W, C)."""
+        recipe, preprocessing = self.recipe, self.preprocessing
+        pictures = [self.part.image(index) for index in piece.indices.tolist()]
+        if recipe.train_sizes:
+            side = int(piece.draws.for_batch("size").choice(recipe.train_sizes))
+            preprocessing = replace(preprocessing, size=size_with_shorter_side(preprocessing.size, side))
+            if not recipe.crop_scale:
+                pictures = [preprocessing.fit(picture) for picture in pictures]
+        return augment_pictures(pictures, recipe, piece.draws, preprocessing.size, preprocessing.mean)
+
+    def finish(self, piece: Piece, pixels: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The work that is done on the whole piece. Gives the network's input and a distribution over the classes."""
+        recipe, draws = self.recipe, piece.draws
+        images = torch.from_numpy(self.preprocessing.normalize(pixels)).to(device)
+        labels = torch.from_numpy(self.part.labels[piece.indices]).to(device)
+        targets = functional.one_hot(labels, self.class_count).float()
+        targets = targets * (1 - recipe.label_smoothing) + recipe.label_smoothing / self.class_count
+        if recipe.flip:
+            images = flip(images, recipe.flip, draws)
+        if recipe.translate:
+            images = translate(images, recipe.translate, draws)
+        if recipe.erasing:
+            images = erase(images, recipe.erasing, draws)
+        if recipe.mixup or recipe.cutmix:
+            images, targets = mix(images, targets, recipe.mixup, recipe.cutmix, draws)
+        return images[piece.own], targets[piece.own]
+
+    def stream(self, pieces: Iterator[Piece], device: torch.device) -> Generator[tuple[Piece, Tensor, Tensor]]:
+        workers = self._worker_count(device)
+        if not workers:
+            for piece in pieces:
+                yield piece, *self.finish(piece, self.load(piece), device)
+            return
+        pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(self,))
+        try:
+            submitted = ((piece, pool.submit(_load_in_worker, piece)) for piece in pieces)
+            waiting = deque(islice(submitted, 2 * workers))
+            while waiting:
+                piece, pixels = waiting.popleft()
+                waiting.extend(islice(submitted, 1))
+                yield piece, *self.finish(piece, pixels.result(), device)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _worker_count(self, device: torch.device) -> int:
+        if self.recipe.workers is not None:
+            return self.recipe.workers
+        is_light = not (needs_whole_pictures(self.recipe) or self.recipe.rand_augment)
+        # On a CPU, workers would take their cores from the network.
+        if self.part.in_memory and (is_light or device.type == "cpu"):
+            return 0
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(_MOST_WORKERS, max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1))
+
+
+_worker_feed: Feed
+
+
+def _start_worker(feed: Feed) -> None:
+    global _worker_feed
+    _worker_feed = feed
+    # Ctrl-C and schedulers signal every process, but the run needs its workers to finish the step before it saves.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _load_in_worker(piece: Piece) -> np.ndarray:
+    return _worker_feed.load(piece)

@@ -1,0 +1,56 @@
+"""The history of a run as a table, a plot and TensorBoard logs."""
+
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from visionmlp.errors import UserError
+from visionmlp.files import replacing, write_csv
+
+History = Sequence[Mapping[str, Any]]
+
+
+def write_history(path: Path, history: History) -> None:
+    write_csv(path, [list(history[0]), *(list(row.values()) for row in history)])
+
+
+def plot_history(path: Path, history: History, select_by: str, best_epoch: float) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    epochs = [row["epoch"] for row in history]
+    lines = {"train": ("training (augmented)", "C1"), "val": ("validation", "C0"), "ema": ("validation, EMA", "C2")}
+    for axes, name in zip(
+        figure.subplots(1, 2), ["loss", "accuracy" if select_by == "loss" else select_by], strict=True
+    ):
+        for prefix, (label, colour) in lines.items():
+            if (column := f"{prefix}_{name}") in history[0]:
+                axes.plot(epochs, [row[column] for row in history], ".-", label=label, color=colour)
+        axes.axvline(best_epoch, color="grey", linestyle=":", label="model kept")
+        axes.set(xlabel="epoch", ylabel=name.replace("_", " "))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.grid(alpha=0.25)
+        axes.legend(frameon=False)
+    with replacing(path) as partial:
+        figure.savefig(partial, format="png", dpi=110)
+
+
+def check_tensorboard() -> None:
+    if find_spec("tensorboard") is None:
+        raise UserError("--tensorboard needs a package that is not installed: pip install tensorboard")
+
+
+def log_to_tensorboard(folder: Path, history: History) -> None:
+    from torch.utils.tensorboard import SummaryWriter
+
+    # Each call writes the whole history under a new name, so a resumed run shows no step twice and misses none.
+    earlier = list(folder.glob("events.out.tfevents.*"))
+    with SummaryWriter(str(folder)) as writer:
+        for row in history:
+            for name, value in row.items():
+                if name != "step" and value is not None:
+                    writer.add_scalar(name, value, row["step"])
+    for path in earlier:
+        path.unlink()

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from visionmlp.augment.draws import Draws
+from visionmlp.augment.geometry import flip, translate
+from visionmlp.augment.mixing import erase, mix
+from visionmlp.augment.pictures import augment_pictures
+from visionmlp.config.recipe import Recipe
+
+STEPS = st.integers(0, 10_000)
+
+
+def noise(count, channels=3):
+    return torch.rand(count, channels, 10, 14, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("augment", [flip, translate, erase])
+@given(step=STEPS, start=st.integers(0, 15))
+def test_an_image_is_changed_the_same_way_in_any_piece_of_its_batch(augment, step, start):
+    whole = augment(noise(40), 0.5, Draws(0, step, range(40)))
+    piece = augment(noise(40)[start:20], 0.5, Draws(0, step, range(start, 20)))
+    assert torch.equal(whole[start:20], piece)
+    assert not torch.equal(whole, noise(40))
+
+
+def test_each_image_has_its_own_flip():
+    images = noise(400)
+    flipped = flip(images, 0.25, Draws(0, 0, range(400)))
+    mirrored, same = ((flipped == version).flatten(1).all(1) for version in (images.flip(-1), images))
+    assert (mirrored ^ same).all()
+    assert 70 < mirrored.sum() < 130
+
+
+def test_translation_reaches_as_far_as_asked_along_each_side():
+    images = torch.zeros(300, 1, 11, 21)
+    images[:, :, 5, 10] = 1
+    _, _, rows, columns = translate(images, 0.2, Draws(0, 0, range(300))).nonzero().T
+    assert set(rows.tolist()) == set(range(3, 8))
+    assert set(columns.tolist()) == set(range(6, 15))
+
+
+@given(STEPS, st.integers(1, 9), st.sampled_from([(0.8, 0), (0, 1.0), (0.8, 1.0)]))
+def test_a_mixed_target_says_how_much_of_each_image_is_there(step, count, alphas):
+    targets = torch.eye(count)
+    images = targets[:, :, None, None].expand(-1, -1, 10, 14)
+    mixed, mixed_targets = mix(images, targets, *alphas, Draws(0, step, range(count)))
+    torch.testing.assert_close(mixed.mean((2, 3)), mixed_targets)
+    torch.testing.assert_close(mixed_targets.sum(0), torch.ones(count))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_crops_and_rand_augment_differ_by_position_alone(channels):
+    picture = np.random.default_rng(0).integers(0, 256, (30, 40, channels), np.uint8)
+    recipe = Recipe(crop_scale=0.08, rand_augment="rand-m9-mstd0.5-inc1")
+    whole, piece = (
+        augment_pictures([picture] * len(positions), recipe, Draws(0, 5, positions), (12, 16), [0.5] * channels)
+        for positions in (range(100), range(60, 70))
+    )
+    assert whole.shape == (100, 12, 16, channels)
+    assert len(np.unique(whole, axis=0)) > 95
+    assert np.array_equal(whole[60:70], piece)

@@ -1,0 +1,54 @@
+from itertools import takewhile
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from visionmlp.config.recipe import Recipe
+from visionmlp.config.recipe_files import load_recipe
+from visionmlp.training.batch_plan import batch_count, epoch_batches, pieces
+from visionmlp.training.schedule import learning_rate
+
+
+@given(st.integers(2, 300), st.integers(2, 70))
+def test_an_epoch_holds_each_image_once_in_even_batches(images, batch_size):
+    batches = epoch_batches(np.zeros(images, int), Recipe(batch_size=batch_size), epoch=0)
+    lengths = [len(batch) for batch in batches]
+    assert sorted(np.concatenate(batches)) == list(range(images))
+    assert 2 <= min(lengths) <= max(lengths) <= min(min(lengths) + 1, max(batch_size, 3))
+
+
+@given(st.integers(8, 200), st.integers(8, 70), st.integers(2, 20), st.integers(1, 4), st.integers(0, 40))
+def test_the_pieces_of_all_processes_make_up_the_batch(images, batch_size, micro_batch_size, processes, step):
+    labels, recipe = np.zeros(images, int), Recipe(batch_size=batch_size, mixup=1)
+    epoch, within = divmod(step, batch_count(images, batch_size))
+    batch = epoch_batches(labels, recipe, epoch)[within]
+    assume(len(batch) >= 2 * processes)
+    taken = []
+    for rank in range(processes):
+        plan = pieces(labels, recipe, step, micro_batch_size, rank, processes)
+        own = list(takewhile(lambda piece: piece.draws.step == step, plan))
+        assert [piece.is_last for piece in own] == [False] * (len(own) - 1) + [True]
+        taken += [piece.indices[piece.own] for piece in own]
+    assert np.concatenate(taken).tolist() == batch.tolist()
+    assert all(2 <= len(piece) <= max(micro_batch_size, 3) for piece in taken)
+
+
+def test_balancing_draws_the_classes_equally():
+    labels = np.array([0] * 90 + [2] * 10)
+    drawn = np.concatenate(epoch_batches(labels, Recipe(balance=True), epoch=0))
+    assert np.bincount(labels[drawn]).tolist() == [50, 0, 50]
+    assert set(np.bincount(drawn)[90:]) == {5}
+
+
+def test_repeats_share_a_batch_and_epochs_differ():
+    recipe = Recipe(batch_size=12, repeats=3)
+    first, second = (epoch_batches(np.zeros(36, int), recipe, epoch) for epoch in (0, 1))
+    assert all(np.unique(batch, return_counts=True)[1].tolist() == [3] * 4 for batch in first)
+    assert set(np.concatenate(first)) != set(np.concatenate(second))
+
+
+@pytest.mark.parametrize(("epoch", "rate"), [(0, 1e-6), (2.5, 5e-4), (5, 1e-3), (150, 5.05e-4), (300, 1e-5)])
+def test_the_papers_schedule(epoch, rate):
+    assert learning_rate(load_recipe("caterpillar"), epoch, epoch / 300) == pytest.approx(rate, rel=2e-3)

@@ -1,0 +1,31 @@
+"""Started by torchrun in test_processes.py. Trains each run of a JSON file, and notes each process's last weights."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+from safetensors.torch import save_file
+
+import visionmlp
+from visionmlp.training.learner import Learner
+
+update = Learner.update
+
+
+def noting_weights(learner, step, learning_rate):
+    update(learner, step, learning_rate)
+    out, rank = Path(settings["out"]), learner.processes.rank
+    weights = {name: weight.detach().contiguous() for name, weight in learner.model.named_parameters()}
+    save_file(weights, out.with_name(f"{out.name}-{rank}.safetensors"))
+    mark = out.with_name("was-killed")
+    if (out.name, rank, step) == ("killed", 1, 4) and not mark.exists():
+        mark.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    Learner.update = noting_weights
+    for settings in json.loads(Path(sys.argv[1]).read_text()):
+        visionmlp.train(**settings, resume=True)
