@@ -15,6 +15,7 @@ _COMMANDS = {
     "evaluate": ("evaluate", "score models on labelled data"),
     "predict": ("predict", "classify images, as CSV on standard output"),
     "check": ("check", "audit a data set before training"),
+    "explain": ("explain", "draw class heat maps and feature maps"),
     "import": ("import_checkpoint", "turn a published Caterpillar checkpoint into a model folder"),
     "models": ("models", "list the models"),
 }

@@ -1,5 +1,6 @@
 """The settings of `predict`, `evaluate` and `explain`."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -22,13 +23,16 @@ class EvaluateOptions(PredictOptions):
     split: Literal["train", "val", "test", "all"] | None = Field(
         None, description="which images of each source (default: test, else val, else all)"
     )
+    kind: Literal["internal", "external"] | None = Field(
+        None, description="state whether the sets are from the model's own sites (default: by its run folder)"
+    )
     positive_class: str | None = Field(
         None, title="CLASS", description="the class that sensitivity is about (default: the model's)"
     )
     graded: bool | None = Field(
         None, description="take the classes, in their order, as grades, for kappa (default: by their names)"
     )
-    real_labels: str | None = Field(None, title="FILE", description="ImageNet-ReaL's real.json, to score against too")
+    real_labels: Path | None = Field(None, title="FILE", description="ImageNet-ReaL's real.json, to score against too")
     pictures: bool = Field(True, description="show the most confident mistakes in the report (default: yes)")
     resamples: NonNegativeInt = Field(1000, le=100_000, description="for the intervals (default: 1000; 0 for none)")
     seed: NonNegativeInt = Field(0, description="of the resampling (default: 0)")

@@ -36,7 +36,7 @@ class Scorer:
         return {"count": len(outcomes), "metrics": _stored(self(outcomes, name).overall)}
 
 
-def build_results(sets: Sequence[PredictedSet], scorer: Scorer) -> dict[str, Any]:
+def build_results(sets: Sequence[PredictedSet], scorer: Scorer, stated_kind: str | None) -> dict[str, Any]:
     task = scorer.task
     described, figures = [], []
     for one in sets:
@@ -50,6 +50,7 @@ def build_results(sets: Sequence[PredictedSet], scorer: Scorer) -> dict[str, Any
         "visionmlp_version": __version__,
         "classes": list(task.classes),
         "positive_class": None if task.positive is None else task.classes[task.positive],
+        "stated_kind": stated_kind,
         "intervals": {"confidence": CONFIDENCE, "resamples": scorer.resamples, "seed": scorer.seed},
         "models": [_describe_model(name, classifier) for name, classifier in models.items()],
         "sets": described,

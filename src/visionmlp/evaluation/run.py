@@ -17,13 +17,14 @@ from visionmlp.evaluation.outputs import distinct_names, model_names, refuse_ove
 from visionmlp.evaluation.predictions import prediction_rows
 from visionmlp.evaluation.real_labels import match_real_labels, read_real_labels, real_hits
 from visionmlp.evaluation.results import Scorer, build_results
-from visionmlp.evaluation.sets import PredictedSet, divide_by_kind, kinds_of, outcomes_of, training_sites
+from visionmlp.evaluation.sets import PredictedSet, divide_by_kind, kinds_of, outcomes_of
 from visionmlp.files import write_csv, write_json, write_text
 from visionmlp.inference import Classifier, load
 from visionmlp.inference.logits import part_logits
 from visionmlp.metrics.classes import choose_positive_class, find_grades
 from visionmlp.metrics.outcomes import Task
 from visionmlp.report.page import render_report
+from visionmlp.report.wording import counted
 from visionmlp.terminal import log
 
 if TYPE_CHECKING:
@@ -53,7 +54,9 @@ def evaluate(models: Paths, data: Paths, out: str | os.PathLike[str], **settings
         name: load(path, processes.device, options.img_size) for name, path in zip(names, paths, strict=True)
     }
     task = _task(classifiers, options)
-    sets = list(_predict(classifiers, sources, task, options, reading, processes))
+    sets: list[PredictedSet] = []
+    for name, classifier in classifiers.items():
+        sets += _predict(name, classifier, sources, task, options, reading, processes)
     return processes.on_first(lambda: _write(folder, sets, task, options))
 
 
@@ -81,38 +84,43 @@ def _task(classifiers: dict[str, Classifier], options: EvaluateOptions) -> Task:
 
 
 def _predict(
-    classifiers: dict[str, Classifier],
+    model: str,
+    classifier: Classifier,
     sources: Sequence[str],
     task: Task,
     options: EvaluateOptions,
     reading: DataOptions,
     processes: "Processes",
 ) -> Iterator[PredictedSet]:
-    real = None if options.real_labels is None else read_real_labels(Path(options.real_labels), len(task.classes))
-    for model, classifier in classifiers.items():
-        classes, preprocessing, run = classifier.classes, classifier.preprocessing, classifier.run
-        prepared = [
-            prepare_evaluation(s, reading, classes, preprocessing, run=run, split=options.split) for s in sources
-        ]
-        reassessed = [real and match_real_labels([s.id for s in data.part.samples], real) for data in prepared]
-        if real is not None and not any(reassessed):
-            raise UserError("--real-labels needs ImageNet's validation images, named as ILSVRC2012_val_00000001.JPEG.")
-        names, sites = distinct_names([data.name for data in prepared], sources, "source"), training_sites(run)
-        for source, name, data, labels in zip(sources, names, prepared, reassessed, strict=True):
-            title = f"{model} on {name}"
-            log.info(f"{title}: {data.chosen}, {len(data.part):,} images.")
-            logits = part_logits(
-                classifier.backend, data.part, preprocessing, processes, options.batch_size, classifier.flips, title
-            )
-            outcomes = outcomes_of(classifier, data, logits, task.classes)
-            if labels:
-                outcomes = replace(outcomes, real_hits=real_hits(labels, outcomes.probabilities))
-            whole = PredictedSet(model, classifier, source, name, "unknown", data, np.arange(len(outcomes)), outcomes)
-            yield from divide_by_kind(whole, kinds_of(classifier, data, sites))
+    preprocessing, run = classifier.preprocessing, classifier.run
+    real = None if options.real_labels is None else read_real_labels(options.real_labels, len(task.classes))
+    # All are read first, so that a fault in the last is found before any is scored.
+    prepared = [
+        prepare_evaluation(source, reading, classifier.classes, preprocessing, run=run, split=options.split)
+        for source in sources
+    ]
+    reassessed = [real and match_real_labels([sample.id for sample in data.part.samples], real) for data in prepared]
+    if real is not None and not any(reassessed):
+        raise UserError("--real-labels needs ImageNet's validation images, named as ILSVRC2012_val_00000001.JPEG.")
+    names = distinct_names([data.name for data in prepared], sources, "source")
+    for source, name, data, labels in zip(sources, names, prepared, reassessed, strict=True):
+        title = f"{model} on {name}"
+        log.info(f"{title}: {data.chosen}, {counted(len(data.part), 'image')}.")
+        logits = part_logits(
+            classifier.backend, data.part, preprocessing, processes, options.batch_size, classifier.flips, title
+        )
+        outcomes = outcomes_of(classifier, data, logits, task.classes)
+        if labels:
+            outcomes = replace(outcomes, real_hits=real_hits(labels, outcomes.probabilities))
+        # The next model needs the memory; the report reads its few pictures again.
+        light = replace(data, part=replace(data.part, fitted=None))
+        whole = PredictedSet(model, classifier, source, name, "unknown", light, np.arange(len(outcomes)), outcomes)
+        kinds = np.full(len(outcomes), options.kind) if options.kind else kinds_of(run, source, data)
+        yield from divide_by_kind(whole, kinds)
 
 
 def _write(out: Path, sets: Sequence[PredictedSet], task: Task, options: EvaluateOptions) -> dict[str, Any]:
-    results = build_results(sets, Scorer(task, options.resamples, options.seed))
+    results = build_results(sets, Scorer(task, options.resamples, options.seed), options.kind)
     page = render_report(results, [confident_mistakes(one, task.classes) for one in sets] if options.pictures else None)
     refuse_overwriting(out, _FILES)  # again: another evaluation may have ended meanwhile
     write_csv(out / "predictions.csv", prediction_rows(sets, task.classes))

@@ -1,13 +1,12 @@
 """One model's predictions on one set, with what is known of each image."""
 
-import csv
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from visionmlp.data import EvaluationData, Sample
-from visionmlp.files import unescape_cell
+from visionmlp.data.saved_split import SavedSplit
 from visionmlp.inference import Classifier
 from visionmlp.metrics.outcomes import Outcomes, number_patients
 
@@ -47,16 +46,16 @@ def outcomes_of(classifier: Classifier, data: EvaluationData, logits: np.ndarray
     return Outcomes(labels, predicted, probabilities, number_patients(sample.patient for sample in data.part.samples))
 
 
-def kinds_of(classifier: Classifier, data: EvaluationData, training_sites: set[str]) -> np.ndarray:
+def kinds_of(run: Path | None, source: str, data: EvaluationData) -> np.ndarray:
     """Internal: from a site that the model was trained or validated on; without sites, from that source."""
-
-    def kind(site: str | None) -> str:
-        if classifier.run is None:
-            return "unknown"
-        is_internal = site in training_sites if site is not None and training_sites else data.trained_on_source
-        return "internal" if is_internal else "external"
-
-    return np.array([kind(sample.site) for sample in data.part.samples])
+    if run is None:
+        return np.full(len(data.part), "unknown")
+    saved = SavedSplit.read(run)
+    sites = {row.site for row in saved.rows if row.site and row.part in ("train", "val")}
+    is_within = Path(saved.data).is_absolute() and Path(source).resolve().is_relative_to(Path(saved.data).resolve())
+    is_own = data.trained_on_source or is_within or data.seen_pictures.mean() > 0.5
+    is_internal = [sample.site in sites if sample.site and sites else is_own for sample in data.part.samples]
+    return np.where(is_internal, "internal", "external")
 
 
 def divide_by_kind(whole: PredictedSet, kinds: np.ndarray) -> list[PredictedSet]:
@@ -67,12 +66,3 @@ def divide_by_kind(whole: PredictedSet, kinds: np.ndarray) -> list[PredictedSet]
         name = whole.name if len(present) == 1 else f"{whole.name} ({kind} sites)"
         sets.append(replace(whole, name=name, kind=kind, rows=rows, outcomes=whole.outcomes.take(rows)))
     return sets
-
-
-def training_sites(run: Path | None) -> set[str]:
-    """The sites of a run's training and validation images."""
-    if run is None:
-        return set()
-    with (run / "split.csv").open(encoding="utf-8", errors="surrogateescape", newline="") as split:
-        rows = csv.DictReader(split)
-        return {unescape_cell(row["site"]) for row in rows if row["site"] and row["part"] in ("train", "val")}

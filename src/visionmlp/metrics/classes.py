@@ -5,30 +5,34 @@ from collections.abc import Sequence
 
 from visionmlp.errors import UserError, did_you_mean
 
-_ABSENCE = re.compile(
-    r"(?:^|[\W_])(?:normal|healthy|negative|neg|benign|control|no|non|not|none|absent|false|without|good|ok)s?(?:$|[\W_])"
-    r"|^(?:non|0$|-1$|n$)|[-−]$",
-    re.IGNORECASE,
-)
+_WELL = re.compile(r"(?<![a-z])(?:normal|healthy|negative|neg|benign|control|none|absent|false|good|ok)s?(?![a-z])")
+_NEGATED = re.compile(r"(?<![a-z])(?:no|not|without)(?![a-z])|^non(?!e$)|^(?:0|-1|n)$|[-−]$")
 _GRADE = re.compile(r"(\D*?)(-?\d+)", re.ASCII)
+
+
+def find_class(classes: Sequence[str], requested: str, flag: str) -> str:
+    """The class that a user means, whatever the case of its letters."""
+    if requested in classes:
+        return requested
+    matches = [name for name in classes if name.casefold() == requested.casefold()]
+    if len(matches) != 1:
+        known = f" The classes are {', '.join(classes)}." if len(classes) <= 10 else did_you_mean(requested, classes)
+        raise UserError(f"{flag} {requested!r} is not a class.{known}")
+    return matches[0]
 
 
 def choose_positive_class(classes: Sequence[str], requested: str | None = None) -> str | None:
     """The requested class; else, of two, the one whose name does not mean "nothing found"; else the second."""
     if requested is not None:
-        matches = [name for name in classes if name == requested] or [
-            name for name in classes if name.casefold() == requested.casefold()
-        ]
-        if len(matches) != 1:
-            known = (
-                f" The classes are {', '.join(classes)}." if len(classes) <= 10 else did_you_mean(requested, classes)
-            )
-            raise UserError(f"--positive-class {requested!r} is not a class.{known}")
-        return matches[0]
+        return find_class(classes, requested, "--positive-class")
     if len(classes) != 2:
         return None
     first, second = classes
-    return first if _ABSENCE.search(second) and not _ABSENCE.search(first) else second
+    return first if _means_nothing_found(second) and not _means_nothing_found(first) else second
+
+
+def _means_nothing_found(name: str) -> bool:
+    return bool(_WELL.search(name.casefold())) != bool(_NEGATED.search(name.casefold()))
 
 
 def find_grades(classes: Sequence[str]) -> list[int] | None:

@@ -57,6 +57,8 @@ def overall_sentences(results: Mapping[str, Any]) -> Iterator[str]:
             yield (
                 f"{name} came without its run folder, so nothing here checks that these images and sites are new to it."
             )
+    if results["stated_kind"]:
+        yield f"That the data are {results['stated_kind']} was stated with --kind, and not checked."
     for pair in results["comparisons"]:
         if (figure := pair["metrics"][lead])["value"] is not None:
             yield f"On {pair['set']}, {pair['model']} {_verdict(figure)} {pair['against']}: " + (

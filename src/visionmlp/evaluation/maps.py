@@ -1,0 +1,95 @@
+"""What a network holds at each stage, and where its evidence for a class lies."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from visionmlp.errors import UserError
+from visionmlp.models.pyramid import Pyramid
+
+_MOST_STAGES = 5
+
+
+class Maps(NamedTuple):
+    heat: np.ndarray  # (h, w), from 0 to 1
+    stages: dict[str, np.ndarray]  # by title; each (h, w), the mean over the channels
+
+
+def compute_maps(model: Any, image: np.ndarray, target: int, flips: bool = False) -> Maps:
+    """For one normalised (1, C, H, W) image.
+
+    The heat map is Grad-CAM with each position's own gradient (HiResCAM): Σ_c A_c · ∂s/∂A_c, cut off below 0.
+    The score s is the class's logit less the mean logit, since what raises every logit decides nothing. A is the
+    deepest map that has more than one position and a gradient: a class-token model ignores its last patch tokens.
+    """
+    x = torch.from_numpy(image).to(next(model.parameters()))
+    x = (torch.cat([x, x.flip(-1)]) if flips else x).requires_grad_()
+    outputs: dict[str, Any] = {}
+    with ExitStack() as hooks, torch.enable_grad():
+        for name, module in _stages(model):
+            hooks.enter_context(module.register_forward_hook(lambda _, __, out, name=name: outputs.update({name: out})))
+        features = model.forward_features(x)
+        logits = model.forward_head(features)
+        layers = [out for out in (*outputs.values(), features) if _as_map(out, model, x) is not None]
+        score = (logits[:, target] - logits.mean(dim=1)).sum()
+        gradients = torch.autograd.grad(score, layers, allow_unused=True) if layers else ()
+    if not layers:
+        raise UserError("it has no feature map that can be laid over the image")
+    products = (_as_map(a * g, model, x) for a, g in zip(layers[::-1], gradients[::-1], strict=True) if g is not None)
+    usable = (p.sum(axis=1) for p in products if p is not None and p[0, 0].size > 1 and p.any())
+    evidence = next(usable, np.zeros((len(x), 1, 1)))
+    heat = np.maximum(evidence[0] + evidence[1, :, ::-1] if flips else evidence[0], 0)
+    maps = {
+        name: found[0].mean(axis=0) for name, out in outputs.items() if (found := _as_map(out, model, x)) is not None
+    }
+    return Maps(heat / (heat.max() or 1), _spaced(maps))
+
+
+def _stages(model: Any) -> Iterator[tuple[str, nn.Module]]:
+    if isinstance(model, Pyramid):
+        yield from ((f"Stage {index}", stage) for index, stage in enumerate(model.stages, 1))
+        return
+    modules = dict(model.named_modules())
+    for level in getattr(model, "feature_info", None) or ():
+        if level["module"] and level["module"] in modules:
+            yield level["module"], modules[level["module"]]
+
+
+def _spaced(maps: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A model of one resolution lists every block as a level: keep a few, evenly spaced."""
+    names = list(maps)
+    if len(names) > _MOST_STAGES:
+        names = [names[round(position)] for position in np.linspace(0, len(names) - 1, _MOST_STAGES - 1)]
+    return {name: maps[name] for name in names}
+
+
+def _as_map(output: Any, model: Any, x: Tensor) -> np.ndarray | None:
+    """A layer's output as (B, C, h, w), whether it has channels first, channels last or tokens."""
+    if not isinstance(output, Tensor) or len(output) != len(x):
+        return None
+    values = output.detach().float().cpu().numpy()
+    if values.ndim == 4:
+        return values.transpose(0, 3, 1, 2) if _has_channels_last(values.shape, model, x) else values
+    if values.ndim != 3:
+        return None
+    for prefix in dict.fromkeys((getattr(model, "num_prefix_tokens", 0), 0, 1)):
+        tokens = values[:, prefix:]
+        height = round(math.sqrt(tokens.shape[1] * x.shape[2] / x.shape[3]))
+        if height and tokens.shape[1] % height == 0 and _fits(height, tokens.shape[1] // height, x):
+            return tokens.transpose(0, 2, 1).reshape(len(x), tokens.shape[2], height, -1)
+    return None
+
+
+def _has_channels_last(shape: tuple[int, ...], model: Any, x: Tensor) -> bool:
+    first, last = _fits(shape[2], shape[3], x), _fits(shape[1], shape[2], x)
+    return last if first != last else getattr(model, "output_fmt", None) == "NHWC"
+
+
+def _fits(height: int, width: int, x: Tensor) -> bool:
+    """Whether a grid has the image's aspect, up to the rounding of each side."""
+    return abs(height * x.shape[3] - width * x.shape[2]) < x.shape[2] + x.shape[3]

@@ -1,0 +1,66 @@
+"""Tiny model folders, run folders and sets of images, made without training."""
+
+import csv
+import io
+
+import numpy as np
+import torch
+from PIL import Image
+
+from visionmlp.bundle import ModelFolder, write_model_folder
+from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.data import Preprocessing, PreprocessingRequest, prepare_training
+from visionmlp.files import write_csv, write_json
+from visionmlp.models import create_model
+
+CLASSES = ("glaucoma", "normal")
+SIDE = 16
+
+
+def noise(seed, side=SIDE):
+    """Noise over a colour of its own, so that an untrained network tells images apart."""
+    random = np.random.default_rng(seed)
+    return (random.integers(190, size=3) + random.integers(64, size=(side, side, 3))).astype(np.uint8)
+
+
+def make_model(path, classes=CLASSES, *, name="medmlp_nano", seed=0, side=SIDE, always=None, **details):
+    """An untrained model whose answers vary from image to image, or one that `always` says one class."""
+    torch.manual_seed(seed)
+    model = create_model(name, img_size=side, num_classes=len(classes)).eval()
+    preprocessing = Preprocessing((side, side), 3, (0.5,) * 3, (0.25,) * 3)
+    head = model.get_classifier()
+    with torch.no_grad():
+        images = torch.from_numpy(preprocessing.normalize(np.stack([noise(i, side) for i in range(16)])))
+        head.weight.normal_()
+        head.weight /= model(images).std(dim=0)[:, None]
+        head.bias -= model(images).mean(dim=0)
+        if always is not None:
+            head.weight.zero_()
+            head.bias.copy_(torch.tensor([2.0 * (own == always) for own in classes]))
+    write_model_folder(path, ModelFolder(model, tuple(classes), preprocessing, details))
+    return path
+
+
+def make_run(path, source, *, holdout_site=None, **model):
+    """A run folder that records a split of `source`."""
+    splitting = SplitOptions(holdout_site=holdout_site, allow_shared_patients=True)
+    data = prepare_training(source, DataOptions(), splitting, PreprocessingRequest(SIDE), seed=0)
+    data.write_split(path)
+    write_json(path / "run.json", {})
+    make_model(path / "model", data.classes, **model)
+    return path
+
+
+def make_sheet(folder, labels, *, seed=0, **columns):
+    """A label sheet with an image for each label. Equal seeds give equal pictures."""
+    folder.mkdir(parents=True)
+    names = [f"{row}.png" for row in range(len(labels))]
+    for row, name in enumerate(names):
+        Image.fromarray(noise(1000 * seed + row)).save(folder / name)
+    sheet = folder / f"{folder.name}.csv"
+    write_csv(sheet, [["image", "label", *columns], *zip(names, labels, *columns.values(), strict=True)])
+    return sheet
+
+
+def read_rows(text):
+    return list(csv.DictReader(io.StringIO(text, newline="")))

@@ -1,0 +1,133 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import visionmlp
+from tests.inference.helpers import CLASSES, make_model, make_sheet, noise, read_rows
+from visionmlp import UserError
+from visionmlp.config.data import DataOptions
+from visionmlp.data import prepare_evaluation
+from visionmlp.distributed import start_processes
+from visionmlp.inference import compute_logits
+
+CALIBRATION = {"temperature": 2.0, "positive_class": "glaucoma", "threshold": 0.4, "validation_images": 50}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return make_model(tmp_path_factory.mktemp("models") / "model", calibration=CALIBRATION)
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    return make_sheet(tmp_path / "clinic", CLASSES * 15)
+
+
+def risks(predictions):
+    return [one.probabilities["glaucoma"] for one in predictions]
+
+
+def test_probabilities_are_the_softmax_at_the_stored_temperature(model):
+    classifier = visionmlp.load(model)
+    images = np.stack([noise(seed) for seed in range(5)])
+    with torch.no_grad():
+        logits = classifier.model(torch.from_numpy(classifier.preprocessing.normalize(images)))
+    assert classifier.classes == CLASSES
+    assert not classifier.model.training
+    assert risks(classifier.predict(images)) == pytest.approx((logits / 2).softmax(dim=1)[:, 0].tolist(), abs=1e-6)
+
+
+def test_every_way_to_give_an_image_gives_the_same_answer(model, tmp_path):
+    pixels, file = noise(0), tmp_path / "one.png"
+    Image.fromarray(pixels).save(file)
+    np.savez(tmp_path / "stack.npz", images=pixels[None])
+    classifier = visionmlp.load(model)
+    ways = [file, str(file), Image.fromarray(pixels), pixels, pixels[None], tmp_path / "stack.npz"]
+    alone = [classifier.predict(way) for way in ways]
+    assert [risk for found in alone for risk in risks(found)] == pytest.approx(risks(alone[0]) * 6)
+    assert risks(classifier.predict(iter(ways), batch_size=4)) == pytest.approx(risks(alone[0]) * 6, abs=1e-5)
+    assert (alone[0][0].id, alone[3][0].id) == (str(file), "0")
+    assert classifier.predict([]) == []
+
+
+@pytest.mark.parametrize("images", [None, 3, b"bytes", torch.zeros(16, 16, 3), np.zeros((3, 16, 16), np.uint8)])
+def test_what_is_not_clearly_an_image_is_refused(model, images):
+    with pytest.raises(UserError):
+        visionmlp.load(model).predict(images)
+
+
+def test_python_predict_and_evaluate_all_apply_the_stored_threshold(model, sheet, cli, tmp_path):
+    files = [sheet.parent / f"{row}.png" for row in range(30)]
+    in_python = visionmlp.load(model).predict(files)
+    assert any(0.4 <= risk < 0.5 for risk in risks(in_python))
+    expected = ["glaucoma" if risk >= 0.4 else "normal" for risk in risks(in_python)]
+    printed = cli("predict", model, *files)
+    assert "glaucoma if its probability is at least 0.4" in printed.err
+    visionmlp.evaluate(model, sheet, tmp_path / "out", resamples=0)
+    assert [one.prediction for one in in_python] == expected
+    for rows in (read_rows(printed.out), read_rows((tmp_path / "out/predictions.csv").read_text())):
+        assert [row["prediction"] for row in rows] == expected
+        assert [float(row["p_glaucoma"]) for row in rows] == pytest.approx(risks(in_python), abs=1e-6)
+
+
+def test_a_model_made_with_test_flips_sees_a_mirror_image_as_the_same(model, tmp_path):
+    flipping = make_model(tmp_path / "flips", training={"recipe": {"test_flips": True}})
+    pair = [noise(0), noise(0)[:, ::-1]]
+    assert (
+        np.ptp(risks(visionmlp.load(flipping).predict(pair)))
+        < 1e-6
+        < np.ptp(risks(visionmlp.load(model).predict(pair)))
+    )
+
+
+def test_computing_logits_leaves_each_modules_mode_and_statistics(model, sheet):
+    classifier = visionmlp.load(model)
+    network, preprocessing = classifier.model, classifier.preprocessing
+    part = prepare_evaluation(sheet, DataOptions(), CLASSES, preprocessing).part
+    expected = compute_logits(network, part, preprocessing, start_processes("cpu"))
+    network.train().stem.eval()
+    modes = [module.training for module in network.modules()]
+    logits = compute_logits(network, part, preprocessing, start_processes("cpu"), batch_size=7)
+    assert (logits.shape, logits.dtype) == ((30, 2), np.float32)
+    assert logits == pytest.approx(expected, abs=1e-4)
+    assert [module.training for module in network.modules()] == modes
+
+
+def test_predict_names_unreadable_files_and_classifies_the_rest(model, sheet, cli):
+    (sheet.parent / "3.png").write_bytes(b"")
+    outcome = cli("predict", model, sheet.parent)
+    assert outcome.status == 2
+    assert "3.png" in outcome.err
+    assert "1 of 30" in outcome.err
+    assert outcome.out.startswith("id,prediction,p_glaucoma,p_normal\n")
+    assert len(read_rows(outcome.out)) == 29
+    accepted = cli("predict", model, sheet.parent, "--skip-unreadable")
+    assert (accepted.status, accepted.out) == (0, outcome.out)
+    assert "3.png" in accepted.err
+    with pytest.raises(UserError, match=r"3\.png"):
+        visionmlp.load(model).predict(sheet.parent)
+
+
+def test_predict_keeps_formulas_text(sheet, cli, tmp_path):
+    model = make_model(tmp_path / "model", ("=1+1", "-1"), always="=1+1")
+    (row,) = read_rows(cli("predict", model, sheet.parent / "0.png").out)
+    assert (row["prediction"], list(row)[2:]) == ("'=1+1", ["p_=1+1", "p_-1"])
+
+
+def test_a_missing_path_prints_no_csv(model, cli, tmp_path):
+    outcome = cli("predict", model, tmp_path / "absent.png")
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "absent.png" in outcome.err
+
+
+@pytest.mark.parametrize("damage", [{"temperature": -1}, {"positive_class": "cat"}])
+def test_a_damaged_calibration_names_the_model(tmp_path, damage):
+    with pytest.raises(UserError, match="broken is damaged"):
+        visionmlp.load(make_model(tmp_path / "broken", calibration=CALIBRATION | damage))
+
+
+def test_the_stored_calibration_is_plain_json(model):
+    assert json.dumps(visionmlp.load(model).calibration.to_dict()) == json.dumps(CALIBRATION)
