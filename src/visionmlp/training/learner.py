@@ -73,9 +73,11 @@ class Learner:
             self.ema.update(self.model, step=step + 1)
 
     def state(self) -> dict[str, Any]:
+        optimizer = self.optimizer.state_dict()
         return {
             "weights": {name: model.state_dict() for name, model in self.candidates.items()},
-            "optimizer": {str(index): state for index, state in self.optimizer.state_dict()["state"].items()},
+            "optimizer": {str(index): state for index, state in optimizer["state"].items()},
+            "optimizer_groups": optimizer["param_groups"],
             "scaler": self.scaler.state_dict(),
         }
 
@@ -83,7 +85,7 @@ class Learner:
         for name, model in self.candidates.items():
             model.load_state_dict(state["weights"][name])
         moments = {int(index): values for index, values in state["optimizer"].items()}
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.optimizer.load_state_dict({"state": moments, "param_groups": state["optimizer_groups"]})
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 
