@@ -22,19 +22,20 @@ def _sharing(keys: Iterable[Hashable | None]) -> list[list[int]]:
 
 def audit_pictures(samples: Sequence[Sample], fingerprints: Sequence[str], parts: Sequence[str]) -> Iterator[Finding]:
     copies = _sharing(fingerprints)
-    for summary, values in (
-        ("Identical pictures, in {}:", None),
-        ("Identical pictures have different labels, in {}:", labels_of(samples)),
-        ("Identical pictures have different patient ids, in {}:", [sample.patient for sample in samples]),
-        ("Identical pictures lie in different parts, which flatters the scores, in {}:", parts),
+    noun = "pair" if all(len(rows) == 2 for rows in copies) else "group"
+    for fault, values in (
+        ("", None),
+        (" with different labels", labels_of(samples)),
+        (" under different patient ids", [sample.patient for sample in samples]),
+        (" across parts, which flatters the scores", parts),
     ):
         cases = [
             " = ".join(samples[row].id + ("" if values is None else f" ({values[row]})") for row in rows)
             for rows in copies
-            if values is None or len({values[row] for row in rows} - {"unused"}) > 1
+            if values is None or len({values[row] for row in rows} - {"unused", None}) > 1
         ]
         if cases:
-            yield Finding(summary.format(counted(len(cases), "group")), cases)
+            yield Finding(f"Found {counted(len(cases), noun)} of identical pictures{fault}:", cases)
 
 
 def audit_patients(samples: Sequence[Sample], parts: Sequence[str], splitting: SplitOptions) -> Iterator[Finding]:

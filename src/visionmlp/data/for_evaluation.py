@@ -114,6 +114,7 @@ def _choose(
     """The samples, their part (None for all), and words for it."""
     parts = {row.id: row.part for row in own.rows} if own else {sample.id: sample.split for sample in listing.samples}
     present = set(parts.values())
+    part: str | None
     if split is None:
         part = next((part for part in ("test", "val") if part in present), None)
     elif split == "all":

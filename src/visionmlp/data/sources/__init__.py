@@ -23,9 +23,7 @@ from visionmlp.terminal import log
 
 _SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 _YAML_SUFFIXES = (".yaml", ".yml")
-_KINDS = (
-    "a folder of class folders, a label sheet (CSV, TSV, XLSX), an .npz file, a YAML source file or a built-in name"
-)
+_KINDS = "a folder of class folders, a label sheet (CSV, TSV, XLSX), an .npz file, a YAML file or a built-in name"
 
 
 @dataclass(frozen=True)
@@ -66,9 +64,7 @@ def find_source(source: str | os.PathLike[str], options: DataOptions) -> Source:
     settings = read_yaml(data)
     target = settings.pop("data", None)
     if not isinstance(target, str) or target.lower().endswith(_YAML_SUFFIXES):
-        raise UserError(
-            f"{data} needs a line `data: ...` that names a folder, a sheet, an .npz file or a built-in set."
-        )
+        raise UserError(f"{data} needs a line `data: ...` with a folder, a sheet, an .npz file or a built-in set.")
     own = DataOptions.parse({name: value for name, value in settings.items() if value is not None}, data)
     # The file speaks of this source alone, and flags of all sources: so the file wins.
     changes = own.model_dump(exclude_unset=True) | {"label_map": options.label_map | own.label_map}

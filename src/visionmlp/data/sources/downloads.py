@@ -43,12 +43,9 @@ def fetch(files: Sequence[Published], folder: Path) -> list[Path]:
             elif not file.matches(path):
                 raise UserError(f"{path} is not the published file: its checksum is wrong. Delete it to fetch it anew.")
     except _NoAnswer as error:
-        wanted = "".join(
-            f"\n  {file.url} as {folder / file.name}" for file in files if not (folder / file.name).exists()
-        )
-        raise UserError(
-            f"The download failed ({error}). Try again, or fetch on another machine and save:{wanted}"
-        ) from None
+        wanted = [f"{file.url} as {folder / file.name}" for file in files if not (folder / file.name).exists()]
+        summary = f"The download failed ({error}). Try again, or fetch on another machine and save:"
+        raise UserError("\n  ".join([summary, *wanted])) from None
     except OSError as error:
         raise UserError(f"Cannot use {folder}: {error.strerror}. Set VISIONMLP_DATA to another folder.") from error
     return [folder / file.name for file in files]

@@ -39,7 +39,7 @@ def read_folders(root: Path) -> Listing:
     strays = [name for name, _ in others if name.count("/") > depth]
     for summary, cases in (
         (
-            f"Left out {counted(len(unlabelled), 'image')} outside the {layout} folders, for lack of a label:",
+            f"Left out {counted(len(unlabelled), 'image')} outside the {layout} folders, as unlabelled:",
             unlabelled,
         ),
         (f"Ignored {counted(len(strays), 'file')} in class folders, as not images:", strays),

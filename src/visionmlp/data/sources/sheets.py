@@ -102,8 +102,9 @@ class _Rows:
         if self.problems:
             summary = f"{path} has {counted(len(self.problems), 'problem')}"
             if self.any_missing:
+                column = self.table.header[self.columns["image"]]
                 summary += (
-                    f". Images were looked for in and below {self.locator.root}; "
+                    f". The names in its column {column!r} were looked for in and below {self.locator.root}; "
                     "--images names another folder, and --skip-unreadable leaves out missing ones"
                 )
             yield Finding(f"{summary}:", self.problems, fatal=True)
