@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
-from visionmlp.bundle import weights
 from visionmlp.bundle.description import OUR_KEY, describe, find_disagreement, read_description
+from visionmlp.bundle.weights import create_blank, fill, find_misfit, read_tensors, serialize
 from visionmlp.data import Preprocessing
 from visionmlp.errors import UserError
 from visionmlp.files import PARTIAL_SUFFIX, read_json, replacing, write_bytes, write_json
-from visionmlp.models import create_model
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -36,7 +34,7 @@ def write_model_folder(path: str | Path, folder: ModelFolder) -> None:
     """Write to a new or empty folder, or in place of an earlier model. No file is ever left half written."""
     path = Path(path)
     config = describe(folder.model, tuple(folder.classes), folder.preprocessing, folder.details)
-    tensors = weights.serialize(folder.model)
+    tensors = serialize(folder.model)
     if not path.exists():
         _write_new_folder(path, config, tensors)
     elif is_vacant(path) or ((path / CONFIG).is_file() and OUR_KEY in read_json(path / CONFIG)):
@@ -50,7 +48,7 @@ def write_model_folder(path: str | Path, folder: ModelFolder) -> None:
 
 def is_vacant(path: Path) -> bool:
     try:
-        return not path.exists() or (path.is_dir() and all(name.endswith(PARTIAL_SUFFIX) for name in os.listdir(path)))
+        return not path.exists() or (path.is_dir() and all(file.suffix == PARTIAL_SUFFIX for file in path.iterdir()))
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
 
@@ -72,19 +70,16 @@ def read_model_folder(path: str | Path) -> ModelFolder:
     """Open a model folder, or the model of a run folder. The network is on the CPU, in evaluation mode."""
     folder, run = _locate(Path(path))
     spec, classes, preprocessing, details = read_description(folder / CONFIG)
-    state = weights.read_tensors(folder / WEIGHTS)
+    state = read_tensors(folder / WEIGHTS)
     try:
-        # The first weights are thrown away, so drawing them must not move the caller's random stream.
-        with torch.random.fork_rng(devices=[]):
-            model = create_model(spec.name, **spec.arguments)
+        model = create_blank(spec)
     except UserError as error:
         raise UserError(f"{folder / CONFIG} describes a model that cannot be built. {error}") from error
     if problem := find_disagreement(model, classes, preprocessing):
         raise UserError(f"{folder / CONFIG} is damaged: {problem}. Copy the folder again.")
-    if problem := weights.find_misfit(state, model):
+    if problem := find_misfit(state, model):
         raise UserError(f"{folder / WEIGHTS} cannot serve the {spec.name} that {CONFIG} describes: {problem}.")
-    model.load_state_dict(state)
-    return ModelFolder(model.eval(), classes, preprocessing, details, folder, run)
+    return ModelFolder(fill(model, state), classes, preprocessing, details, folder, run)
 
 
 def _locate(path: Path) -> tuple[Path, Path | None]:

@@ -10,6 +10,8 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from visionmlp.errors import UserError
+from visionmlp.models import ModelSpec, create_model, list_models
+from visionmlp.models.factory import check_arguments
 
 _CHECKSUM = "visionmlp_crc32"
 
@@ -35,6 +37,21 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     if recorded is not None and recorded != _checksum(state):
         raise UserError(f"{path} is damaged: its contents do not match its checksum. Copy it again.")
     return state
+
+
+def create_blank(spec: ModelSpec) -> nn.Module:
+    """The model that `spec` describes, for `fill`, made without moving the caller's random stream."""
+    # Ours need no memory until the weights are known to fit. timm's have buffers that only their constructors set.
+    with torch.random.fork_rng(devices=[]), torch.device("meta" if spec.name in list_models() else "cpu"):
+        check_arguments(spec.name, spec.arguments)
+        return create_model(spec.name, **spec.arguments)
+
+
+def fill(blank: nn.Module, state: Mapping[str, Tensor]) -> nn.Module:
+    if next(blank.parameters()).is_meta:
+        blank.to_empty(device="cpu")
+    blank.load_state_dict(state)
+    return blank.eval()
 
 
 def find_misfit(state: Mapping[str, Tensor], model: nn.Module) -> str | None:

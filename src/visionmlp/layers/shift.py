@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from visionmlp.errors import UserError
+
 Padding = Literal["zeros", "replicate", "circular", "reflect"]
 Offsets = tuple[tuple[int, int], ...]
 
@@ -39,7 +41,7 @@ def _source_positions(length: int, step: int, padding: Padding, device: torch.de
     if padding == "replicate":
         return positions.clamp(0, length - 1)
     if abs(step) >= length:
-        raise ValueError(f"Reflect padding needs sides longer than the shift of {abs(step)}, and one is {length}.")
+        raise UserError(f"Reflect padding needs sides longer than the shift of {abs(step)}, and one is {length}.")
     return length - 1 - (length - 1 - positions.abs()).abs()
 
 

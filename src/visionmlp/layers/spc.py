@@ -79,7 +79,8 @@ class SPC(nn.Module):
         if self.fuse is None:
             return x + self.reduce.bias
         # Passing the bias through the last layer saves adding it at every position.
-        return functional.linear(x, self.fuse.weight, self.fuse(self.reduce.bias))
+        bias = torch.addmv(self.fuse.bias, self.fuse.weight, self.reduce.bias)
+        return functional.linear(x, self.fuse.weight, bias)
 
     def extra_repr(self) -> str:
         return f"directions={len(self.offsets)}, shift={self.shift}, padding={self.padding}, merge={self.merge}"

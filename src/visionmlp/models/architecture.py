@@ -108,7 +108,11 @@ class Variant:
         defaults = {"img_size": self.img_size, **self.defaults}
         if "width" in arguments or "widths" in arguments:
             defaults = {name: value for name, value in defaults.items() if name not in ("width", "widths")}
-        return self.family.parse({**defaults, **arguments}, "bad argument").resolved(self.map_side)
+        asked = self.family.parse({**defaults, **arguments}, "bad argument")
+        if arguments and asked.width and len(asked.depths) == 1:
+            # Neither says how many stages there are, so the table does.
+            asked = asked.model_copy(update={"depths": asked.depths * len(self.architecture({}).depths)})
+        return asked.resolved(self.map_side)
 
 
 def nano(family: type[Architecture], **defaults: Any) -> Variant:

@@ -1,0 +1,128 @@
+"""What timm promises of a model, for every name that we register."""
+
+import copy
+
+import pytest
+import timm
+import torch
+from timm.models import create_feature_extractor, group_parameters
+from torch.testing import assert_close
+
+from tests.models.helpers import shrunk
+from visionmlp import list_models
+from visionmlp.models import spec_of
+
+SIZE = (113, 130)
+
+
+def build(name, **arguments):
+    torch.manual_seed(0)
+    return timm.create_model(name, img_size=SIZE, num_classes=5, **{**shrunk(name), **arguments})
+
+
+def images():
+    return torch.randn(2, 3, *SIZE, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("name", list_models())
+def test_contract(name):
+    model, x = build(name).eval(), images()
+    check_head(copy.deepcopy(model), x)
+    check_intermediates(name, model, x)
+    check_groups(model)
+    check_tracing(model, x)
+    check_gradient_checkpointing(model.train(), x)
+
+
+def check_head(model, x):
+    features = model.forward_features(x)
+    assert features.shape[1] == model.num_features
+    assert_close(model.forward_head(features), model(x))
+    pooled = model.forward_head(features, pre_logits=True)
+    assert pooled.shape == (2, model.head_hidden_size)
+    assert model.get_classifier() is model.get_submodule(model.pretrained_cfg["classifier"])
+    assert model.get_submodule(model.pretrained_cfg["first_conv"]).in_channels == 3
+    model.reset_classifier(7)
+    assert (model(x).shape, model.num_classes, spec_of(model).arguments["num_classes"]) == ((2, 7), 7, 7)
+    model.reset_classifier(0)
+    assert_close(model(x), pooled)
+    model.reset_classifier(0, "")
+    assert_close(model(x), features)
+
+
+def check_intermediates(name, model, x):
+    last, maps = model.forward_intermediates(x)
+    assert_close(last, model.forward_features(x))
+    assert_close(model.forward_intermediates(x, 1, norm=True, intermediates_only=True), [last])
+    early = model.forward_intermediates(x, [0], stop_early=True, output_fmt="NHWC", intermediates_only=True)
+    assert_close(early, [maps[0].permute(0, 2, 3, 1)])
+
+    backbone = build(name, features_only=True).eval()
+    assert_close(backbone(x), maps)
+    levels = zip(backbone.feature_info.channels(), backbone.feature_info.reduction(), strict=True)
+    assert [level.shape[1:] for level in maps] == [(c, -(-SIZE[0] // r), -(-SIZE[1] // r)) for c, r in levels]
+    assert_close(build(name, features_only=True, out_indices=(-1, 0)).eval()(x), [maps[-1], maps[0]])
+    pruned = build(name, features_only=True, out_indices=(0,))
+    pruned(x)[0].sum().backward()
+    assert all(weight.grad is not None for weight in pruned.parameters())
+
+
+def check_groups(model):
+    names = [name for name, _ in model.named_parameters()]
+    coarse, fine = (group_parameters(model, model.group_matcher(coarse)) for coarse in (True, False))
+    for groups in (coarse, fine):
+        assert [name for group in groups.values() for name in group] == names
+    assert len(coarse) == 1 + len(model.stages) + 1
+
+
+def check_tracing(model, x):
+    assert_close(torch.fx.symbolic_trace(model)(x), model(x))
+    first = model.feature_info[0]["module"]
+    assert_close(create_feature_extractor(model, [first])(x)[first], model.forward_intermediates(x)[1][0])
+
+
+def check_gradient_checkpointing(model, x):
+    gradients, kept = [], []
+    for enable in (False, True):
+        model.set_grad_checkpointing(enable)
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t, saved=saved: saved.append(t) or t, lambda t: t):
+            loss = model(x).square().sum()
+        gradients.append(torch.autograd.grad(loss, list(model.parameters())))
+        kept.append(len(saved))
+    assert_close(*gradients)
+    assert kept[1] < kept[0]
+
+
+@pytest.mark.parametrize("name", list_models())
+def test_compiles_as_one_graph(name):
+    """Two stages hold every kind of layer, and compile in half the time."""
+    two_stages = {"widths": (8, 12)} | ({} if "resnet" in name else {"mlp_ratio": 2})
+    model, x = build(name, **two_stages), images()
+    if "medmlp" in name:
+        x = x[..., :50]
+    torch.compiler.reset()
+    assert_close(torch.compile(model, fullgraph=True, backend="eager")(x), model(x))
+
+
+@pytest.mark.parametrize("name", [name for name in list_models() if not name.endswith("nano")])
+def test_full_size_models_give_four_levels(name):
+    with torch.device("meta"):
+        backbone = timm.create_model(name, features_only=True, depths=1)
+    assert backbone.feature_info.reduction() == [4, 8, 16, 32]
+
+
+@pytest.mark.parametrize("name", ["caterpillar_mi", "medmlp_b0", "resnet18_spc64"])
+def test_mixed_precision_and_synchronised_norms(name):
+    model, x = build(name), images()
+    expected = model.eval()(x)
+    assert_close(torch.nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model)).eval()(x), expected)
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = model(x)
+    logits.sum().backward()
+    assert_close(logits.float(), expected, atol=0.05, rtol=0.05)
+
+
+def test_timm_says_how_to_get_weights():
+    with pytest.raises(ValueError, match="visionmlp import CHECKPOINT"):
+        timm.create_model("caterpillar_t", pretrained=True)
