@@ -1,0 +1,74 @@
+import csv
+import zlib
+
+import numpy as np
+from PIL import Image
+
+from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.data import PreprocessingRequest, prepare_evaluation, prepare_training
+from visionmlp.data.findings import stop_if_fatal
+from visionmlp.data.sources import find_source
+
+
+def noise(key, shape=(8, 8, 3)):
+    return np.random.default_rng(zlib.crc32(str(key).encode())).integers(0, 256, shape, np.uint8)
+
+
+def save(path, pixels=None, **how):
+    """An image file. By default its picture is noise that follows from the last three steps of its path."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(noise(path.parts[-3:]) if pixels is None else pixels).save(path, **how)
+    return path
+
+
+def folders(root, counts):
+    for folder, count in counts.items():
+        for number in range(count):
+            save(root / folder / f"{number}.png")
+    return root
+
+
+def sheet(path, rows, images=True):
+    """A clean CSV file, and an image for the first cell of each row."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    for row in rows[1:] if images else ():
+        save(path.parent / row[0])
+    return path
+
+
+def clinic(path, header=("image", "label", "patient", "site")):
+    """30 patients with two eyes each, at three sites."""
+    rows = [(f"{n}.png", ("ill", "well")[n // 2 % 2], f"p{n // 2}", "ABC"[n // 20]) for n in range(60)]
+    return sheet(path, [header, *rows])
+
+
+def read(source, **options):
+    listing = find_source(str(source), DataOptions(**options)).read()
+    stop_if_fatal(listing.findings)
+    return listing
+
+
+def labels_by_id(source, **options):
+    return {sample.id: sample.label for sample in read(source, **options).samples}
+
+
+def prepare(source, request=None, seed=0, whole_side=None, **settings):
+    options, splitting = DataOptions.take(settings), SplitOptions.parse(settings)
+    request = request or PreprocessingRequest(max_side=64)
+    return prepare_training(str(source), options, splitting, request, seed=seed, whole_side=whole_side)
+
+
+def for_scoring(source, data, run=None, split=None, **options):
+    return prepare_evaluation(
+        str(source), DataOptions(**options), data.classes, data.preprocessing, run=run, split=split
+    )
+
+
+def ids(part):
+    return [sample.id for sample in part.samples]
+
+
+def all_pixels(part):
+    return next(part.batches([range(len(part))]))

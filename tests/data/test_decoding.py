@@ -1,0 +1,165 @@
+import struct
+import zlib
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from PIL import ExifTags, Image
+
+from tests.data.helpers import all_pixels, folders, for_scoring, ids, noise, prepare, save
+from visionmlp import UserError
+from visionmlp.data import PreprocessingRequest, limits
+from visionmlp.data.decoding import decode
+
+RAMP = np.linspace(0, 4095, 16 * 24).round().astype(np.uint16).reshape(16, 24)
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return exif
+
+
+def test_a_turned_jpeg_is_upright_through_every_entry_point(tmp_path):
+    upright = np.zeros((32, 16, 3), np.uint8)
+    upright[:8] = 255
+    folders(tmp_path, {"train/a": 1, "train/b": 1, "val/a": 1})
+    for split in ("train", "test"):
+        path = save(tmp_path / split / "a/!.jpg", np.rot90(upright), exif=turned(6), quality=100)
+    request = PreprocessingRequest(64, size=(32, 16))
+    held, streamed = (prepare(tmp_path, request, whole_side=lambda _: 16, cache_gb=gb) for gb in (1, 0))
+    with Image.open(path) as opened:
+        seen = [held.preprocessing.pixels(path), held.preprocessing.pixels(opened)]
+    seen += [part.image(0) for part in (held.train, held.test, streamed.train, for_scoring(tmp_path, held).part)]
+    for pixels in seen:
+        np.testing.assert_allclose(pixels.astype(int), upright, atol=3)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, 1), (8, 3)])
+def test_other_formats_are_turned_once(tmp_path, suffix, orientation, turns):
+    upright = noise(0, (6, 9, 3))
+    path = save(tmp_path / f"a.{suffix}", np.rot90(upright, turns), exif=turned(orientation), lossless=True)
+    np.testing.assert_array_equal(decode(path).pixels, upright)
+
+
+@pytest.mark.parametrize("values", [RAMP, np.dstack([RAMP, RAMP // 2, RAMP[::-1]])], ids=["grey", "rgb"])
+@pytest.mark.parametrize("kind", ["png", "tiff", "big-endian", "lzw", "planes", "turned", "float", "array"])
+def test_twelve_bits_in_sixteen_get_full_contrast(tmp_path, values, kind):
+    path, colour = tmp_path / "deep", {"photometric": "rgb" if values.ndim == 3 else "minisblack"}
+    if kind == "png":
+        path.write_bytes(imagecodecs.png_encode(values))
+    elif kind == "planes" and values.ndim == 3:
+        tifffile.imwrite(path, values.transpose(2, 0, 1), planarconfig="separate", **colour)
+    elif kind == "turned":
+        tifffile.imwrite(path, np.rot90(values), extratags=[(274, "H", 1, 6)], **colour)
+    else:
+        how = {"big-endian": {"byteorder": ">"}, "lzw": {"compression": "lzw"}}.get(kind, {})
+        tifffile.imwrite(path, values.astype(np.float32) if kind == "float" else values, **colour, **how)
+    pixels = decode(values if kind == "array" else path).pixels
+    np.testing.assert_allclose(pixels, np.atleast_3d(values) / 4095 * 255, atol=0.51)
+
+
+def test_mixed_modes_look_as_in_a_viewer(tmp_path):
+    folders(tmp_path, {"train/a": 2, "train/b": 2})
+    red = Image.new("RGB", (8, 8), (200, 30, 30))
+    palette = red.quantize()
+    files = {
+        "cmyk.jpg": (red.convert("CMYK"), {}, (200, 30, 30)),
+        "grey-alpha.png": (Image.new("LA", (8, 8), (0, 51)), {}, (204, 204, 204)),
+        "grey.png": (Image.new("L", (8, 8), 77), {}, (77, 77, 77)),
+        "palette-clear.png": (palette, {"transparency": 0}, (255, 255, 255)),
+        "palette.png": (palette, {}, (200, 30, 30)),
+        "rgba.png": (Image.new("RGBA", (8, 8), (255, 0, 0, 128)), {}, (255, 127, 127)),
+    }
+    (tmp_path / "test/a").mkdir(parents=True)
+    for name, (image, how, _) in files.items():
+        image.save(tmp_path / "test/a" / name, **how)
+    expected = np.array([colour for _, _, colour in files.values()])
+    np.testing.assert_allclose(all_pixels(prepare(tmp_path).test)[:, 4, 4], expected, atol=2)
+    grey = all_pixels(prepare(tmp_path, PreprocessingRequest(64, channels=1)).test)[:, 4, 4, 0]
+    np.testing.assert_allclose(grey, expected @ [0.299, 0.587, 0.114], atol=2)
+
+
+def test_a_tiff_gives_its_first_page_and_a_warning(tmp_path, capsys):
+    path = save(
+        folders(tmp_path, {"a": 3, "b": 3}) / "a/pages.tif",
+        noise(1),
+        append_images=[Image.new("RGB", (8, 8))],
+        save_all=True,
+    )
+    data = prepare(tmp_path)
+    assert "a/pages.tif (2)" in capsys.readouterr().err
+    np.testing.assert_array_equal(data.preprocessing.pixels(path), noise(1))
+    assert "Only the first is used" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize(("bands", "photometric"), [(5, "rgb"), (6, "rgb"), (13, "minisblack"), (2, "minisblack")])
+def test_a_tiff_with_many_bands_is_refused(tmp_path, dtype, bands, photometric):
+    path = tmp_path / "bands.tif"
+    values = noise(0, (8, 8, bands)).astype(dtype)
+    extra = ["unspecified"] * (bands - (3 if photometric == "rgb" else 1))
+    tifffile.imwrite(path, values, photometric=photometric, planarconfig="contig", extrasamples=extra)
+    with pytest.raises(UserError, match=f"bands.tif cannot be read: it has {bands} bands"):
+        decode(path)
+
+
+def test_damaged_files_are_named_and_skipped_only_on_request(tmp_path, capsys):
+    root = folders(tmp_path / "set", {"a": 4, "b": 4})
+    whole = save(root / "a/cut.jpg", noise(0, (64, 64, 3))).read_bytes()
+    (root / "a/cut.jpg").write_bytes(whole[: len(whole) * 2 // 3])
+    (root / "b/empty.png").touch()
+    (root / "b/gone.png").symlink_to(root / "nowhere")
+    with pytest.raises(UserError, match=r"(?s)--skip-unreadable.*a/cut.jpg: .*cut short.*empty.png: .*empty.*gone.png"):
+        prepare(root)
+
+    data = prepare(root, skip_unreadable=True)
+    assert "b/empty.png" in capsys.readouterr().err
+    assert len(set(ids(data.train) + ids(data.val) + ids(data.test))) == 8
+    data.write_split(tmp_path / "run")
+    assert "b/empty.png,,,,excluded,,the file is empty" in (tmp_path / "run/split.csv").read_text()
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "bmp", "webp", "gif"])
+@pytest.mark.parametrize("share", [0.02, 0.3, 0.67])
+def test_a_cut_file_of_any_format_is_refused(tmp_path, suffix, share):
+    path = save(tmp_path / f"cut.{suffix}", noise(0, (32, 32, 3)))
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(UserError, match=f"cut.{suffix} cannot be read"):
+        decode(path)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [12_500, 32_000])
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
+    content = bytearray(save(tmp_path / "huge.png").read_bytes())
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    (tmp_path / "huge.png").write_bytes(content)
+    with pytest.raises(UserError, match=f"the limit is {limits.MAX_PIXELS:,} pixels"):
+        decode(tmp_path / "huge.png")
+
+
+def test_a_large_jpeg_is_decoded_at_reduced_size(tmp_path):
+    path = save(tmp_path / "large.jpg", np.zeros((1600, 2400, 3), np.uint8), exif=turned(6))
+    picture = decode(path)
+    assert (picture.pixels.shape, picture.full_size) == ((600, 400, 3), (2400, 1600))
+    assert decode(path, min_side=500).pixels.shape == (1200, 800, 3)
+
+
+def test_a_fingerprint_follows_the_pixels_and_not_the_file(tmp_path):
+    grey = noise(0, (8, 8))
+    forms = [save(tmp_path / "a.png", grey), save(tmp_path / "a.bmp", np.dstack([grey] * 3)), grey]
+    assert len({decode(form).fingerprint() for form in forms}) == 1
+    assert len({decode(form).fingerprint() for form in (grey, grey.reshape(4, 16), grey[::-1])}) == 3
+
+
+def test_arrays_keep_their_brightness_in_any_type_and_layout():
+    pixels = noise(0, (8, 6, 3)) // 2
+    for form in (pixels / 255, pixels.astype(np.float32), pixels.astype(np.int64), pixels.transpose(2, 0, 1)):
+        np.testing.assert_array_equal(decode(form).pixels, pixels)
+    for wrong in (np.zeros(5), np.zeros((8, 8, 7)), np.zeros((0, 8)), np.array([["a"]]), 5):
+        with pytest.raises(UserError, match="image"):
+            decode(wrong)

@@ -1,0 +1,204 @@
+import zipfile
+
+import openpyxl
+import pytest
+
+from tests.data.helpers import clinic, labels_by_id, read, save, sheet
+from visionmlp import UserError
+from visionmlp.data import limits
+from visionmlp.files import write_csv
+
+CLEAN = "image,label\n1.png,ödem\n2.png,well\n"
+EXPECTED = {"1.png": "ödem", "2.png": "well"}
+
+
+@pytest.fixture
+def path(tmp_path):
+    for name in EXPECTED:
+        save(tmp_path / name)
+    return tmp_path / "labels.csv"
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        page = book.create_sheet(title)
+        for row in rows:
+            page.append(row)
+    book.save(path.with_suffix(".xlsx"))
+    return path.with_suffix(".xlsx")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(CLEAN.replace(",", mark).encode() for mark in (";", "\t", "|", " , ", "\u00a0,", ",,")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")),
+        *(CLEAN.replace("\n", end).encode() for end in ("\r\n", "\r", "\n\n", ",\n,,\n")),
+        *(f"{title}\n{CLEAN}".encode() for title in ("Eyes; 2024, clinic A", "Labels", "sep=,", "Image,list,of,2024")),
+        (CLEAN + "image,label\n").encode(),
+        'Diagnosis, "File Name"\n"ödem", "1.png"\nwell,2.png'.encode(),
+    ],
+)
+def test_a_sheet_saved_another_way_reads_the_same(path, content):
+    path.write_bytes(content)
+    assert labels_by_id(path) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("image,label\n", "no rows"),
+        ("1.png,a\n2.png,b\n", "--image-column.*--label-column.*'1.png', 'a'"),
+        ("image,outcome\n1.png,a\n", "--label-column.*'image', 'outcome'"),
+        ("image,label,class\n1.png,a,b\n", "'label', 'class'. Choose with --label-column"),
+        ("image,label,label\n1.png,a,b\n", "Rename all but one"),
+        ("image,label\n1.png,normal, benign\n", "row 2: it has more cells"),
+        ('image,label,note\n1.png,a,"open\n2.png,b,\n', "row 2: a quotation mark is opened"),
+        ('image,label\n1.png,"a\n2.png,b"\n', "row 2: the label runs over several lines"),
+        ("image,label\n1.png,#N/A\n", "row 2: .*spreadsheet error"),
+        ("image,label,patient\n1.png,a,1.23457E+11\n", "row 2: .*rounded the patient id"),
+        ("image,label,split\n1.png,a,fold1\n", "row 2: the split 'fold1'"),
+    ],
+)
+def test_an_ambiguous_sheet_is_refused_with_the_cause(path, content, message):
+    path.write_text(content)
+    with pytest.raises(UserError, match=message):
+        read(path)
+
+
+def test_columns_can_be_named_and_ignored(path):
+    path.write_text("scan,label,Eye Exam,patient,split\n1.png,x,ödem,1,fold1\n2.png,y,well,1,fold2\n", "utf-8")
+    named = {"image_column": "scan", "label_column": "eye_exam", "patient_column": "none", "split_column": "none"}
+    assert [(s.label, s.patient, s.split) for s in read(path, **named).samples] == [
+        ("ödem", None, None),
+        ("well", None, None),
+    ]
+    with pytest.raises(UserError, match=r"no column 'patent' .*Did you mean patient"):
+        read(path, **named | {"patient_column": "patent"})
+
+
+def test_doubts_are_reported(path):
+    path.write_bytes("image,label,Patient hash,site\n1.png,ödem,x,\n2.png,1,y,A\n2.png,1,y,A\n".encode("cp1252"))
+    text = "\n".join(finding.describe() for finding in read(path).findings)
+    assert all(words in text for words in ("Windows-1252", "'Patient hash'", "site is blank", "rows 3 and 4"))
+
+
+def test_text_stays_as_typed(tmp_path):
+    rows = [("image", "label", "patient"), ("007", "NA", "007"), ("7", "None", "7")]
+    for name in ("007.png", "7.png"):
+        save(tmp_path / name)
+    for path in (sheet(tmp_path / "a.csv", rows, images=False), workbook(tmp_path / "a", labels=rows)):
+        found = [(sample.id, sample.label, sample.patient) for sample in read(path).samples]
+        assert found == [("007.png", "NA", "007"), ("7.png", "None", "7")]
+
+
+def test_a_number_cell_reads_as_it_is_shown(path):
+    path = workbook(
+        path, labels=[("Title",), (), (None, "image", "label", "patient"), (None, 1, 1.0, 7), (None, 2.0, 2.5, 7)]
+    )
+    book = openpyxl.load_workbook(path)
+    book["labels"]["D4"].number_format = "000"
+    book.save(path)
+    assert [(s.id, s.label, s.patient) for s in read(path).samples] == [("1.png", "1", "007"), ("2.png", "2.5", "7")]
+
+
+def test_several_worksheets_with_labels_need_a_choice(path):
+    path = workbook(path, old=[("image", "label"), ("1.png", "a")], new=[("image", "label"), ("1.png", "b")])
+    with pytest.raises(UserError, match=r"'old', 'new'\. Choose with --worksheet"):
+        read(path)
+    assert labels_by_id(path, worksheet="New") == {"1.png": "b"}
+
+
+@pytest.mark.parametrize(
+    "name", ["x", "X.PNG", "eyes\\left\\x.png", "left/x", ".\\x.png", "D:\\old\\eyes\\left\\x.png"]
+)
+def test_a_name_is_found_when_one_file_fits(tmp_path, name):
+    save(tmp_path / "eyes/left/x.png")
+    (tmp_path / "x.json").touch()
+    assert labels_by_id(sheet(tmp_path / "a.csv", [("image", "label"), (name, "a")], images=False)) == {
+        "eyes/left/x.png": "a"
+    }
+
+
+def test_a_name_never_finds_a_file_by_chance(tmp_path):
+    for name in ("left/x.png", "right/x.jpg", "right/y.png"):
+        save(tmp_path / name)
+    path = sheet(tmp_path / "a.csv", [("image", "label"), ("x", "a"), ("left/y.png", "a")], images=False)
+    with pytest.raises(UserError, match=r"(?s)row 2: .*'left/x.png', 'right/x.jpg'.*row 3: no file fits 'left/y.png'"):
+        read(path)
+
+
+def test_images_may_lie_elsewhere(tmp_path):
+    save(tmp_path / "photos/x.png")
+    path = sheet(tmp_path / "sheets/a.csv", [("image", "label"), ("photos/x.png", "a")], images=False)
+    assert labels_by_id(path, images=tmp_path / "photos") == {"x.png": "a"}
+    with pytest.raises(UserError, match="--images names another folder"):
+        read(path)
+
+
+def test_all_faulty_rows_are_named_at_once(path):
+    path.write_text("Title\n\nimage,label\n1.png,\n3.png,a\n2.png,a\n\n2,b\n")
+    with pytest.raises(UserError) as raised:
+        read(path)
+    assert str(raised.value).splitlines()[1:] == [
+        "  row 4: the label is blank for '1.png'",
+        "  row 5: no file fits '3.png'",
+        "  rows 6 and 8: '2.png' has two labels, 'a' and 'b'",
+    ]
+
+
+def test_a_missing_file_is_skipped_on_request_and_listed(path):
+    path.write_text(CLEAN + "3.png,well\n", "utf-8")
+    assert read(path, skip_unreadable=True).excluded == [("3.png", "row 4: there is no such file")]
+
+
+@pytest.mark.parametrize("label", ["=1+1", "<b>x", "-1", "@a", "'=1", "'a"])
+def test_a_label_that_we_wrote_reads_back(path, label):
+    write_csv(path, [("image", "label"), ("1.png", label)])
+    assert labels_by_id(path) == {"1.png": label}
+
+
+def test_a_yaml_file_names_a_sheet_with_its_own_columns_and_labels(tmp_path):
+    clinic(tmp_path / "site/a.csv", ("image", "no", "patient", "site"))
+    path = tmp_path / "site.yaml"
+    path.write_text("data: site/a.csv\nimages: site\nlabel_column: no\nlabel_map: {ill: 01}\n")
+    labels = labels_by_id(path, label_column="label", label_map={"ill": "x", "well": "yes"})
+    assert set(labels.values()) == {"01", "yes"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("images: x", "needs a line `data"),
+        ("data: digits\nlabelmap: {}", "Did you mean label_map"),
+        ("data: x.csv", "does not exist"),
+    ],
+)
+def test_a_faulty_yaml_file_is_named(tmp_path, content, message):
+    (tmp_path / "site.yaml").write_text(content)
+    with pytest.raises(UserError, match=f"site.yaml.*{message}"):
+        read(tmp_path / "site.yaml")
+
+
+def test_too_many_rows_are_refused(path, monkeypatch):
+    path.write_text(CLEAN, "utf-8")
+    for source in (path, workbook(path, labels=[("image", "label"), *EXPECTED.items()])):
+        monkeypatch.setattr(limits, "MAX_SHEET_ROWS", 2)
+        assert labels_by_id(source) == EXPECTED
+        monkeypatch.setattr(limits, "MAX_SHEET_ROWS", 1)
+        with pytest.raises(UserError, match="more than 1 rows"):
+            read(source)
+
+
+def test_a_workbook_that_is_too_large_or_damaged_is_refused(path, monkeypatch):
+    path = workbook(path, labels=[("image", "label"), *EXPECTED.items()])
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("padding", bytes(2**20))
+    monkeypatch.setattr(limits, "MAX_SHEET_BYTES", 2**20)
+    with pytest.raises(UserError, match="unpacks to"):
+        read(path)
+    path.write_bytes(path.read_bytes()[:999])
+    with pytest.raises(UserError, match="damaged"):
+        read(path)
