@@ -17,7 +17,7 @@ _MOST_STAGES = 5
 
 class Maps(NamedTuple):
     heat: np.ndarray  # (h, w), from 0 to 1
-    stages: dict[str, np.ndarray]  # by title; each (h, w), the mean over the channels
+    stages: dict[str, np.ndarray]  # by title; each (h, w)
 
 
 def compute_maps(model: Any, image: np.ndarray, target: int, flips: bool = False) -> Maps:
@@ -44,10 +44,13 @@ def compute_maps(model: Any, image: np.ndarray, target: int, flips: bool = False
     usable = (p.sum(axis=1) for p in products if p is not None and p[0, 0].size > 1 and p.any())
     evidence = next(usable, np.zeros((len(x), 1, 1)))
     heat = np.maximum(evidence[0] + evidence[1, :, ::-1] if flips else evidence[0], 0)
-    maps = {
-        name: found[0].mean(axis=0) for name, out in outputs.items() if (found := _as_map(out, model, x)) is not None
-    }
-    return Maps(heat / (heat.max() or 1), _spaced(maps))
+    maps = {name: _contrast(found[0]) for name, out in outputs.items() if (found := _as_map(out, model, x)) is not None}
+    return Maps(heat / (heat.max() or 1), maps if isinstance(model, Pyramid) else _spaced(maps))
+
+
+def _contrast(features: np.ndarray) -> np.ndarray:
+    """(C, h, w) to each position's distance from the mean position. In a plain mean, signed channels would cancel."""
+    return np.linalg.norm(features - features.mean(axis=(1, 2), keepdims=True), axis=0)
 
 
 def _stages(model: Any) -> Iterator[tuple[str, nn.Module]]:

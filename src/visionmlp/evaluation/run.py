@@ -11,6 +11,7 @@ import numpy as np
 from visionmlp.config.data import DataOptions
 from visionmlp.config.evaluation import EvaluateOptions
 from visionmlp.data import prepare_evaluation
+from visionmlp.data.findings import counted
 from visionmlp.errors import UserError, did_you_mean
 from visionmlp.evaluation.mistakes import confident_mistakes
 from visionmlp.evaluation.outputs import distinct_names, model_names, refuse_overwriting
@@ -24,7 +25,6 @@ from visionmlp.inference.logits import part_logits
 from visionmlp.metrics.classes import choose_positive_class, find_grades
 from visionmlp.metrics.outcomes import Task
 from visionmlp.report.page import render_report
-from visionmlp.report.wording import counted
 from visionmlp.terminal import log
 
 if TYPE_CHECKING:

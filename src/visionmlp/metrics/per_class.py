@@ -32,7 +32,7 @@ def score_classes(outcomes: Outcomes, task: Task, resampling: Resampling) -> lis
             "prevalence": share(actual[k], total, everyone, "there is no image"),
         }
         if reason := own["sensitivity"].undefined or own["specificity"].undefined:
-            own["auroc"] = own["average_precision"] = Estimate(undefined=f"{reason}, and ranking needs both kinds")
+            own["auroc"] = own["average_precision"] = Estimate(undefined=reason)
         else:
             auroc, precision = _ranking(outcomes.probabilities[:, k].copy(), is_k, total - actual[k], resampling)
             support = min(own["sensitivity"].support, own["specificity"].support)

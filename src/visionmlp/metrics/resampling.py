@@ -27,7 +27,7 @@ class Resampling:
         self.total = self.sum(np.ones(len(patients)))
 
     def patients_among(self, rows: np.ndarray) -> int:
-        return len(np.unique(self._patient[rows]))
+        return int(np.count_nonzero(np.bincount(self._patient[rows])))
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """(N,) to (draws,)."""

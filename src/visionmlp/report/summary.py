@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from visionmlp.report.wording import METRICS, counted, figure_text, main_metrics, size_text, value_text
+from visionmlp.report.wording import METRICS, figure_text, main_metrics, size_text, value_text
 
 _FEW_IMAGES = 100
 
@@ -49,8 +49,8 @@ def overall_sentences(results: Mapping[str, Any]) -> Iterator[str]:
         external, internal = (_overall(results, name, kind, lead) for kind in ("external", "internal"))
         kinds = {one["kind"] for one in results["sets"] if one["model"] == name}
         if external:
-            beside = f", against {internal} on internal data" if internal else ""
-            yield f"{name}: {title} is {external} on external data{beside}."
+            beside = f", against {internal}" if internal else ""
+            yield f"{name}: {title} is {external}{beside}."
         elif kinds == {"internal"}:
             yield f"{name} was tested on internal data only, so this report does not show how it does at another site."
         elif kinds == {"unknown"}:
@@ -72,8 +72,8 @@ def _overall(results: Mapping[str, Any], model: str, kind: str, metric: str) -> 
         if (group["model"], group["kind"]) == (model, kind) and (figure := group["metrics"][metric])[
             "value"
         ] is not None:
-            over = f" as the mean over {counted(figure['sets'], 'set')}" if figure.get("sets", 1) > 1 else ""
-            return figure_text(metric, figure) + over
+            over = f"as the mean over {figure['sets']} {kind} sets" if figure.get("sets", 1) > 1 else f"on {kind} data"
+            return f"{figure_text(metric, figure)} {over}"
     return None
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from visionmlp.report.wording import KINDS, METRICS, counted, main_metrics, size_text
+from visionmlp.data.findings import counted
+from visionmlp.report.wording import KINDS, METRICS, main_metrics, size_text
 
 _CLASSES_LISTED = 20
 
@@ -88,6 +89,12 @@ def class_rows(one: Mapping[str, Any]) -> list[Row]:
         present = [own for own in classes if own["count"]]
         classes = sorted(present, key=lambda own: own["metrics"]["sensitivity"]["value"])[:_CLASSES_LISTED]
     return [Row(own["class"], size_text(own), "class", own["metrics"], own["class"]) for own in classes]
+
+
+def preprocessing_in_use(settings: Mapping[str, Any]) -> dict[str, Any]:
+    idle = ["mean", "std"] if settings["standardize"] == "image" else []
+    idle += [] if settings["resize"] == "crop" else ["crop_fraction"]
+    return {name: value for name, value in settings.items() if name not in idle}
 
 
 def settings_rows(settings: Any, prefix: str = "") -> Iterator[tuple[str, str]]:

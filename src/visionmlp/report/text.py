@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from visionmlp.report.wording import KINDS, METRICS, cautions, counted, figure_text, main_metrics, size_text
+from visionmlp.data.findings import counted
+from visionmlp.report.wording import KINDS, METRICS, cautions, figure_text, main_metrics, size_text
 
 
 def summarize(results: Mapping[str, Any]) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from visionmlp.data.findings import counted
+
 
 class Metric(NamedTuple):
     title: str
@@ -66,7 +68,9 @@ KINDS = {"external": "External", "internal": "Internal", "unknown": "Origin not 
 
 
 def number(metric: str, value: float, signed: bool = False) -> str:
-    """A percentage without its sign, or a plain figure."""
+    """A percentage without its sign, or a plain figure. What is short of perfect is not rounded up to it."""
+    if not signed and not METRICS[metric].lower_is_better and 0.9995 <= value < 1 - 1e-9:
+        return ">99.9" if METRICS[metric].is_percentage else ">0.999"
     sign = "+" if signed else ""
     return (f"{100 * value:{sign}.1f}" if METRICS[metric].is_percentage else f"{value:{sign}.3f}").replace("-", "−")
 
@@ -87,10 +91,6 @@ def interval_text(metric: str, figure: Mapping[str, Any], signed: bool = False) 
 def figure_text(metric: str, figure: Mapping[str, Any], signed: bool = False) -> str:
     detail = figure.get("undefined") or interval_text(metric, figure, signed)
     return value_text(metric, figure, signed) + (f" ({detail})" if detail else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def size_text(group: Mapping[str, Any]) -> str:
