@@ -52,6 +52,13 @@ def test_the_unedited_hygd_sheet_splits_by_patient_and_shows_its_copies(shared, 
             assert parts[one] is parts[other]
 
 
+def test_the_unedited_hygd_sheet_trains_with_its_patient_ids(shared, cli, tmp_path):
+    source = shared / "data/glaucoma/hygd-labels.csv"
+    assert cli("train", "--data", source, "--out", tmp_path / "run", "--epochs", 1, "--img-size", 8).status == 0
+    rows = list(csv.DictReader((tmp_path / "run/split.csv").read_text().splitlines()))
+    assert (len(rows), len({(row["patient"], row["part"]) for row in rows})) == (747, 288)
+
+
 def test_medmnist_by_name_has_its_class_names(shared, monkeypatch):
     monkeypatch.setenv("VISIONMLP_DATA", str(shared / "data/medmnist"))
     data = prepare("PneumoniaMNIST")

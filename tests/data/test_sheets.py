@@ -85,6 +85,11 @@ def test_doubts_are_reported(path):
     assert all(words in text for words in ("Windows-1252", "'Patient hash'", "site is blank", "rows 3 and 4"))
 
 
+def test_patients_that_differ_only_in_case_are_reported(path):
+    path.write_text("image,label,patient\n1.png,a,p1\n2.png,a,P1\n")
+    assert [finding.cases for finding in read(path).findings] == [["'P1', 'p1'"]]
+
+
 def test_text_stays_as_typed(tmp_path):
     rows = [("image", "label", "patient"), ("007", "NA", "007"), ("7", "None", "7")]
     for name in ("007.png", "7.png"):

@@ -1,6 +1,7 @@
 """`visionmlp check`"""
 
 import argparse
+import sys
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,7 +45,8 @@ def run(arguments: argparse.Namespace) -> None:
     request, seed = _request(ModelSettings.take(values)), OptimisationSettings.take(values).seed
     source = find_source(arguments.data, DataOptions.take(values))
     result = survey(source, source.read(), SplitOptions.take(values), request, seed)
-    print(summarize(result).encode(errors="backslashreplace").decode())
+    encoding = sys.stdout.encoding or "utf-8"  # A pipe on Windows cannot carry every file's name.
+    print(summarize(result).encode(encoding, "backslashreplace").decode(encoding))
     if rows := [row for part in PARTS for row in result.rows_of(part)]:
         write_contact_sheet(picture, result.scan.part(sorted(rows), result.classes, result.geometry))
         print(f"\nContact sheet: {picture}")

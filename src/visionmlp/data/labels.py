@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from visionmlp.data.findings import Finding, listed
@@ -33,8 +33,16 @@ def natural_order(names: Iterable[str]) -> list[str]:
 
 def match_name(name: str, known: Iterable[str]) -> str | None:
     """The known name that is `name`, or the only one that differs from it in case alone."""
-    alike = [other for other in known if folded(other) == folded(name)]
-    return name if name in alike else alike[0] if len(alike) == 1 else None
+    close = [other for other in known if folded(other) == folded(name)]
+    return name if name in close else close[0] if len(close) == 1 else None
+
+
+def alike(names: Iterable[str], key: Callable[[str], object]) -> list[str]:
+    """A line for each group of names with one key."""
+    groups = defaultdict(list)
+    for name in sorted(names):
+        groups[key(name)].append(name)
+    return [listed(group) for group in groups.values() if len(group) > 1]
 
 
 def labels_of(samples: Iterable[Sample]) -> list[str]:
@@ -73,10 +81,8 @@ def unify_spellings(listing: Listing) -> None:
             names.update({label: uses[0][1] for _, label in uses})
     listing.samples = relabelled(listing.samples, names)
 
-    alike = defaultdict(set)
-    for _, label in present:
-        alike[float(label) if _NUMBER.fullmatch(label) else folded(label)].add(names.get(label, label))
-    if cases := sorted(listed(sorted(group)) for group in alike.values() if len(group) > 1):
+    labels = {names.get(label, label) for _, label in present}
+    if cases := alike(labels, lambda label: float(label) if _NUMBER.fullmatch(label) else folded(label)):
         summary = "Some labels differ only in case or in how a number is written. They count as separate classes;"
         listing.findings.append(Finding(f"{summary} to merge them, use --label-map FROM=TO:", cases))
 
@@ -89,7 +95,8 @@ def classes_of(listing: Listing, samples: Iterable[Sample]) -> tuple[str, ...]:
 
 
 def in_model_spelling(samples: list[Sample], classes: Sequence[str], source: str) -> list[Sample]:
-    matches = {label: match_name(label, classes) for label in set(labels_of(samples))}
+    known = set(classes)
+    matches = {label: label if label in known else match_name(label, classes) for label in set(labels_of(samples))}
     if unknown := natural_order(label for label, match in matches.items() if match is None):
         raise UserError(
             f"{source} has labels that the model does not know: {listed(unknown)}. Its classes are {listed(classes)}. "

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from visionmlp.config.data import DataOptions
 from visionmlp.data.findings import Finding, counted, listed
+from visionmlp.data.labels import alike, folded
 from visionmlp.data.samples import Listing, Sample, split_named
 from visionmlp.data.sources.columns import find_columns
 from visionmlp.data.sources.locating import Locator
@@ -126,6 +127,9 @@ def _doubts(
     for role, effect in (("patient", "Each counts as a patient of its own"), ("site", "They belong to no site")):
         if role in columns and (blank := [sample.id for sample in samples if getattr(sample, role) is None]):
             yield Finding(f"The {role} is blank for {counted(len(blank), 'image')}. {effect}:", blank)
+    for role in ("patient", "site"):
+        if cases := alike({getattr(sample, role) for sample in samples} - {None}, folded):
+            yield Finding(f"Some {role}s differ only in case, and count as separate {role}s:", cases)
     if "patient" not in columns and options.patient_column is None:
         unused = [name for at, name in enumerate(table.header) if at not in columns.values()]
         if likely := [name for name in unused if re.search("pa[tcz]ient|subject|participant", name.lower())]:
