@@ -146,7 +146,8 @@ def test_bad_files_and_a_taken_folder(cli, tmp_path):
     assert "Cannot read" in cli("import", path, "--out", tmp_path / "out").err
     torch.save(published_state(*SMALL), path)
     assert "already exists" in cli("import", path, "--out", tmp_path).err
-    for content in (path.read_bytes()[:-500], b"", b"<!DOCTYPE html><p>Sign in to download"):
+    whole, head = path.read_bytes(), published_state(*SMALL)["head.weight"].numpy().tobytes()
+    for content in (whole[:-500], whole.replace(head, head[::-1]), b"", b"<!DOCTYPE html><p>Sign in to download"):
         path.write_bytes(content)
         outcome = cli("import", path, "--out", tmp_path / "out")
         assert (outcome.status, "is damaged" in outcome.err) == (2, True)

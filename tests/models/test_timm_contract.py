@@ -123,6 +123,11 @@ def test_mixed_precision_and_synchronised_norms(name):
     assert_close(logits.float(), expected, atol=0.05, rtol=0.05)
 
 
+def test_timms_device_and_dtype_arguments():
+    weight = build("medmlp_b0", device="meta", dtype=torch.float64).get_classifier().weight
+    assert (weight.device.type, weight.dtype) == ("meta", torch.float64)
+
+
 def test_timm_says_how_to_get_weights():
     with pytest.raises(ValueError, match="visionmlp import CHECKPOINT"):
         timm.create_model("caterpillar_t", pretrained=True)

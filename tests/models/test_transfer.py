@@ -106,6 +106,11 @@ def test_a_vision_transformer_moves_to_another_size():
     assert_close(larger.blocks.state_dict(), model.blocks.state_dict())
 
 
+def test_weights_that_timm_cannot_resample_are_refused():
+    with pytest.raises(UserError, match="Keep the image size"):
+        adapted(create_model("mixer_s32_224", **SAME), img_size=64)
+
+
 def test_regularisation_is_not_inherited():
     model = trained("caterpillar_mi", drop_path_rate=0.3)
     assert spec_of(adapted(model)).arguments["drop_path_rate"] == 0

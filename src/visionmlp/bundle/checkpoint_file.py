@@ -4,6 +4,7 @@ import argparse
 import pickle
 import re
 import warnings
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path, PosixPath, PurePosixPath
 from typing import Any, Literal, NamedTuple
@@ -66,6 +67,7 @@ def _load(path: Path) -> object:
 
 def _unpickle_safely(file: Any, path: Path) -> object:
     try:
+        _verify_archive(file)
         with torch.serialization.safe_globals(_harmless_types()), warnings.catch_warnings(action="ignore"):
             return torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # Arbitrary bytes fail in the unpickler with nearly any kind of error.
@@ -76,6 +78,15 @@ def _unpickle_safely(file: Any, path: Path) -> object:
                 "If you trust it, load it in Python and save only its state_dict."
             ) from error
         raise UserError(f"{path} is damaged, or is not a PyTorch or safetensors file. Download it again.") from error
+
+
+def _verify_archive(file: Any) -> None:
+    """PyTorch writes a checksum for each tensor, unless told to write 0, but does not check it when it loads."""
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            if any(member.CRC for member in archive.infolist()) and (member_name := archive.testzip()):
+                raise zipfile.BadZipFile(member_name)
+    file.seek(0)
 
 
 def _harmless_types() -> list[Any]:

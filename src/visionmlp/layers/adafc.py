@@ -4,6 +4,8 @@ That the weights are generated from a basis, group by group, is the paper's. The
 biases are reconstructed: docs/models.md says from what.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -70,9 +72,9 @@ def blend_groups(values: Tensor, groups: int, length: int, bases: int) -> Tensor
     else:
         precise = torch.promote_types(values.dtype, torch.float32)
         places = (twice_centres.to(precise) * groups / (2 * length) - 0.5).clamp(0, groups - 1)
-        radius = bases / 2 * torch.sym_max(1.0, groups / length)
+        radius: Any = bases / 2 * torch.sym_max(1.0, groups / length)
         distances = (places.unsqueeze(1) - torch.arange(groups, device=values.device)).abs()  # (length, groups)
-        shares = (1 - distances / radius).clamp(min=0)
+        shares = functional.relu(1 - distances / radius)
         blended = (shares / shares.sum(dim=1, keepdim=True)).to(values.dtype) @ by_group
     return blended.reshape(-1, *values.shape[1:])
 

@@ -44,15 +44,16 @@ def no_weights_error(name: str) -> UserError:
     )
 
 
-def _build_pyramid(name: str, /, **arguments: Any) -> Pyramid:
+def _build_pyramid(name: str, /, device: Any = None, dtype: Any = None, **arguments: Any) -> Pyramid:
     try:
-        return Pyramid(VARIANTS[name].architecture(arguments))
+        model = Pyramid(VARIANTS[name].architecture(arguments))
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
     except (RuntimeError, MemoryError) as error:
         raise UserError(
             f"{name} does not fit in memory with these arguments. Make it or its images smaller."
         ) from error
+    return model.to(device=device, dtype=dtype)
 
 
 def _fit_weights(state: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """timm's own models, as baselines: building them from a user's words, with errors that say what to change."""
 
 import ast
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -56,6 +57,11 @@ def build(
     try:
         return timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=weights, **arguments)
     except _REFUSALS as error:
+        if misfit := re.search(r"size mismatch for (\S+):", str(error)):
+            raise UserError(
+                f"timm cannot fit these weights of {name} to {_listed(arguments)}: {misfit[1]} has another shape. "
+                "Keep the image size and the arguments that the weights were trained with."
+            ) from error
         raise UserError(f"timm cannot build {name} with {_listed(arguments)}: {_first_line(error)}") from error
     except Exception as error:
         # A failed download raises whatever the hub's HTTP library does.
