@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from visionmlp.errors import UserError
+from visionmlp.version import __version__
 
 if TYPE_CHECKING:
     from visionmlp.evaluation import evaluate
@@ -14,10 +15,10 @@ if TYPE_CHECKING:
     from visionmlp.models import create_model, list_models, replace_convolutions
     from visionmlp.training import train
 
-__version__ = "0.1.0"
 __all__ = [
     "Classifier",
     "UserError",
+    "__version__",
     "create_model",
     "evaluate",
     "list_models",
@@ -45,4 +46,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return list(__all__)

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from visionmlp import __version__
 from visionmlp.cli.flags import Parser
 from visionmlp.errors import UserError
+from visionmlp.version import __version__
 
 _COMMANDS = {
     "train": ("train", "train a classifier, and leave a run folder"),

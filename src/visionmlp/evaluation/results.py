@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from visionmlp import __version__
 from visionmlp.evaluation.sets import PredictedSet
 from visionmlp.inference import Classifier
 from visionmlp.metrics import curves
@@ -15,6 +14,7 @@ from visionmlp.metrics.estimate import CONFIDENCE, Estimate, difference, mean_ov
 from visionmlp.metrics.outcomes import Outcomes, Task
 from visionmlp.metrics.resampling import Resampling
 from visionmlp.metrics.scores import Scores, score
+from visionmlp.version import __version__
 
 FORMAT_VERSION = 1
 

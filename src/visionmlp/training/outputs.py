@@ -10,7 +10,6 @@ import timm
 import torch
 from torch import nn
 
-from visionmlp import __version__
 from visionmlp.bundle import ModelFolder, write_model_folder
 from visionmlp.config.recipe import MachineSettings
 from visionmlp.config.recipe_files import write_recipe
@@ -21,6 +20,7 @@ from visionmlp.training.record import Best, Record
 from visionmlp.training.request import Request
 from visionmlp.training.run_folder import RunFolder
 from visionmlp.training.setup import Setup
+from visionmlp.version import __version__
 
 _SECONDS_BETWEEN_PLOTS = 60.0
 
