@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.metrics.helpers import figures, outcomes
 from visionmlp.metrics import Calibration
-from visionmlp.metrics.estimate import difference, mean_over_sets
+from visionmlp.metrics.estimate import differences, mean_over_sets
 from visionmlp.metrics.outcomes import Task
 
 
@@ -54,9 +54,10 @@ def estimates(study, random, resamples):
     first, second = (figures(found, study.task, resamples, seed) for found in simulate(study, random))
     elsewhere = simulate(study._replace(separation=study.separation / 2), random)[0]
     found = {name: figure for name, figure in first.items() if name not in ("calibration_error", "top1_accuracy")}
+    paired = differences(first, second)
     return found | {
-        "auroc_difference": difference(first["auroc"], second["auroc"]),
-        "accuracy_difference": difference(first["accuracy"], second["accuracy"]),
+        "auroc_difference": paired["auroc"],
+        "accuracy_difference": paired["accuracy"],
         "mean_auroc": mean_over_sets([first["auroc"], figures(elsewhere, study.task, resamples, seed + 1)["auroc"]]),
     }
 

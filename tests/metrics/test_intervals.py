@@ -4,7 +4,7 @@ from scipy.stats import binomtest
 
 from tests.metrics.coverage import Study, coverage
 from tests.metrics.helpers import figures, outcomes, random_outcomes
-from visionmlp.metrics.estimate import Estimate, difference, mean_over_sets
+from visionmlp.metrics.estimate import Estimate, differences, mean_over_sets
 from visionmlp.metrics.outcomes import Task
 
 BINARY = Task(("normal", "ill"), positive=1)
@@ -35,8 +35,14 @@ def test_copies_of_a_patients_image_do_not_narrow_the_interval():
 
 
 def test_a_model_does_not_differ_from_itself():
-    first, second = (figures(random_outcomes(0, 80, 2), BINARY, 200)["auroc"] for _ in range(2))
-    assert difference(first, second).to_dict() == {"value": 0, "low": 0, "high": 0}
+    first, second = (figures(random_outcomes(0, 80, 2), BINARY, 200) for _ in range(2))
+    assert differences(first, second)["auroc"].to_dict() == {"value": 0, "low": 0, "high": 0}
+
+
+def test_two_models_that_agree_on_40_images_may_still_differ():
+    labels = np.arange(40) % 2
+    first, second = (figures(outcomes(labels, floor + 0.6 * labels), BINARY, 200) for floor in (0.1, 0.2))
+    assert differences(first, second)["accuracy"].interval() == pytest.approx((-1.96 / 40, 1.96 / 40), abs=1e-5)
 
 
 def test_the_mean_over_sets_skips_the_undefined():

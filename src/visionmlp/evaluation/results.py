@@ -10,7 +10,7 @@ import numpy as np
 from visionmlp.evaluation.sets import PredictedSet
 from visionmlp.inference import Classifier
 from visionmlp.metrics import curves
-from visionmlp.metrics.estimate import CONFIDENCE, Estimate, difference, mean_over_sets
+from visionmlp.metrics.estimate import CONFIDENCE, Estimate, differences, mean_over_sets
 from visionmlp.metrics.outcomes import Outcomes, Task
 from visionmlp.metrics.resampling import Resampling
 from visionmlp.metrics.scores import Scores, score
@@ -152,7 +152,7 @@ def _compare(
     sets: Sequence[PredictedSet], figures: Sequence[Figures], scorer: Scorer
 ) -> list[tuple[dict[str, str], str, Figures, int]]:
     """Each later model minus the first, on the images that both were scored on."""
-    pairs = []
+    pairs: list[tuple[dict[str, str], str, Figures, int]] = []
     scored = list(zip(sets, figures, strict=True))
     for other, own in scored:
         for base, base_own in scored:
@@ -167,11 +167,10 @@ def _compare(
                 theirs = base.outcomes.take(base_rows)
                 ours = replace(other.outcomes.take(rows), patients=theirs.patients)
                 first, second = scorer(ours, other.name).overall, scorer(theirs, other.name).overall
-            differences = {name: difference(first[name], second[name]) for name in first if name != "prevalence"}
             key = {
                 "model": other.model,
                 "against": base.model,
                 "kind": other.kind if other.kind == base.kind else "mixed",
             }
-            pairs.append((key, max(other.name, base.name, key=len), differences, len(common)))
+            pairs.append((key, max(other.name, base.name, key=len), differences(first, second), len(common)))
     return pairs

@@ -47,10 +47,11 @@ def part_logits(
         share = list(stream if title is None else _with_progress(stream, title, len(mine)))
     except UserError as error:
         share = error  # The other processes are waiting in `gather`: they must hear of it.
-    shares = processes.gather(share)
-    for outcome in shares:
+    shares = []
+    for outcome in processes.gather(share):
         if isinstance(outcome, UserError):
             raise outcome
+        shares.append(outcome)
     ordered = [shares[index % processes.count][index // processes.count] for index in range(len(batches))]
     return np.concatenate(ordered) if ordered else np.empty((0, 0), np.float32)
 

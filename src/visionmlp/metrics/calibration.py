@@ -12,7 +12,7 @@ from visionmlp.metrics.classes import choose_positive_class
 
 MIN_IMAGES_FOR_TEMPERATURE = 20
 MIN_IMAGES_A_CLASS_FOR_THRESHOLD = 10
-_TEMPERATURE_RANGE = (0.2, 10.0)
+_TEMPERATURE_RANGE = (0.1, 10.0)
 _THRESHOLD_RANGE = (0.001, 0.999)
 
 

@@ -1,7 +1,7 @@
 """A figure with its resampled values, and the interval that follows from them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ class Estimate:
     support: int = 0  # the number of patients that it rests on
     is_share: bool = False  # it lies between 0 and 1, and varies as a proportion does
     undefined: str | None = None  # the reason
+    least_reach: float = 0.0  # of the interval, on each side of the value
 
     @property
     def value(self) -> float:
@@ -37,6 +38,11 @@ class Estimate:
             size = spread / variance if variance > 1e-12 and spread > 1e-12 else self.support
             wilson_low, wilson_high = _wilson(self.value, size)
             low, high = min(low, wilson_low), max(high, wilson_high)
+        if self.least_reach:
+            low, high = (
+                min(low, max(self.value - self.least_reach, -1)),
+                max(high, min(self.value + self.least_reach, 1)),
+            )
         return float(min(low, self.value)), float(max(high, self.value))
 
     def to_dict(self) -> dict[str, Any]:
@@ -73,14 +79,26 @@ def mean_over_sets(estimates: Sequence[Estimate]) -> Estimate:
     if not defined:
         return Estimate(undefined="it is undefined for every set")
     draws = np.mean([estimate.draws for estimate in defined], axis=0)
-    return Estimate(draws, min(estimate.support for estimate in defined), defined[0].is_share)
+    reach = math.hypot(*(estimate.least_reach for estimate in defined)) / len(defined)
+    return Estimate(draws, min(estimate.support for estimate in defined), defined[0].is_share, least_reach=reach)
 
 
-def difference(first: Estimate, second: Estimate) -> Estimate:
-    """First minus second. Both must come from one `Resampling`, so that each draw is paired."""
-    reason = first.undefined or second.undefined
-    return (
-        Estimate(undefined=reason)
-        if reason
-        else Estimate(first.draws - second.draws, min(first.support, second.support))
-    )
+def differences(first: Mapping[str, Estimate], second: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    """First minus second. Both must come from equal resamples, so that each draw is paired.
+
+    Two good models may disagree on no patient of a small set, which does not show that they never do. So a
+    difference of shares reaches as far as one disagreement among n would, unless all their outputs are the same.
+    """
+    are_twins = np.array_equal(first["log_loss"].draws, second["log_loss"].draws)
+
+    def difference(name: str) -> Estimate:
+        one, other = first[name], second[name]
+        if reason := one.undefined or other.undefined:
+            return Estimate(undefined=reason)
+        support = min(one.support, other.support)
+        # One patient seldom moves a ranking by a whole share of the rarer class, so there n is all the patients.
+        n = first["accuracy"].support if name in ("auroc", "average_precision") else support
+        reach = _Z / n if one.is_share and not are_twins else 0.0
+        return Estimate(one.draws - other.draws, support, least_reach=reach)
+
+    return {name: difference(name) for name in first if name != "prevalence"}
