@@ -121,7 +121,7 @@ class Caterpillar(SPCArchitecture):
 
 
 VARIANTS = {
-    "caterpillar_nano": nano(Caterpillar, widths=(32, 64), depths=(2, 2)),
+    "caterpillar_nano": nano(Caterpillar, widths=(48, 96), depths=(2, 3), mlp_ratio=2),
     "caterpillar_mi": Variant(Caterpillar, {"width": 40, "depths": (2, 6, 10, 2)}),
     "caterpillar_tx": Variant(Caterpillar, {"width": 60, "depths": (2, 8, 14, 2)}),
     "caterpillar_t72": Variant(Caterpillar, {"width": 72, "depths": (2, 8, 14, 2)}),

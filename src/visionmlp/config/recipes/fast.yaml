@@ -9,3 +9,4 @@ schedule: linear
 warmup_epochs: 1
 weight_decay: 0.05
 label_smoothing: 0.1
+translate: 0.05
