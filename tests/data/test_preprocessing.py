@@ -54,6 +54,17 @@ def test_standardizing_by_image_treats_each_channel_and_survives_a_flat_one():
     np.testing.assert_allclose(values.std(axis=(2, 3)), [[1, 1, 1], [1, 1, 0]], atol=1e-5)
 
 
+@given(st.lists(st.integers(0, 255), min_size=8, max_size=8, unique=True))
+def test_equalising_leaves_no_trace_of_a_tone_curve(levels):
+    batch = noise(0, (2, 8, 8, 3)) % 8
+    batch[1, ..., 2] = 5
+    equalising = replace(RGB, standardize="histogram")
+    values = equalising.normalize(batch)
+    np.testing.assert_array_equal(values, equalising.normalize(np.array(sorted(levels), np.uint8)[batch]))
+    np.testing.assert_allclose(values.mean(axis=(2, 3)), 0, atol=1e-5)
+    np.testing.assert_allclose(values.std(axis=(2, 3)), [[1, 1, 1], [1, 1, 0]], atol=0.02)
+
+
 def test_the_stored_form_holds_every_rule():
     stored = json.loads(json.dumps(replace(RGB, resize="pad").to_dict()))
     assert (stored["resize"], stored["high_depth"]) == ("pad", "min-max")

@@ -65,14 +65,16 @@ class ModelSettings(Options):
     )
     channels: Annotated[Literal[1, 3], BeforeValidator(_typed)] | None = _flag(None, "default: from the data")
     resize: Literal["squash", "pad", "crop"] | None = _flag(None, "how an image is fitted to the size (default squash)")
-    standardize: Literal["dataset", "image"] | None = _flag(None, "whose mean and deviation normalise an image")
+    standardize: Literal["dataset", "image", "histogram"] | None = _flag(
+        None, "by the training part's mean and deviation (the default), each image's own, or its equalised histogram"
+    )
     test_flips: bool = _flag(False, "the model averages over an image and its mirror image when it predicts")
 
 
 class OptimisationSettings(Options):
     """Optimisation"""
 
-    epochs: PositiveInt | None = _flag(None, "passes over the data (if the recipe has none: 5 to 60, by its size)")
+    epochs: PositiveInt | None = _flag(None, "passes over the data (if the recipe has none: 5 to 40, by its size)")
     time: Seconds | None = _flag(None, "a time budget in place of epochs, such as 10m", "TIME")
     batch_size: Annotated[int, Field(ge=2)] = _flag(128, "images a step, over all processes")
     seed: Annotated[int, Field(ge=0, lt=2**32)] = _flag(0, "decides the split, the first weights and every draw")

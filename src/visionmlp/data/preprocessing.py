@@ -15,7 +15,7 @@ from visionmlp.errors import UserError
 from visionmlp.terminal import log
 
 Resize = Literal["squash", "pad", "crop"]
-Standardize = Literal["dataset", "image"]
+Standardize = Literal["dataset", "image", "histogram"]
 
 # One grey level: a channel that varies less is flat, and is not amplified further.
 SMALLEST_STD = 1 / 255
@@ -90,6 +90,8 @@ class Preprocessing:
 
     def normalize(self, batch: np.ndarray) -> np.ndarray:
         """uint8 (B, H, W, C) as the network's float32 (B, C, H, W)."""
+        if self.standardize == "histogram":
+            return _equalized(batch.transpose(0, 3, 1, 2))
         values = batch.transpose(0, 3, 1, 2).astype(np.float32, order="C")
         values /= 255
         if self.standardize == "image":
@@ -122,3 +124,13 @@ class Preprocessing:
 
     def _in_channels(self, image: Image.Image) -> np.ndarray:
         return as_array(image.convert("L" if self.channels == 1 else "RGB"))
+
+
+def _equalized(batch: np.ndarray) -> np.ndarray:
+    """Each value becomes its rank within its own picture's channel, so no exposure or tone curve leaves a trace."""
+    values = np.empty(batch.shape, np.float32)
+    for channel in np.ndindex(batch.shape[:2]):
+        shares = np.bincount(batch[channel].ravel(), minlength=256) / batch[channel].size
+        # Equal values share their middle rank. Uniform ranks have a mean of 1/2 and a variance of 1/12.
+        values[channel] = ((shares.cumsum() - shares / 2 - 0.5) * math.sqrt(12))[batch[channel]]
+    return values

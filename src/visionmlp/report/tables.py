@@ -92,7 +92,7 @@ def class_rows(one: Mapping[str, Any]) -> list[Row]:
 
 
 def preprocessing_in_use(settings: Mapping[str, Any]) -> dict[str, Any]:
-    idle = ["mean", "std"] if settings["standardize"] == "image" else []
+    idle = [] if settings["standardize"] == "dataset" else ["mean", "std"]
     idle += [] if settings["resize"] == "crop" else ["crop_fraction"]
     return {name: value for name, value in settings.items() if name not in idle}
 

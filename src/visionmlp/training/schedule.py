@@ -5,7 +5,7 @@ import math
 from visionmlp.config.recipe import Recipe
 
 _LONGEST_WARMUP = 0.1
-_AIMED_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 5, 60
+_AIMED_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 5, 40
 
 
 def default_epochs(steps_per_epoch: int) -> int:
