@@ -55,6 +55,22 @@ def test_clutter_is_ignored_without_a_word(tmp_path, capsys):
     assert capsys.readouterr().err == ""
 
 
+def test_a_run_inside_the_source_is_not_a_class(tmp_path):
+    folders(tmp_path, {"a": 3, "b": 3, "runs/first": 1})
+    for name in ("run.json", "split.csv"):
+        (tmp_path / "runs/first" / name).touch()
+    assert prepare(tmp_path).classes == ("a", "b")
+
+
+def test_folders_that_may_not_be_the_classes_are_reported(tmp_path, capsys):
+    folders(tmp_path, dict.fromkeys(("Haifa/ill", "Haifa/well", "Lyon/Ill", "Lyon/well"), 2))
+    (tmp_path / "labels.csv").touch()
+    assert prepare(tmp_path).classes == ("Haifa", "Lyon")
+    warnings = capsys.readouterr().err
+    assert "give it as --data:\n  labels.csv" in warnings
+    assert "label sheet:\n  ill\n  well" in warnings
+
+
 def test_every_extension_name_and_depth_is_read(tmp_path):
     names = ["a/1.JPG", "a/2.jpeg", "a/3.tif", "a/4.bmp", "a/5.webp", "a/left eye.png", "眼/左.png", "眼/x/y/6.png"]
     for name in names:

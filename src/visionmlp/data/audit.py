@@ -49,7 +49,9 @@ def audit_patients(samples: Sequence[Sample], parts: Sequence[str], splitting: S
     if shared := with_several(parts, "unused"):
         summary = f"The split has {counted(len(shared), 'patient')} in several parts, which flatters the scores"
         if not splitting.allow_shared_patients:
-            summary += ". Mend it, let --split-column none make a new one, or insist with --allow-shared-patients"
+            has_column = any(sample.split for sample in samples)
+            summary += ". Mend it, let --split-column none make a new one," if has_column else ". Mend the sheet,"
+            summary += " or insist with --allow-shared-patients"
             summary += ". If each site numbers its own patients, add --patients-per-site" if at_sites else ""
         yield Finding(f"{summary}:", shared, fatal=not splitting.allow_shared_patients)
     if at_sites:
@@ -70,7 +72,7 @@ def audit_classes(
         yield Finding(f"{source} has no readable image.", fatal=True)
     elif len(classes) == 1:
         summary = f"{source} has only one class, {classes[0]!r}, and training needs at least two."
-        yield Finding(f"{summary} For class folders, give the folder that holds them all.", fatal=True)
+        yield Finding(f"{summary} Give the folder that holds all class folders, or the label sheet.", fatal=True)
     elif is_empty["train"]:
         yield Finding(f"{source} has no training images: all are marked for validation or test.", fatal=True)
     elif lacking["train"]:

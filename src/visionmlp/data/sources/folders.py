@@ -4,10 +4,12 @@ from collections import defaultdict
 from pathlib import Path
 
 from visionmlp.data.findings import Finding, counted, listed
+from visionmlp.data.labels import folded, natural_order
 from visionmlp.data.samples import Listing, Sample, split_named
 from visionmlp.data.sources.walking import entries_of, is_folder, is_image, walk
 from visionmlp.errors import UserError
 
+_SHEETS = (".csv", ".tsv", ".xlsx")
 _LAYOUT = "Put them in one folder a class, or give --data a label sheet (CSV, TSV or XLSX) that names them."
 
 
@@ -44,6 +46,15 @@ def read_folders(root: Path) -> Listing:
         ),
         (f"Ignored {counted(len(strays), 'file')} in class folders, as not images:", strays),
         ("Some class folders hold no images:", _empty_classes(root, list(splits), listing.samples)),
+        (
+            f"The labels are the folders' names, {listed(names, 5)}. To read them from a sheet, give it as --data:",
+            [name for name, _ in others if "/" not in name and name.lower().endswith(_SHEETS)],
+        ),
+        (
+            f"The classes are {listed(names, 5)}, but each holds the same folders. If those are the classes, give one "
+            "folder as --data, call the upper ones train, val and test, or use a label sheet:",
+            _shared_subfolders(listing.samples, depth),
+        ),
     ):
         if cases:
             listing.findings.append(Finding(summary, cases))
@@ -70,6 +81,15 @@ def _empty_classes(root: Path, splits: list[str], samples: list[Sample]) -> list
     return [folder for folder in folders if folder not in filled]
 
 
+def _shared_subfolders(samples: list[Sample], depth: int) -> list[str]:
+    """The folders that every class holds, if several. `SITE/CLASS` would otherwise teach a model to tell the sites."""
+    below: dict[str | None, set[str]] = defaultdict(set)
+    for sample in samples:
+        below[sample.label].update(map(folded, sample.id.split("/")[depth + 1 : -1][:1]))
+    shared = set.intersection(*below.values())
+    return natural_order(shared) if len(below) > 1 and len(shared) > 1 else []
+
+
 def _suggest_file(others: list[tuple[str, str]]) -> str:
-    found = [name for name, _ in others if name.lower().endswith((".csv", ".tsv", ".xlsx", ".npz", ".tar.gz"))]
+    found = [name for name, _ in others if name.lower().endswith((*_SHEETS, ".npz", ".tar.gz"))]
     return f" It holds {listed(found, 3)}; to read such a file, give it as --data." if found else ""

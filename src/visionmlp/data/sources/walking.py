@@ -14,7 +14,11 @@ IMAGE_SUFFIXES = frozenset({
     "heic", "heif", "jxl", "psd", "dng", "cr2", "nef", "svs", "nii",
 })  # fmt: skip
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"GIF8")
-_CLUTTER = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "dicomdir"})
+_CLUTTER = frozenset({
+    "__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "system volume information",
+    "thumbs.db", "desktop.ini", "dicomdir",
+})  # fmt: skip
+_RUN_FILES = frozenset({"run.json", "split.csv"})
 
 
 def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:
@@ -41,7 +45,10 @@ def walk(root: Path) -> Iterator[tuple[str, str]]:
         real = Path(folder).resolve()
         if real in above:  # A link back up.
             return
-        for entry in entries_of(folder):
+        entries = entries_of(folder)
+        if prefix and _RUN_FILES.issubset(entry.name for entry in entries):  # A run's plots are not data.
+            return
+        for entry in entries:
             if is_folder(entry):
                 yield from below(entry.path, f"{prefix}{entry.name}/", above | {real})
             else:
