@@ -57,7 +57,9 @@ def test_a_sheet_saved_another_way_reads_the_same(path, content):
         ("image,label\n1.png,normal, benign\n", "row 2: it has more cells"),
         ('image,label,note\n1.png,a,"open\n2.png,b,\n', "row 2: a quotation mark is opened"),
         ('image,label\n1.png,"a\n2.png,b"\n', "row 2: the label runs over several lines"),
+        ('image,label,note\n1.png,a,"\n2.png,b,"\n', "row 2: a quotation mark runs on into the row of '2.png'"),
         ("image,label\n1.png,#N/A\n", "row 2: .*spreadsheet error"),
+        ("image,label,patient\n1.png,a,1E+11\n", "row 2: .*rounded the patient id"),
         ("image,label,patient\n1.png,a,1.23457E+11\n", "row 2: .*rounded the patient id"),
         ("image,label,split\n1.png,a,fold1\n", "row 2: the split 'fold1'"),
     ],
@@ -80,14 +82,44 @@ def test_columns_can_be_named_and_ignored(path):
 
 
 def test_doubts_are_reported(path):
-    path.write_bytes("image,label,Patient hash,site\n1.png,ödem,x,\n2.png,1,y,A\n2.png,1,y,A\n".encode("cp1252"))
+    path.write_bytes("image,label,Patient hash,site\n1.png,ödem,x,\n2.png,1,x,A\n2.png,1,x,A\n".encode("cp1252"))
     text = "\n".join(finding.describe() for finding in read(path).findings)
     assert all(words in text for words in ("Windows-1252", "'Patient hash'", "site is blank", "rows 3 and 4"))
 
 
-def test_patients_that_differ_only_in_case_are_reported(path):
-    path.write_text("image,label,patient\n1.png,a,p1\n2.png,a,P1\n")
-    assert [finding.cases for finding in read(path).findings] == [["'P1', 'p1'"]]
+@pytest.mark.parametrize(("one", "other"), [("P1", "p1"), ("12", "12.0"), ("007", "7")])
+def test_one_patient_spelt_in_two_ways_is_reported(path, one, other):
+    path.write_text(f"image,label,patient\n1.png,a,{one}\n2.png,a,{other}\n")
+    assert [finding.cases for finding in read(path).findings] == [[f"'{one}', '{other}'"]]
+
+
+@pytest.mark.parametrize("name", ["ID", "lesion_id", "Record number"])
+def test_an_unused_column_of_ids_is_reported_if_they_repeat(path, name):
+    path.write_text(f"{name},file,label\n7,1.png,a\n7,2.png,b\n")
+    assert f"If '{name}' holds them" in read(path).findings[0].summary
+    assert read(path, patient_column="none").findings == []
+    path.write_text(f"{name},file,label\n7,1.png,a\n8,2.png,b\n")
+    assert read(path).findings == []
+
+
+@pytest.mark.parametrize(("row", "cells"), [("2.png,normal, benign,p2,", 5), ("2.png,p2,blurred", 3)])
+def test_a_row_whose_cells_may_have_slipped_is_reported(path, row, cells):
+    path.write_text(f"image,label,patient,note\n1.png,a,p1,\n{row}\n")
+    assert [finding.cases for finding in read(path).findings] == [[f"row 3 has {cells}"]]
+
+
+def test_a_note_may_have_several_lines(path):
+    path.write_text('image,label,note\n1.png,ödem,"blurred, as is\n2.png\nagain, later"\n2.png,well,\n', "utf-8")
+    assert labels_by_id(path) == EXPECTED
+
+
+def test_a_merged_cell_counts_for_each_of_its_rows(path):
+    rows = [("Title",), ("site", "image", "label", "patient"), ("A", "1.png", "a", 7), (None, "2.png", "b")]
+    book = openpyxl.load_workbook(path := workbook(path, labels=rows))
+    for cells in ("A1:D1", "A3:A9", "D3:D4"):
+        book["labels"].merge_cells(cells)
+    book.save(path)
+    assert [(s.label, s.patient, s.site) for s in read(path).samples] == [("a", "7", "A"), ("b", "7", "A")]
 
 
 def test_text_stays_as_typed(tmp_path):
@@ -141,6 +173,9 @@ def test_images_may_lie_elsewhere(tmp_path):
     assert labels_by_id(path, images=tmp_path / "photos") == {"x.png": "a"}
     with pytest.raises(UserError, match="--images names another folder"):
         read(path)
+    for wrong in ("~photos", "x" * 300):
+        with pytest.raises(UserError, match="--images must name a folder"):
+            read(path, images=wrong)
 
 
 def test_all_faulty_rows_are_named_at_once(path):

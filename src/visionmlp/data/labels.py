@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from decimal import Decimal
 
 from visionmlp.data.findings import Finding, listed
 from visionmlp.data.samples import PARTS, Listing, Sample
@@ -37,11 +38,11 @@ def match_name(name: str, known: Iterable[str]) -> str | None:
     return name if name in close else close[0] if len(close) == 1 else None
 
 
-def alike(names: Iterable[str], key: Callable[[str], object]) -> list[str]:
-    """A line for each group of names with one key."""
+def alike(names: Iterable[str]) -> list[str]:
+    """A line for each group of names that differ only in case, or in how a number is written."""
     groups = defaultdict(list)
     for name in sorted(names):
-        groups[key(name)].append(name)
+        groups[Decimal(name) if _NUMBER.fullmatch(name) else folded(name)].append(name)
     return [listed(group) for group in groups.values() if len(group) > 1]
 
 
@@ -82,7 +83,7 @@ def unify_spellings(listing: Listing) -> None:
     listing.samples = relabelled(listing.samples, names)
 
     labels = {names.get(label, label) for _, label in present}
-    if cases := alike(labels, lambda label: float(label) if _NUMBER.fullmatch(label) else folded(label)):
+    if cases := alike(labels):
         summary = "Some labels differ only in case or in how a number is written. They count as separate classes;"
         listing.findings.append(Finding(f"{summary} to merge them, use --label-map FROM=TO:", cases))
 

@@ -16,6 +16,7 @@ from visionmlp.data.sources.builtin import builtin_named, builtin_sources
 from visionmlp.data.sources.cifar import cifar_folder_in, read_cifar
 from visionmlp.data.sources.folders import read_folders
 from visionmlp.data.sources.idx import idx_files_in, read_idx_folder
+from visionmlp.data.sources.locating import absolute
 from visionmlp.data.sources.sheets import read_sheet
 from visionmlp.data.sources.walking import is_image, walk
 from visionmlp.errors import UserError, did_you_mean
@@ -69,20 +70,15 @@ def find_source(source: str | os.PathLike[str], options: DataOptions) -> Source:
     # The file speaks of this source alone, and flags of all sources: so the file wins.
     changes = own.model_dump(exclude_unset=True) | {"label_map": options.label_map | own.label_map}
     if own.images is not None:
-        changes["images"] = str(_absolute(own.images.replace("\\", "/"), data.parent))
+        changes["images"] = str(absolute(own.images.replace("\\", "/"), data.parent))
     try:
         return Source(str(data), _locate(target.replace("\\", "/"), data.parent), options.model_copy(update=changes))
     except UserError as error:
         raise UserError(f"{data}: {error}") from None
 
 
-def _absolute(name: str | os.PathLike[str], base: Path) -> Path:
-    # Links stay unresolved, since a sheet's images are looked for beside the name that the user gave.
-    return Path(os.path.normpath((base / os.path.expanduser(name)).absolute()))  # noqa: PTH111 (that one can raise)
-
-
 def _locate(source: str | os.PathLike[str], base: Path) -> str | Path:
-    path = _absolute(source, base)
+    path = absolute(source, base)
     exists = source != "" and os.path.exists(path)  # noqa: PTH110 (that one can raise)
     if isinstance(source, str) and (name := builtin_named(source)):
         if exists and source != name:

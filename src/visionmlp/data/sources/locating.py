@@ -12,6 +12,11 @@ from visionmlp.data.sources.walking import has_image_suffix, walk
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
+def absolute(name: str | os.PathLike[str], base: Path) -> Path:
+    # Links stay unresolved, since a sheet's images are looked for beside the name that the user gave.
+    return Path(os.path.normpath((base / os.path.expanduser(name)).absolute()))  # noqa: PTH111 (that one can raise)
+
+
 class Locator:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -22,7 +27,10 @@ class Locator:
         name = cell.replace("\\", "/")
         path = os.path.normpath(self.root / name)
         if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-            return [path.removeprefix(f"{self.root}{os.sep}").replace(os.sep, "/")]
+            file = path.removeprefix(f"{self.root}{os.sep}")
+            if file == path and not _ABSOLUTE.match(name):  # `../photos/1.jpg` keeps its name when both folders move.
+                file = os.path.normpath(name)
+            return [file.replace(os.sep, "/")]
 
         steps = [step for step in folded(name).split("/") if step not in ("", ".")]
         files = self._by_name.get(steps[-1], []) if steps else []

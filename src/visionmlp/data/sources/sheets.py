@@ -2,27 +2,30 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from visionmlp.config.data import DataOptions
 from visionmlp.data.findings import Finding, counted, listed
-from visionmlp.data.labels import alike, folded
+from visionmlp.data.labels import alike
 from visionmlp.data.samples import Listing, Sample, split_named
 from visionmlp.data.sources.columns import find_columns
-from visionmlp.data.sources.locating import Locator
+from visionmlp.data.sources.locating import Locator, absolute
 from visionmlp.data.sources.tables import Table, read_table
 from visionmlp.data.sources.text import GUESSED_ENCODING
 from visionmlp.errors import UserError
 
 _SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 # How a spreadsheet saves a long id as CSV. The lost digits merge patients.
-_ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
+_ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
+# Headers that may stand for the patient, though too loosely to be taken without asking.
+_PATIENT_LIKE = re.compile(r"pa[tcz]ient|subject|participant|case|record|(\b|_)id$", re.IGNORECASE)
 
 
 def read_sheet(path: Path, options: DataOptions) -> Listing:
-    root = Path(os.path.normpath(Path(options.images or path.parent).expanduser().absolute()))
-    if not root.is_dir():
+    root = absolute(options.images or path.parent, Path())
+    if not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises on a folder that may not be entered)
         raise UserError(f"--images must name a folder, and {root} is none.")
     table = read_table(path, options)
     columns = find_columns(path, table.header, options)
@@ -37,7 +40,7 @@ def read_sheet(path: Path, options: DataOptions) -> Listing:
         raise UserError(f"{path} has a header but no rows.")
     samples = [sample for _, sample in rows.samples.values()]
     used = ", ".join(f"{role} = {table.header[at]!r}" for role, at in columns.items())
-    findings = [*rows.findings(path), *_doubts(path, table, columns, samples, options)]
+    findings = [*rows.findings(path), *_doubts(path, table, columns, samples)]
     return Listing(samples, (), findings, rows.excluded, f"columns: {used}")
 
 
@@ -51,6 +54,11 @@ class _Rows:
         self.repeats: list[str] = []
         self.excluded: list[tuple[str, str]] = []
         self.any_missing = False
+        self.by_length: dict[int, list[int]] = defaultdict(list)  # row numbers, by how many cells they have
+        self.maybe_patients: dict[int, list[str]] = {}  # the cells of each unused column that may hold patient ids
+        if "patient" not in columns and options.patient_column is None:
+            unused = ((at, name) for at, name in enumerate(table.header) if at not in columns.values())
+            self.maybe_patients = {at: [] for at, name in unused if _PATIENT_LIKE.search(name)}
 
     def add(self, number: int, cells: list[str]) -> None:
         values = {role: cells[at] if at < len(cells) else "" for role, at in self.columns.items()}
@@ -67,10 +75,15 @@ class _Rows:
         self.problems += [f"row {number}: {fault}" for fault in faults]
         if files and not faults:
             self._keep(number, files[0], values)
+            self.by_length[len(cells)].append(number)
+            for at, seen in self.maybe_patients.items():
+                seen += filter(None, cells[at : at + 1])
 
     def _faults(self, cells: list[str], values: dict[str, str]) -> Iterator[str]:
-        if self.table.encoding and any(cells[len(self.table.header) :]):
+        if self.table.separator and any(cells[len(self.table.header) :]):
             yield "it has more cells than the header; put quotes around text that holds the separator"
+        if self.table.separator and (lost := self._row_inside(cells)):
+            yield f"a quotation mark runs on into the row of {lost!r}; remove it"
         for role, value in values.items():
             if not value and role in ("image", "label", "split"):
                 yield f"the {role} is blank" + (f" for {values['image']!r}" if values["image"] else "")
@@ -83,12 +96,24 @@ class _Rows:
             elif role == "split" and not split_named(value):
                 yield f"the split {value!r} is not train, val or test (--split-column none ignores the column)"
 
+    def _row_inside(self, cells: list[str]) -> str | None:
+        """A note may have several lines. But one that names an image is a row, caught between two stray quotes."""
+        at = self.columns["image"]
+        for cell in cells:
+            for index, line in enumerate(cell.splitlines()):
+                pieces = line.split(self.table.separator)
+                # After a lone ditto mark the line break has been trimmed away, and the first line is a whole row.
+                is_row = len(pieces) > max(at, 1) and (index > 0 or len(pieces) == len(self.table.header))
+                if is_row and self.locator.find(name := pieces[at].strip()):
+                    return name
+        return None
+
     def _keep(self, number: int, file: str, values: dict[str, str]) -> None:
         patient, site = values.get("patient") or None, values.get("site") or None
         if patient and self.options.patients_per_site:
             patient = f"{site or ''}/{patient}"
         split = split_named(values["split"]) if "split" in values else None
-        sample = Sample(file, str(self.locator.root / file), values["label"], patient, site, split)
+        sample = Sample(file, os.path.normpath(self.locator.root / file), values["label"], patient, site, split)
         first_number, first = self.samples.setdefault(file, (number, sample))
         if first is sample:
             return
@@ -114,11 +139,18 @@ class _Rows:
         if self.excluded:
             cases = [f"{name} ({reason})" for name, reason in self.excluded]
             yield Finding(f"Left out {counted(len(cases), 'missing image')}:", cases)
+        if self.table.separator and len(self.by_length) > 1:
+            # The header has the last word, since a fault may be in most rows.
+            usual = max(self.by_length, key=lambda size: (size == len(self.table.header), len(self.by_length[size])))
+            odd = sorted((row, size) for size, rows in self.by_length.items() if size != usual for row in rows)
+            summary = f"Some rows of {path} do not have {usual} cells, so their values may be in the wrong columns:"
+            yield Finding(summary, [f"row {row} has {size}" for row, size in odd])
+        if likely := [self.table.header[at] for at, seen in self.maybe_patients.items() if len(set(seen)) < len(seen)]:
+            summary = f"{path} is read without patient ids, so one patient's images may be in several parts."
+            yield Finding(f"{summary} If {listed(likely)} holds them, use --patient-column; if not, give it `none`.")
 
 
-def _doubts(
-    path: Path, table: Table, columns: dict[str, int], samples: list[Sample], options: DataOptions
-) -> Iterator[Finding]:
+def _doubts(path: Path, table: Table, columns: dict[str, int], samples: list[Sample]) -> Iterator[Finding]:
     if table.encoding == GUESSED_ENCODING:
         texts = {text for sample in samples for text in (sample.label, sample.site) if text and not text.isascii()}
         if texts:
@@ -128,9 +160,6 @@ def _doubts(
         if role in columns and (blank := [sample.id for sample in samples if getattr(sample, role) is None]):
             yield Finding(f"The {role} is blank for {counted(len(blank), 'image')}. {effect}:", blank)
     for role in ("patient", "site"):
-        if cases := alike({getattr(sample, role) for sample in samples} - {None}, folded):
-            yield Finding(f"Some {role}s differ only in case, and count as separate {role}s:", cases)
-    if "patient" not in columns and options.patient_column is None:
-        unused = [name for at, name in enumerate(table.header) if at not in columns.values()]
-        if likely := [name for name in unused if re.search("pa[tcz]ient|subject|participant", name.lower())]:
-            yield Finding(f"{path} is read without patient ids. If {listed(likely)} holds them, use --patient-column.")
+        if cases := alike({getattr(sample, role) for sample in samples} - {None}):
+            summary = f"Some {role}s differ only in case or in how a number is written, and count as separate {role}s:"
+            yield Finding(summary, cases)

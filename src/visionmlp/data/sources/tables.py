@@ -24,6 +24,7 @@ Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cel
 
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
+_MERGED_RANGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+)(\d+):[A-Z]+(\d+)["']""")
 _PADDING = re.compile(r"^[\s\ufeff\u200b]+|[\s\ufeff\u200b]+$")
 
 
@@ -31,6 +32,7 @@ class Table(NamedTuple):
     header: list[str]
     rows: Iterable[Row]  # below the header, without the empty ones
     encoding: str | None = None  # None for a workbook
+    separator: str | None = None  # likewise
 
 
 class _Header(NamedTuple):
@@ -54,7 +56,7 @@ def read_table(path: Path, options: DataOptions) -> Table:
     if not header.cells:
         raise UserError(f"{path} is empty.")
     rows = (row for row in _text_rows(path, text, separator, strict=True) if row[0] > header.number)
-    return Table(header.cells, rows, encoding)
+    return Table(header.cells, rows, encoding, separator)
 
 
 def _find_header(rows: Iterable[Row], options: DataOptions) -> _Header:
@@ -110,7 +112,9 @@ def _read_workbook(path: Path, options: DataOptions) -> Table:
             headers = {title: _find_header(_cell_rows(path, sheet), options) for title, sheet in sheets.items()}
             title = _choose_worksheet(path, headers, options.worksheet)
             header = headers[title]
-            return Table(header.cells, [row for row in _cell_rows(path, sheets[title]) if row[0] > header.number])
+            rows = {number: cells for number, cells in _cell_rows(path, sheets[title]) if number > header.number}
+            _fill_merged(rows, archive.read(sheets[title]._worksheet_path))
+            return Table(header.cells, rows.items())
     except UserError:
         raise
     except Exception as error:  # openpyxl has no error class of its own for a damaged file.
@@ -138,6 +142,19 @@ def _cell_rows(path: Path, sheet: Any) -> Iterator[Row]:
         cells = [_cell_text(cell) for cell in row]
         if any(cells):
             yield number, cells
+
+
+def _fill_merged(rows: dict[int, list[str]], worksheet: bytes) -> None:
+    """Give a merged cell, such as one patient beside two eyes, to all its rows. openpyxl's fast mode does not."""
+    from openpyxl.utils import column_index_from_string
+
+    last = max(rows, default=0)
+    for column, top, bottom in _MERGED_RANGE.findall(worksheet):
+        at, first = column_index_from_string(column.decode()) - 1, rows.get(int(top), [])
+        if at < len(first):
+            for cells in filter(None, map(rows.get, range(int(top) + 1, min(int(bottom), last) + 1))):
+                cells += [""] * (at + 1 - len(cells))
+                cells[at] = first[at]
 
 
 def _cell_text(cell: Any) -> str:
