@@ -34,6 +34,27 @@ def test_given_options_beat_the_stored_ones(tmp_path, trained):
     assert found.part.labels.tolist() == (1 - trained.test.labels).tolist()
 
 
+def test_a_label_map_for_another_site_leaves_the_runs_own_in_place(tmp_path, trained):
+    found = for_scoring(trained.source, trained, tmp_path / "run", label_map={"GON+": "=1+1"})
+    assert found.part.labels.tolist() == trained.test.labels.tolist()
+
+
+def test_images_beside_the_sheets_folder_are_found_again_after_a_move(tmp_path):
+    rows = [("image", "label"), *((f"../photos/{n}.png", "ab"[n % 2]) for n in range(10))]
+    data = prepare(sheet(tmp_path / "study/sheets/a.csv", rows))
+    data.write_split(tmp_path / "run")
+    moved = (tmp_path / "study").rename(tmp_path / "moved")
+    assert ids(for_scoring(moved / "sheets/a.csv", data, tmp_path / "run").part) == ids(data.test)
+
+
+@pytest.mark.parametrize(("site", "warns"), [("", True), ("A", True), ("D", False)])
+def test_the_runs_patient_ids_in_another_sheet_are_reported(tmp_path, trained, capsys, site, warns):
+    patient = next(sample.patient for sample in trained.train.samples if sample.site == "A")
+    rows = [("image", "label", "patient", "site"), ("later.png", "<b>x", patient, site)]
+    for_scoring(sheet(tmp_path / "visits/a.csv", rows), trained, tmp_path / "run")
+    assert ("shares 1 patient id" in capsys.readouterr().err) == warns
+
+
 def test_other_parts_can_be_asked_for_and_are_marked_as_seen(tmp_path, trained):
     found = for_scoring(trained.source, trained, tmp_path / "run", split="all")
     assert (found.chosen, found.seen_pictures.sum(), found.seen_patients.sum()) == ("all images", 48, 48)

@@ -1,6 +1,7 @@
 """From a source to the images that a model is scored on."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,13 +12,13 @@ import numpy as np
 from visionmlp.config.data import DataOptions
 from visionmlp.data.audit import audit_pictures
 from visionmlp.data.decoding import UnreadableImage, decode
-from visionmlp.data.findings import Finding, announce, counted, stop_if_fatal
+from visionmlp.data.findings import Finding, announce, counted, listed, stop_if_fatal
 from visionmlp.data.fitting import GLANCE, spread
-from visionmlp.data.labels import in_model_spelling
+from visionmlp.data.labels import in_model_spelling, natural_order
 from visionmlp.data.parts import Part
 from visionmlp.data.preprocessing import Preprocessing
 from visionmlp.data.samples import Listing, Sample, split_named
-from visionmlp.data.saved_split import EXCLUDED, SavedSplit
+from visionmlp.data.saved_split import EXCLUDED, SavedSplit, SplitRow
 from visionmlp.data.scanning import Scan, scan
 from visionmlp.data.sources import Source, find_source
 from visionmlp.errors import UserError
@@ -60,9 +61,11 @@ def prepare_evaluation(
     findings += audit_pictures(scanned.samples, scanned.fingerprints, [""] * len(scanned.samples))
     if not scanned.samples:
         findings.append(Finding(f"{found.origin} has no readable image to score.", fatal=True))
+    seen = [row for row in saved.rows if row.part in ("train", "val")] if saved else []
+    if not is_own:
+        findings += _familiar_patients(found.name, scanned.samples, seen)
     announce(findings)
 
-    seen = [row for row in saved.rows if row.part in ("train", "val")] if saved else []
     pictures = {row.picture for row in seen}
     patients = {row.patient for row in seen if is_own}  # Another source numbers its patients in its own way.
     return EvaluationData(
@@ -127,6 +130,20 @@ def _choose(
         return listing.samples, None, "all images"
     words = f"the run's {_WORDS[part]} part" if own else f"{_WORDS[part]} split"
     return [sample for sample in listing.samples if parts.get(sample.id) == part], part, words
+
+
+def _familiar_patients(name: str, samples: Sequence[Sample], seen: Sequence[SplitRow]) -> list[Finding]:
+    """A clinic's second sheet may hold the run's patients again. Only the user knows, unless the sites differ."""
+    sites = defaultdict(set)
+    for row in seen:
+        sites[row.patient].add(row.site)
+    known = (sample for sample in samples if sample.patient in sites)
+    familiar = {one.patient or "" for one in known if not one.site or sites[one.patient or ""] & {"", one.site}}
+    summary = (
+        f"{name} shares {counted(len(familiar), 'patient id')} with the run's training and validation parts. "
+        "They count as other people; if they are the same, the scores flatter:"
+    )
+    return [Finding(summary, [listed(natural_order(familiar))])] if familiar else []
 
 
 def _changes(

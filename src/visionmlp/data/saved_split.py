@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from visionmlp.config.data import DataOptions
 from visionmlp.data.sources import Source
+from visionmlp.data.sources.locating import absolute
 from visionmlp.errors import UserError
 from visionmlp.files import check_format_version, read_json, unescape_cell, write_csv, write_json
 
@@ -29,7 +30,7 @@ class SplitRow(NamedTuple):
 def write_split(run: Path, source: Source, rows: Iterable[SplitRow]) -> None:
     options = source.options.model_dump(exclude_defaults=True, exclude={"cache_gb"})
     if "images" in options:
-        options["images"] = str(Path(options["images"]).expanduser().absolute())
+        options["images"] = str(absolute(options["images"], Path()))
     write_csv(run / "split.csv", [SplitRow._fields, *rows])
     write_json(run / "split.json", {"format_version": FORMAT_VERSION, "data": str(source.data), "options": options})
 
@@ -66,7 +67,9 @@ class SavedSplit:
             # The images may have moved with the sheet.
             moved = source.data.parent / os.path.relpath(options.images, Path(self.data).parent)
             options = options.model_copy(update={"images": str(moved) if moved.is_dir() else options.images})
-        return options.model_copy(update=source.options.model_dump(exclude_defaults=True))
+        # A label map for another site's labels, given in the same command, must not undo the run's.
+        label_map = options.label_map | source.options.label_map
+        return options.model_copy(update=source.options.model_dump(exclude_defaults=True) | {"label_map": label_map})
 
 
 def differences(saved: Iterable[SplitRow], present: Iterable[SplitRow]) -> list[str]:
