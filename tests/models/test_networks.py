@@ -107,6 +107,7 @@ def test_arguments_may_be_text():
     ("name", "arguments", "words"),
     [
         ("caterpilar_t", {}, "Did you mean caterpillar_t"),
+        ("caterpillar_t", {"global_pool": ""}, "no head can classify"),
         ("resnet18.nothing", {}, "no weights tagged 'nothing'"),
         ("caterpillar_t", {"shfit": 2}, "Did you mean shift"),
         ("caterpillar_t", {"shift": "far"}, "shift cannot be 'far'"),

@@ -56,6 +56,8 @@ def create_model(
     check_model_name(name)
     check_arguments(name, arguments)
     shape = _Shape.parse({"img_size": img_size, "in_chans": in_chans, "num_classes": num_classes}, name)
+    if arguments.get("global_pool") == "" and shape.num_classes:
+        raise UserError(f"{name}: an empty global_pool leaves a map, which no head can classify. Choose avg or max.")
     arguments = {key: value for key, value in arguments.items() if value is not None}
     arguments |= {"in_chans": shape.in_chans, "num_classes": shape.num_classes}
     if name in VARIANTS:
