@@ -2,12 +2,15 @@
 
 import atexit
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -16,10 +19,15 @@ from visionmlp.errors import UserError
 
 T = TypeVar("T")
 
+# One process may read a large source or write a report long after the others. NCCL would wait 10 minutes.
+_LONGEST_WAIT = timedelta(hours=2)
+
 
 def pick_device(name: str = "auto") -> torch.device:
     """CUDA, else MPS, else the CPU; or the device named, if this machine has it."""
-    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    # The count alone includes cards whose driver is too old for this PyTorch.
+    cards = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    counts = {"cuda": cards, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     if name == "auto":
         return torch.device(next(kind for kind, count in counts.items() if count))
     kind, _, index = name.partition(":")
@@ -66,6 +74,25 @@ class Processes:
             raise outcome
         return outcome
 
+    def on_each(self, action: Callable[[], T]) -> T:
+        """Run `action`, which must not call the others, in every process. A UserError in one is raised in all."""
+        try:
+            result = action()
+        except UserError as error:
+            self.gather(str(error))
+            raise
+        for rank, message in enumerate(self.gather(None)):
+            if message is not None:
+                raise UserError(f"In process {rank}: {message}")
+        return result
+
+    def check_same_data(self, labels: Sequence[np.ndarray]) -> None:
+        """Each node reads its own copy. With other `labels` in any part, it would take other steps than the rest."""
+        summaries = self.gather([(len(part), zlib.crc32(part.tobytes())) for part in labels])
+        for rank, summary in enumerate(summaries):
+            if summary != summaries[0]:
+                raise UserError(f"Process {rank} finds other images or labels than process 0. Copy the data again.")
+
     def add_up(self, values: Sequence[float]) -> list[float]:
         if self.count == 1:
             return list(values)
@@ -94,8 +121,8 @@ def start_processes(device: str = "auto") -> Processes:
         raise UserError(f"Each process takes its own GPU, so --device {device} cannot hold. Use CUDA_VISIBLE_DEVICES.")
     if chosen.type == "cuda" and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > torch.cuda.device_count():
         raise UserError(f"This machine has {torch.cuda.device_count()} GPUs: lower --nproc-per-node to that.")
-    accelerator = _accelerator(cpu=chosen.type != "cuda")
-    if accelerator.num_processes != expected:
+    accelerator = _accelerator(cpu=chosen.type != "cuda") if "LOCAL_RANK" in os.environ else None
+    if accelerator is None or accelerator.num_processes != expected:
         raise UserError(
             f"WORLD_SIZE is {expected}, but this process runs alone. Start it with torchrun, or unset that."
         )
@@ -104,8 +131,14 @@ def start_processes(device: str = "auto") -> Processes:
 
 @cache
 def _accelerator(cpu: bool) -> Any:
-    from accelerate import Accelerator
+    from accelerate import Accelerator, InitProcessGroupKwargs
 
-    accelerator = Accelerator(cpu=cpu, mixed_precision="no")
-    atexit.register(accelerator.state.destroy_process_group)
+    patience = InitProcessGroupKwargs(timeout=_LONGEST_WAIT)
+    try:
+        accelerator = Accelerator(cpu=cpu, mixed_precision="no", kwargs_handlers=[patience])
+    except NotImplementedError as error:  # For RTX 4000 cards; it names the variables to set.
+        raise UserError(str(error)) from error
+    # NCCL's teardown can wait for the others, so a process that failed alone would not end, nor torchrun notice.
+    if cpu:
+        atexit.register(accelerator.state.destroy_process_group)
     return accelerator

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from visionmlp.data import Part, Preprocessing
-from visionmlp.errors import UserError
 from visionmlp.inference.backend import Backend, TorchBackend
 from visionmlp.terminal import progress
 
@@ -41,17 +40,9 @@ def part_logits(
     size = batch_size or default_batch_size(preprocessing)
     batches = [range(start, min(start + size, len(part))) for start in range(0, len(part), size)]
     mine = batches[processes.rank :: processes.count]
-    share: list[np.ndarray] | UserError
-    try:
-        stream = (batch_logits(backend, preprocessing, pixels, flips) for pixels in part.batches(mine))
-        share = list(stream if title is None else _with_progress(stream, title, len(mine)))
-    except UserError as error:
-        share = error  # The other processes are waiting in `gather`: they must hear of it.
-    shares = []
-    for outcome in processes.gather(share):
-        if isinstance(outcome, UserError):
-            raise outcome
-        shares.append(outcome)
+    stream = (batch_logits(backend, preprocessing, pixels, flips) for pixels in part.batches(mine))
+    shown = stream if title is None else _with_progress(stream, title, len(mine))
+    shares = processes.gather(processes.on_each(lambda: list(shown)))
     ordered = [shares[index % processes.count][index // processes.count] for index in range(len(batches))]
     return np.concatenate(ordered) if ordered else np.empty((0, 0), np.float32)
 
