@@ -228,3 +228,33 @@ def test_mistakes_in_the_request_are_named(model, sheet, out, tmp_path):
         with pytest.raises(UserError, match=words):
             visionmlp.evaluate(*arguments, **settings)
     assert not out.exists()
+
+
+def test_a_training_site_in_other_letters_is_not_external(tmp_path, out):
+    run = make_run(tmp_path / "run", make_sheet(tmp_path / "own", CLASSES * 10, site=["North"] * 20))
+    later = make_sheet(tmp_path / "later", CLASSES * 4, seed=1, site=["NORTH"] * 8)
+    assert [one["kind"] for one in visionmlp.evaluate(run, later, out)["sets"]] == ["internal"]
+
+
+def test_models_stay_paired_when_one_run_alone_knows_the_patients(tmp_path, out):
+    parts = ["train"] * 12 + ["val"] * 4 + ["test"] * 24
+    sheet = make_sheet(tmp_path / "own", CLASSES * 20, split=parts, who=[f"p{row // 4}" for row in range(40)])
+    run = make_run(tmp_path / "run", sheet)
+    about = json.loads((run / "split.json").read_text())
+    (run / "split.json").write_text(json.dumps(about | {"options": {"patient_column": "who"}}))
+    results = visionmlp.evaluate([shutil.copytree(run / "model", tmp_path / "twin"), run], sheet, out)
+    assert [one["patients"] for one in results["sets"]] == [None, 6]
+    assert results["comparisons"][0]["metrics"]["accuracy"] == {"value": 0, "low": 0, "high": 0}
+
+
+def test_a_tilde_means_the_home_folder(sheet, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    make_model(tmp_path / "net")
+    visionmlp.evaluate("~/net", sheet, "~/scores")
+    assert (tmp_path / "scores/report.html").exists()
+
+
+@pytest.mark.parametrize(("flag", "has_kappa"), [("--graded", True), ("--no-graded", False)])
+def test_graded_is_a_switch(model, sheet, out, cli, flag, has_kappa):
+    assert cli("evaluate", model, "--data", sheet, "--out", out, flag, "--resamples", 0).status == 0
+    assert ("kappa" in json.loads((out / "metrics.json").read_text())["sets"][0]["metrics"]) == has_kappa

@@ -1,11 +1,11 @@
 """`visionmlp evaluate`: the files in --out, and the main figures on standard output."""
 
 import argparse
-import os
 
 from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions
 from visionmlp.config.evaluation import EvaluateOptions
+from visionmlp.terminal import is_first_process
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,5 +29,5 @@ def run(arguments: argparse.Namespace) -> None:
     from visionmlp.report.text import summarize
 
     results = evaluate(**vars(arguments))
-    if os.environ.get("RANK", "0") == "0":
+    if is_first_process():
         print(summarize(results))

@@ -52,7 +52,7 @@ def add_options(parser: argparse.ArgumentParser, options: type[Options], title: 
         kinds = (field.annotation, *get_args(field.annotation))
         choices = [str(choice) for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
         how: dict[str, Any] = {"metavar": field.title or "|".join(choices) or "N"}
-        if field.annotation is bool:
+        if bool in kinds:
             how = {"action": argparse.BooleanOptionalAction}
         elif get_origin(field.annotation) is dict:
             how = {"action": _Pairs, "nargs": "+", "metavar": field.title or "NAME=VALUE"}

@@ -163,10 +163,12 @@ def _compare(
             if not len(common):
                 continue
             first, second = own, base_own
-            if ids != base_ids or other.name != base.name:
-                theirs = base.outcomes.take(base_rows)
-                ours = replace(other.outcomes.take(rows), patients=theirs.patients)
-                first, second = scorer(ours, other.name).overall, scorer(theirs, other.name).overall
+            same_patients = np.array_equal(other.outcomes.patients, base.outcomes.patients)
+            if ids != base_ids or other.name != base.name or not same_patients:
+                both = other.outcomes.take(rows), base.outcomes.take(base_rows)
+                # A run reads its own source with its own columns, so one model alone may know the patients.
+                patients = min((one.patients for one in both[::-1]), key=lambda numbers: len(np.unique(numbers)))
+                first, second = (scorer(replace(one, patients=patients), other.name).overall for one in both)
             key = {
                 "model": other.model,
                 "against": base.model,

@@ -46,13 +46,12 @@ def evaluate(models: Paths, data: Paths, out: str | os.PathLike[str], **settings
     for name in settings:
         known = [*EvaluateOptions.model_fields, *DataOptions.model_fields]
         raise UserError(f"Unknown setting {name!r}.{did_you_mean(name, known)}")
-    paths, sources, folder = _listed(models), _listed(data), Path(out)
+    paths, sources, folder = _listed(models), _listed(data), Path(out).expanduser()
     names = model_names(paths)
     processes = start_processes(options.device)
     processes.on_first(lambda: refuse_overwriting(folder, _FILES))
-    classifiers = {
-        name: load(path, processes.device, options.img_size) for name, path in zip(names, paths, strict=True)
-    }
+    loaded = processes.on_each(lambda: [load(path, processes.device, options.img_size) for path in paths])
+    classifiers = dict(zip(names, loaded, strict=True))
     task = _task(classifiers, options)
     sets: list[PredictedSet] = []
     for name, classifier in classifiers.items():
@@ -95,10 +94,13 @@ def _predict(
     preprocessing, run = classifier.preprocessing, classifier.run
     real = None if options.real_labels is None else read_real_labels(options.real_labels, len(task.classes))
     # All are read first, so that a fault in the last is found before any is scored.
-    prepared = [
-        prepare_evaluation(source, reading, classifier.classes, preprocessing, run=run, split=options.split)
-        for source in sources
-    ]
+    prepared = processes.on_each(
+        lambda: [
+            prepare_evaluation(source, reading, classifier.classes, preprocessing, run=run, split=options.split)
+            for source in sources
+        ]
+    )
+    processes.check_same_data([data.part.labels for data in prepared])
     reassessed = [real and match_real_labels([sample.id for sample in data.part.samples], real) for data in prepared]
     if real is not None and not any(reassessed):
         raise UserError("--real-labels needs ImageNet's validation images, named as ILSVRC2012_val_00000001.JPEG.")

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from visionmlp.data import EvaluationData, Sample
+from visionmlp.data.labels import folded
 from visionmlp.data.saved_split import SavedSplit
 from visionmlp.inference import Classifier
 from visionmlp.metrics.outcomes import Outcomes, number_patients
@@ -51,10 +52,10 @@ def kinds_of(run: Path | None, source: str, data: EvaluationData) -> np.ndarray:
     if run is None:
         return np.full(len(data.part), "unknown")
     saved = SavedSplit.read(run)
-    sites = {row.site for row in saved.rows if row.site and row.part in ("train", "val")}
+    sites = {folded(row.site) for row in saved.rows if row.site and row.part in ("train", "val")}
     is_within = Path(saved.data).is_absolute() and Path(source).resolve().is_relative_to(Path(saved.data).resolve())
     is_own = data.trained_on_source or is_within or data.seen_pictures.mean() > 0.5
-    is_internal = [sample.site in sites if sample.site and sites else is_own for sample in data.part.samples]
+    is_internal = [folded(sample.site) in sites if sample.site and sites else is_own for sample in data.part.samples]
     return np.where(is_internal, "internal", "external")
 
 

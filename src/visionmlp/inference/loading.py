@@ -21,7 +21,7 @@ def load(
 ) -> Classifier:
     """Open a run folder or a model folder. With `img_size`, the model runs at that size."""
     options = LoadOptions.parse({"device": str(device), "img_size": img_size})
-    return _load_folder(Path(path), options)
+    return _load_folder(Path(path).expanduser(), options)
 
 
 def _load_folder(path: Path, options: LoadOptions) -> Classifier:
