@@ -41,8 +41,10 @@ def progress(title: str, total: float, start: float = 0) -> Iterator[Callable[[f
         from rich.console import Console
         from rich.progress import Progress
 
-        with Progress(*Progress.get_default_columns(), "left", console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(title, total=total, completed=start)
+        # Lines printed above the bar are left for the terminal to wrap, so that a command in one can be copied.
+        console = Console(stderr=True, soft_wrap=True)
+        with Progress(*Progress.get_default_columns(), "left", console=console, transient=True) as bar:
+            task = bar.add_task(title, total=total, completed=start)  # type: ignore[arg-type]  # rich takes floats too
             yield lambda done: bar.update(task, completed=done)
         return
 

@@ -40,6 +40,8 @@ def runs(tmp_path_factory):
     data = str(write_npz(folder / "data.npz", train=41, val=11, test=5))
     plans = {"whole": WITH_BATCH_NORM, "no-batch-norm": WITHOUT, "killed": WITH_BATCH_NORM}
     plan = [{"data": data, "out": str(folder / name), **settings} for name, settings in plans.items()]
+    copies = {"no-copy": folder / "missing.npz", "short-copy": write_npz(folder / "short.npz", train=30)}
+    plan += [{"data": [data, str(copy)], "out": str(folder / name), **TINY} for name, copy in copies.items()]
     (folder / "plan.json").write_text(json.dumps(plan))
     words = ["--nproc-per-node", 2, Path(__file__).with_name("two_process_worker.py"), folder / "plan.json"]
     assert "SIGKILL" in finish(*torchrun(1, *words), status=1)
@@ -63,6 +65,11 @@ def test_a_model_without_batch_norm_follows_the_one_process_run(runs, tmp_path):
 
 def test_a_run_whose_worker_was_killed_resumes_bit_for_bit(runs):
     assert_same_run(runs / "killed", runs / "whole")
+
+
+@pytest.mark.parametrize(("name", "words"), [("no-copy", "missing.npz"), ("short-copy", "Process 1 finds other")])
+def test_a_fault_in_one_nodes_data_is_named_on_all(runs, name, words):
+    assert all(words in (runs / f"{name}-{rank}.txt").read_text() for rank in (0, 1))
 
 
 def test_two_nodes_train_as_two_processes_do(runs, tmp_path):

@@ -1,7 +1,9 @@
 import subprocess
 import sys
+from concurrent.futures.process import BrokenProcessPool
 
 import pytest
+import torch
 
 import visionmlp
 from tests.training.helpers import TINY, as_flags, write_npz
@@ -23,6 +25,8 @@ from visionmlp.cli import _COMMANDS
         ("--recipe fsat", "Did you mean fast"),
         ("--recipe transfer", "--init"),
         ("--optimizer adamm", "Did you mean"),
+        ("--optimizer adafactorbv", "not supported"),
+        pytest.param(f"--out {'x' * 300}", "too long", id="a path that cannot be looked at"),
         ("--rand-augment strong", "rand-m9"),
         ("--device gpu", "cuda"),
         ("--device cuda:99", "no device"),
@@ -73,6 +77,24 @@ def test_two_runs_cannot_write_one_folder(tmp_path, data, cli, after_step):
     assert cli(*words).status == 0
     assert second[0].status == 2
     assert "Another run is writing" in second[0].err
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (torch.OutOfMemoryError("CUDA out of memory."), "--micro-batch-size"),
+        (RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)"), "--micro-batch-size"),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "--micro-batch-size"),
+        (BrokenProcessPool(), "--workers"),
+    ],
+)
+def test_lack_of_memory_gives_advice(tmp_path, data, after_step, error, words):
+    def fail(_):
+        raise error
+
+    after_step(1, fail)
+    with pytest.raises(visionmlp.UserError, match=words):
+        visionmlp.train(data, tmp_path / "run", **TINY)
 
 
 def test_help_does_not_import_torch():

@@ -9,8 +9,14 @@ import pytest
 import torch
 
 import visionmlp
+from tests.inference.helpers import CLASSES, make_sheet
 from tests.training.helpers import EVERY_DRAW, TINY, as_flags, assert_same_run, finish, start, state_of, wait_for
 from visionmlp import UserError
+from visionmlp.config.recipe_files import load_recipe
+from visionmlp.files import read_json, write_json
+from visionmlp.training.loop import steps_between_looks
+from visionmlp.training.record import Record
+from visionmlp.training.stopping import stop_requests
 
 SETTINGS = {**TINY, **EVERY_DRAW, "drop_path": 0.2, "epochs": 4, "batch_size": 8}  # 5 steps an epoch
 
@@ -143,6 +149,12 @@ def test_a_damaged_checkpoint_is_named(interrupted):
         visionmlp.train(out=interrupted, resume=True)
 
 
+def test_a_damaged_manifest_is_named(interrupted):
+    write_json(interrupted / "run.json", read_json(interrupted / "run.json") | {"recipe": None})
+    with pytest.raises(UserError, match=r"run\.json is damaged: it lacks recipe"):
+        visionmlp.train(out=interrupted, resume=True)
+
+
 def test_a_run_resumes_without_the_model_that_it_started_from(tmp_path, data, after_step):
     first = visionmlp.train(data, tmp_path / "first", **TINY, epochs=1)
     settings = {"init": first, "epochs": 2, "batch_size": 8, "img_size": 12}
@@ -174,3 +186,58 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_state(tm
         visionmlp.train(data, run, **SETTINGS)
     assert state_of(run)["record"]["step"] == 5
     assert all(weight.isfinite().all() for weight in visionmlp.load(run).model.parameters())
+
+
+def test_moved_data_and_the_machines_settings_are_kept_for_the_next_resume(interrupted, data, tmp_path, after_step):
+    moved = data.rename(tmp_path / "moved.npz")
+    after_step(9, lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        visionmlp.train(moved, interrupted, resume=True, micro_batch_size=4)
+    visionmlp.train(out=interrupted, resume=True)
+    assert load_recipe(interrupted / "recipe.yaml").micro_batch_size == 4
+
+
+def test_a_recipe_file_sets_the_machine_on_resume_too(interrupted, tmp_path):
+    (tmp_path / "mine.yaml").write_text(f"extends: {interrupted / 'recipe.yaml'}\nmicro_batch_size: 4\n")
+    visionmlp.train(out=interrupted, resume=True, recipe=tmp_path / "mine.yaml")
+    assert load_recipe(interrupted / "recipe.yaml").micro_batch_size == 4
+
+
+def test_a_run_stays_on_the_device_that_it_was_given(interrupted, monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert visionmlp.train(out=interrupted, resume=True).test
+
+
+def test_a_run_resumes_from_another_working_folder(tmp_path, monkeypatch, after_step):
+    sheet = make_sheet(tmp_path / "pictures", CLASSES * 10)
+    (tmp_path / "sheets").mkdir()
+    sheet.rename(tmp_path / "sheets/labels.csv")
+    monkeypatch.chdir(tmp_path)
+    after_step(2, crash)
+    with pytest.raises(Crash):
+        visionmlp.train("sheets/labels.csv", "run", images="pictures", **TINY, epochs=2)
+    monkeypatch.chdir("run")
+    assert visionmlp.train(out=".", resume=True).test
+
+
+def test_init_given_again_does_not_count_as_another_model(tmp_path, data):
+    first = visionmlp.train(data, tmp_path / "first", **TINY, epochs=1)
+    second = visionmlp.train(data, tmp_path / "run", init=first, model=TINY["model"], epochs=1)
+    assert visionmlp.train(out=second.run, resume=True, init=first) == second
+
+
+def test_a_run_whose_checkpoint_is_gone_keeps_its_best_model(interrupted):
+    (interrupted / "checkpoint.safetensors").unlink()
+    with pytest.raises(UserError, match=r"checkpoint\.safetensors is gone.*--init"):
+        visionmlp.train(out=interrupted, resume=True)
+
+
+def test_ctrl_c_is_answered_before_the_step_ends(capfd):
+    with stop_requests():
+        signal.raise_signal(signal.SIGINT)
+    assert "Saving after this step" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("step", "seconds", "steps"), [(0, 0, 1), (5, 100, 1), (40, 10, 4), (900, 10, 10)])
+def test_slow_steps_on_a_gpu_do_not_delay_a_stop(step, seconds, steps):
+    assert steps_between_looks(torch.device("cuda"), Record(step, seconds)) == steps

@@ -11,6 +11,7 @@ import visionmlp
 from tests.training.helpers import TINY, TINY_MEDMLP, as_flags, state_of, write_npz
 from visionmlp.config.recipe_files import load_recipe, packaged_recipes
 from visionmlp.models import spec_of
+from visionmlp.training.history import TensorBoardLog
 from visionmlp.training.learner import Learner
 
 
@@ -189,3 +190,15 @@ def test_tensorboard_gets_each_epoch_once(tmp_path, data):
     result = visionmlp.train(data, tmp_path / "run", **TINY, epochs=3, tensorboard=True)
     logged = events.EventAccumulator(str(result.run / "tensorboard")).Reload().Scalars("val_loss")
     assert [event.value for event in logged] == pytest.approx([float(r["val_loss"]) for r in history_of(result.run)])
+
+
+def test_a_watching_tensorboard_shows_each_epoch_as_it_comes_and_once(tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    history = [{"step": step, "loss": 1 / step} for step in (1, 2, 3)]
+    watcher = events.EventAccumulator(str(tmp_path))
+    log = TensorBoardLog(tmp_path)
+    for count in (1, 2, 3):
+        if count == 3:  # The run is resumed.
+            log = TensorBoardLog(tmp_path)
+        log.catch_up(history[:count])
+        assert [row.step for row in watcher.Reload().Scalars("loss")] == [1, 2, 3][:count]

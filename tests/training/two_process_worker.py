@@ -28,4 +28,10 @@ def noting_weights(learner, step, learning_rate):
 if __name__ == "__main__":
     Learner.update = noting_weights
     for settings in json.loads(Path(sys.argv[1]).read_text()):
-        visionmlp.train(**settings, resume=True)
+        rank = int(os.environ["RANK"])
+        if isinstance(settings["data"], list):  # As on nodes with copies of their own.
+            settings["data"] = settings["data"][rank]
+        try:
+            visionmlp.train(**settings, resume=True)
+        except visionmlp.UserError as error:
+            Path(f"{settings['out']}-{rank}.txt").write_text(str(error))

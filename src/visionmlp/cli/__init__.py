@@ -49,3 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has had enough. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:
+        # Even asking whether a path exists fails, in a folder that the user may not enter.
+        if error.filename is None:
+            raise
+        print(f"error: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
+        return 2

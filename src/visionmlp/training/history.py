@@ -1,5 +1,6 @@
 """The history of a run as a table, a plot and TensorBoard logs."""
 
+import weakref
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,15 +43,21 @@ def check_tensorboard() -> None:
         raise UserError("--tensorboard needs a package that is not installed: pip install tensorboard")
 
 
-def log_to_tensorboard(folder: Path, history: History) -> None:
-    from torch.utils.tensorboard import SummaryWriter
+class TensorBoardLog:
+    """Appends to one file, since a TensorBoard that is watching stalls on a file that is replaced."""
 
-    # Each call writes the whole history under a new name, so a resumed run shows no step twice and misses none.
-    earlier = list(folder.glob("events.out.tfevents.*"))
-    with SummaryWriter(str(folder)) as writer:
-        for row in history:
+    def __init__(self, folder: Path) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        # A resumed run voids the earlier files and writes its whole history, so no step shows twice or is missed.
+        self._writer = SummaryWriter(str(folder), purge_step=0)
+        self._rows_written = 0
+        weakref.finalize(self, self._writer.close)
+
+    def catch_up(self, history: History) -> None:
+        for row in history[self._rows_written :]:
             for name, value in row.items():
                 if name != "step" and value is not None:
-                    writer.add_scalar(name, value, row["step"])
-    for path in earlier:
-        path.unlink()
+                    self._writer.add_scalar(name, value, row["step"])
+        self._rows_written = len(history)
+        self._writer.flush()

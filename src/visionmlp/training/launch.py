@@ -1,7 +1,9 @@
 """`visionmlp.train`: starts or resumes a run, and scores its best model once on the test part."""
 
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ import torch
 
 from visionmlp.bundle import read_model_folder
 from visionmlp.config.recipe import MachineSettings
+from visionmlp.config.recipe_files import DEFAULT_RECIPE, load_recipe
 from visionmlp.distributed import Processes, start_processes
 from visionmlp.errors import UserError
 from visionmlp.inference import compute_logits
@@ -29,6 +32,8 @@ from visionmlp.training.scoring import score
 from visionmlp.training.setup import Setup, set_up_again, set_up_new
 
 _CHANGES_SHOWN = 10
+# Only CUDA has an error class for it.
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
 def train(
@@ -49,12 +54,9 @@ def train(
     source = None if data is None else os.fspath(data)
     if settings.get("init"):
         settings["init"] = os.fspath(settings["init"])
-    if recipe is not None and not resume:
-        settings.setdefault("device", new_request(source, recipe, settings).recipe.device)
-    processes = start_processes(MachineSettings.take(dict(settings)).device)
+    machine = MachineSettings.take({"device": load_recipe(recipe or DEFAULT_RECIPE).device} | settings)
+    processes = start_processes(machine.device)
     with ExitStack() as held:
-        # The caller's own random numbers go on as if we had drawn none.
-        held.enter_context(torch.random.fork_rng([processes.device] if processes.device.type == "cuda" else []))
         processes.on_first(lambda: held.enter_context(folder.claim(resume)))
         manifest = processes.on_first(lambda: folder.read_manifest() if folder.manifest.exists() else None)
         if manifest:
@@ -63,21 +65,40 @@ def train(
             raise UserError(f"{folder.path} holds no run to resume. To start one there, give --data too.")
         else:
             request = new_request(source, recipe, settings)
-        try:
+        if processes.count == 1:  # Several have had to meet on their devices before the first could read the run.
+            processes = start_processes(request.recipe.device)
+        # The caller's own random numbers go on as if we had drawn none.
+        held.enter_context(torch.random.fork_rng([processes.device] if processes.device.type == "cuda" else []))
+        with _explaining_lack_of_memory(processes.device):
             return _run(folder, request, manifest, processes)
-        except torch.OutOfMemoryError as error:
-            advice = "Add --resume with a lower --micro-batch-size, or with --grad-checkpointing."
-            raise UserError(f"{processes.device} ran out of memory. {advice}") from error
+
+
+@contextmanager
+def _explaining_lack_of_memory(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except BrokenExecutor as error:
+        raise UserError(
+            "A worker that loads images died, perhaps for lack of memory. Add --resume with fewer --workers, or 0."
+        ) from error
+    except RuntimeError as error:
+        if not any(words in str(error) for words in _OUT_OF_MEMORY):
+            raise
+        advice = "Add --resume with a lower --micro-batch-size, or with --grad-checkpointing."
+        raise UserError(f"{device} ran out of memory. {advice}") from error
 
 
 def _run(folder: RunFolder, request: Request, manifest: dict[str, Any] | None, processes: Processes) -> TrainResult:
     check_optimizer(request.recipe.optimizer)
     if request.recipe.tensorboard:
         check_tensorboard()
-    saved = processes.on_first(lambda: read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None)
     finished = manifest.get("result") if manifest else None
+    saved = None if finished else processes.on_first(lambda: _last_state(folder))
     seed_torch(request.recipe.seed, processes.device)
-    setup = set_up_again(request, manifest, bool(saved or finished)) if manifest else set_up_new(request)
+    setup = processes.on_each(
+        lambda: set_up_again(request, manifest, bool(saved or finished)) if manifest else set_up_new(request)
+    )
+    processes.check_same_data([part.labels for part in (setup.data.train, setup.data.val, setup.data.test) if part])
     if manifest:
         processes.on_first(lambda: _refuse_changed_data(folder, setup))
     if finished:
@@ -102,6 +123,16 @@ def _run(folder: RunFolder, request: Request, manifest: dict[str, Any] | None, p
     stored = {name: value for name, value in asdict(result).items() if name != "run"}
     processes.on_first(lambda: folder.write_manifest(folder.read_manifest() | {"result": stored}))
     return result
+
+
+def _last_state(folder: RunFolder) -> dict[str, Any] | None:
+    if folder.checkpoint.exists():
+        return read_checkpoint(folder.checkpoint)
+    if folder.model.exists():  # Starting over would replace it with the first epoch's.
+        raise UserError(
+            f"{folder.checkpoint} is gone. Restore it from a backup, or start a new run with --init {folder.path}."
+        )
+    return None
 
 
 def _refuse_changed_data(folder: RunFolder, setup: Setup) -> None:

@@ -16,13 +16,15 @@ from visionmlp.errors import UserError, did_you_mean
 from visionmlp.training.batch_plan import Piece
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# These need second derivatives or another package, or keep state that a checkpoint cannot hold.
+_UNFIT_OPTIMIZERS = ["adahessian", "apex*", "bnb*", "fused*", "kron*", "*adafactorbv*"]
 
 
 def check_optimizer(name: str) -> None:
-    known = cast(list[str], list_optimizers(exclude_filters=["adahessian", "apex*", "bnb*", "fused*", "kron*"]))
+    known = cast(list[str], list_optimizers(exclude_filters=_UNFIT_OPTIMIZERS))
     if name not in known:
         raise UserError(
-            f"Unknown optimizer {name!r}.{did_you_mean(name, known)} The usual ones: adamw, muon, lamb, sgd."
+            f"The optimizer {name!r} is not supported.{did_you_mean(name, known)} Usual ones: adamw, muon, lamb, sgd."
         )
 
 

@@ -25,8 +25,14 @@ from visionmlp.training.scoring import describe, merit, score
 from visionmlp.training.setup import Setup
 from visionmlp.training.stopping import stop, stop_requests
 
-# Reading the loss makes the host wait for a GPU, so there the loop looks up only every few steps.
-_STEPS_BETWEEN_LOOKS_ON_GPU = 10
+_MOST_STEPS_BETWEEN_LOOKS = 10
+
+
+def steps_between_looks(device: torch.device, record: Record) -> int:
+    """Reading the loss makes the host wait for a GPU, so do it about once a second. Less often would delay a stop."""
+    if device.type == "cpu" or not record.seconds:
+        return 1
+    return min(max(int(record.step / record.seconds), 1), _MOST_STEPS_BETWEEN_LOOKS)
 
 
 class Loop:
@@ -76,7 +82,7 @@ class Loop:
 
     def _take_steps(self, stream: Iterator[tuple[Piece, Tensor, Tensor]]) -> float:
         """Train until the loop next has to look up, and return the sum of the steps' losses."""
-        steps = 1 if self.processes.device.type == "cpu" else _STEPS_BETWEEN_LOOKS_ON_GPU
+        steps = steps_between_looks(self.processes.device, self.record)
         total = torch.zeros((), device=self.processes.device)
         for _ in range(min(steps, self.per_epoch - self.record.step % self.per_epoch)):
             for piece, images, targets in stream:

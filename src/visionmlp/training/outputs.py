@@ -4,6 +4,7 @@ import shlex
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -15,7 +16,7 @@ from visionmlp.config.recipe import MachineSettings
 from visionmlp.config.recipe_files import write_recipe
 from visionmlp.models import spec_of
 from visionmlp.training.checkpoint import write_checkpoint
-from visionmlp.training.history import log_to_tensorboard, plot_history, write_history
+from visionmlp.training.history import TensorBoardLog, plot_history, write_history
 from visionmlp.training.record import Best, Record
 from visionmlp.training.request import Request
 from visionmlp.training.run_folder import RunFolder
@@ -29,6 +30,7 @@ class Outputs:
     def __init__(self, folder: RunFolder, setup: Setup) -> None:
         self.folder, self.setup = folder, setup
         self._plotted_at = time.monotonic()
+        self._tensorboard: TensorBoardLog | None = None
 
     @property
     def resume_command(self) -> str:
@@ -37,18 +39,18 @@ class Outputs:
     def begin(self, request: Request) -> None:
         data = self.setup.data
         data.write_split(self.folder.path)
-        if not self.folder.manifest.exists():
-            self.folder.write_manifest(
-                {
-                    "data": data.source,
-                    "data_options": request.data_options.model_dump(mode="json"),
-                    "split_options": request.split_options.model_dump(mode="json"),
-                    "requested_recipe": request.recipe.model_dump(mode="json"),
-                    "recipe": self.setup.recipe.model_dump(mode="json"),
-                    "model": asdict(spec_of(self.setup.model)),
-                    "preprocessing": data.preprocessing.to_dict(),
-                }
-            )
+        reading = request.data_options.model_dump(mode="json")
+        if reading["images"]:  # The run may be resumed from another working folder.
+            reading["images"] = str(Path(reading["images"]).expanduser().absolute())
+        # A resume may move the data or change the machine's settings, and the next one must know.
+        present = {"data": data.source, "data_options": reading, "recipe": self.setup.recipe.model_dump(mode="json")}
+        fixed = {
+            "split_options": request.split_options.model_dump(mode="json"),
+            "requested_recipe": request.recipe.model_dump(mode="json"),
+            "model": asdict(spec_of(self.setup.model)),
+            "preprocessing": data.preprocessing.to_dict(),
+        }
+        self.folder.write_manifest((self.folder.read_manifest() if self.folder.manifest.exists() else fixed) | present)
         write_recipe(self.folder.path / "recipe.yaml", self.setup.recipe)
 
     def save(self, state: dict[str, Any]) -> None:
@@ -64,7 +66,8 @@ class Outputs:
             write_model_folder(self.folder.model, model)
         write_history(path / "history.csv", record.history)
         if recipe.tensorboard:
-            log_to_tensorboard(path / "tensorboard", record.history)
+            self._tensorboard = self._tensorboard or TensorBoardLog(path / "tensorboard")
+            self._tensorboard.catch_up(record.history)
         is_due = time.monotonic() - self._plotted_at >= _SECONDS_BETWEEN_PLOTS
         if finished or is_due:
             plot_history(path / "history.png", record.history, recipe.select_by, best.epoch)

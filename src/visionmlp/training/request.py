@@ -43,6 +43,8 @@ def resumed_request(
     rest = data_options.model_dump() | split_options.model_dump() | settings
     data_options_now, split_options_now = DataOptions.take(rest), SplitOptions.take(rest)
     recipe_now = override(load_recipe(recipe) if recipe else requested, rest)
+    if recipe_now.init and not recipe_now.model:  # Those weights say which model it is.
+        recipe_now = recipe_now.model_copy(update={"model": resolved.model})
     # The data options are not compared: the images may have moved, and what they yield is compared file by file.
     changes = [*_changes(recipe_now, requested, resolved), *_changes(split_options_now, split_options, split_options)]
     if changes:
@@ -50,7 +52,11 @@ def resumed_request(
             f"Cannot resume {where.parent} with other settings: {'; '.join(changes)}. "
             f"`visionmlp train --out {where.parent} --resume` continues it as it was; a new --out starts afresh."
         )
-    machine = {name: getattr(recipe_now, name) for name in MachineSettings.model_fields if name in rest}
+    machine = {
+        name: getattr(recipe_now, name)
+        for name, field in MachineSettings.model_fields.items()
+        if name in rest or (recipe and getattr(recipe_now, name) != field.default)
+    }
     return Request(data or manifest["data"], data_options_now, split_options, resolved.model_copy(update=machine))
 
 

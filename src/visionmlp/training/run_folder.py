@@ -14,7 +14,8 @@ from visionmlp.files import PARTIAL_SUFFIX, check_format_version, read_json, wri
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
-_REQUIRED = ("data", "data_options", "split_options", "requested_recipe", "recipe", "model", "preprocessing")
+_MAPPINGS = ("data_options", "split_options", "requested_recipe", "recipe", "model", "preprocessing")
+_REQUIRED: dict[str, type] = {"data": str} | dict.fromkeys(_MAPPINGS, dict)
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class RunFolder:
     def read_manifest(self) -> dict[str, Any]:
         manifest = read_json(self.manifest)
         check_format_version(self.manifest, manifest.get("format_version"), FORMAT_VERSION)
-        if missing := [key for key in _REQUIRED if key not in manifest]:
+        if missing := [key for key, kind in _REQUIRED.items() if not isinstance(manifest.get(key), kind)]:
             raise UserError(f"{self.manifest} is damaged: it lacks {', '.join(missing)}.")
         return manifest
 

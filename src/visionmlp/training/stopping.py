@@ -1,10 +1,13 @@
 """Ctrl-C and SIGTERM become requests to stop, which the loop meets between two steps."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NoReturn
+
+from visionmlp.terminal import is_first_process
 
 
 @contextmanager
@@ -16,6 +19,10 @@ def stop_requests() -> Iterator[list[int]]:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
+        if number == signal.SIGINT and is_first_process():
+            # A step can take minutes. `print` is not safe here, since it may be what was interrupted.
+            with suppress(OSError):
+                os.write(2, b"\nSaving after this step. A second Ctrl-C stops at once, without saving.\n")
 
     may_handle = threading.current_thread() is threading.main_thread()
     earlier = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if may_handle}
