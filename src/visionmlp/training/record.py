@@ -1,6 +1,6 @@
 """What a run knows of its own course."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class Record:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Record":
-        return cls(**values | {"best": Best(**values["best"]) if values["best"] else None})
+        return replace(cls(**values), best=Best(**values["best"]) if values["best"] else None)
 
     @property
     def last_validated_step(self) -> int:

@@ -3,15 +3,14 @@
 import numpy as np
 import torch
 
-from visionmlp.metrics import selection_score
+from visionmlp.metrics.selection import SelectionMetric, selection_score
 from visionmlp.training.record import Scores
 
 
-def score(labels: np.ndarray, logits: np.ndarray, select_by: str) -> Scores:
+def score(labels: np.ndarray, logits: np.ndarray, select_by: SelectionMetric) -> Scores:
     probabilities = torch.from_numpy(logits).double().softmax(1).numpy()
-    return {
-        name: selection_score(name, labels, probabilities) for name in dict.fromkeys([select_by, "accuracy", "loss"])
-    }
+    names: list[SelectionMetric] = [select_by, "accuracy", "loss"]
+    return {name: selection_score(name, labels, probabilities) for name in dict.fromkeys(names)}
 
 
 def merit(scores: Scores, select_by: str) -> tuple[float, float]:
