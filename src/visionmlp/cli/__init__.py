@@ -16,8 +16,11 @@ _COMMANDS = {
     "predict": ("predict", "classify images, as CSV on standard output"),
     "check": ("check", "audit a data set before training"),
     "explain": ("explain", "draw class heat maps and feature maps"),
+    "export": ("export", "write a model as one ONNX file, which runs without PyTorch"),
     "import": ("import_checkpoint", "turn a published Caterpillar checkpoint into a model folder"),
     "models": ("models", "list the models"),
+    "bench": ("bench", "measure the speed and memory of models"),
+    "study": ("study", "train a plan's arms and seeds, and write their table"),
 }
 
 

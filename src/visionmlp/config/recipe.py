@@ -78,7 +78,7 @@ class OptimisationSettings(Options):
     time: Seconds | None = _flag(None, "a time budget in place of epochs, such as 10m", "TIME")
     batch_size: Annotated[int, Field(ge=2)] = _flag(128, "images a step, over all processes")
     seed: Annotated[int, Field(ge=0, lt=2**32)] = _flag(0, "decides the split, the first weights and every draw")
-    optimizer: str = _flag("adamw", "any of timm's, such as adamw, muon, lamb or sgd", "NAME")
+    optimizer: str = _flag("adamw", "most of timm's, such as adamw, muon, lamb or sgd", "NAME")
     lr: Annotated[float, Field(gt=0)] = _flag(1e-3, "the peak learning rate")
     min_lr: Amount = _flag(0.0, "the last learning rate")
     schedule: Literal["cosine", "linear", "constant"] = _flag("cosine", "how the learning rate falls")
@@ -102,7 +102,9 @@ class AugmentSettings(Options):
     """Augmentation (0 is off)"""
 
     crop_scale: Fraction = _flag(0.0, "random resized crop: the least share of the area")
-    rand_augment: str | None = _flag(None, "a timm policy, such as rand-m9-mstd0.5-inc1", "POLICY")
+    rand_augment: Annotated[str | None, BeforeValidator(lambda value: None if value in (0, "0", "none") else value)] = (
+        _flag(None, "a timm policy, such as rand-m9-mstd0.5-inc1", "POLICY")
+    )
     flip: Share = _flag(0.0, "the chance of a left-right flip")
     translate: Fraction = _flag(0.0, "the largest shift, as a share of the side")
     erasing: Share = _flag(0.0, "the chance that a box is replaced by noise")

@@ -6,7 +6,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -86,6 +86,11 @@ class Feed:
                 piece, pixels = waiting.popleft()
                 waiting.extend(islice(submitted, 1))
                 yield piece, *self.finish(piece, pixels.result(), device)
+        except BrokenExecutor:
+            # The pool ends the other workers with SIGTERM, which they ignore.
+            for worker in list(pool._processes.values()):
+                worker.kill()
+            raise
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -93,8 +98,8 @@ class Feed:
         if self.recipe.workers is not None:
             return self.recipe.workers
         is_light = not (needs_whole_pictures(self.recipe) or self.recipe.rand_augment)
-        # On a CPU, workers would take their cores from the network.
-        if self.part.in_memory and (is_light or device.type == "cpu"):
+        # On a CPU, workers would take their cores from the network. Unless forked, each would copy all the images.
+        if self.part.in_memory and (is_light or device.type == "cpu" or multiprocessing.get_start_method() != "fork"):
             return 0
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return min(_MOST_WORKERS, max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1))
