@@ -14,6 +14,7 @@ from visionmlp.config.recipe import Recipe
 from visionmlp.distributed import Processes
 from visionmlp.errors import UserError, did_you_mean
 from visionmlp.training.batch_plan import Piece
+from visionmlp.training.muon import Float32ForBfloat16
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # These need second derivatives or another package, or keep state that a checkpoint cannot hold.
@@ -68,7 +69,9 @@ class Learner:
         if self.recipe.clip_grad:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip_grad)
-        self.scaler.step(self.optimizer)
+        is_muon_on_cpu = "muon" in self.recipe.optimizer and self.processes.device.type == "cpu"
+        with Float32ForBfloat16() if is_muon_on_cpu else nullcontext():
+            self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
         if self.ema:
