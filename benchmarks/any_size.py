@@ -1,4 +1,4 @@
-"""Score models on one source's test split at every size in a range, and print the worst loss against the trained size."""
+"""Score a model on a test split at every size in a range, and print the worst loss against its own size."""
 
 import argparse
 from pathlib import Path
