@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from visionmlp.evaluation import evaluate
     from visionmlp.inference import Classifier, load
     from visionmlp.models import create_model, list_models, replace_convolutions
+    from visionmlp.models.fusion import fuse
     from visionmlp.training import train
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "__version__",
     "create_model",
     "evaluate",
+    "fuse",
     "list_models",
     "load",
     "replace_convolutions",
@@ -32,6 +34,7 @@ _HOMES = {
     "Classifier": "inference",
     "create_model": "models",
     "evaluate": "evaluation",
+    "fuse": "models.fusion",
     "list_models": "models",
     "load": "inference",
     "replace_convolutions": "models",

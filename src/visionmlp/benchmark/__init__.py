@@ -1,0 +1,1 @@
+"""Measuring what models cost in time and memory."""

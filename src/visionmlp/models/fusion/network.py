@@ -1,0 +1,71 @@
+"""`fuse`: which parts of a network are replaced, and the module that holds the result."""
+
+import copy
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from visionmlp.errors import UserError
+from visionmlp.models.caterpillar import CaterpillarBlock
+from visionmlp.models.fusion.caterpillar import caterpillar_steps
+from visionmlp.models.fusion.convolutions import fold_batch_norms
+from visionmlp.models.fusion.folding import is_as_built
+from visionmlp.models.fusion.medmlp import medmlp_steps
+from visionmlp.models.fusion.steps import InPlace, Step
+from visionmlp.models.medmlp import MedMLPBlock
+from visionmlp.models.pyramid import Stage
+
+
+class Fused(nn.Module):
+    """Runs a folded network without gradients. It stays in evaluation mode, even inside a module that trains."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def forward(self, *inputs: Any, **named_inputs: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return self.network(*inputs, **named_inputs)
+        with torch.no_grad():
+            return self.network(*inputs, **named_inputs)
+
+
+def fuse(model: nn.Module, *, traceable: bool = False) -> nn.Module:
+    """A faster copy of `model` for inference, with the outputs that `model` gives in evaluation mode.
+
+    The copy gives no gradients, and does not follow later changes to `model`. `traceable` is internal: it leaves out
+    the work in place, the pieces and the caches, which an exporter cannot record.
+    """
+    if not isinstance(model, nn.Module):
+        raise UserError(
+            f"fuse takes a torch.nn.Module, not a {type(model).__name__}. Of a classifier, pass its `.model`."
+        )
+    network = copy.deepcopy(model.network if isinstance(model, Fused) else model).eval()
+    network.zero_grad()
+    with torch.no_grad():
+        for stage in [module for module in network.modules() if isinstance(module, Stage)]:
+            _fuse_stage(stage, traceable)
+        fold_batch_norms(network, channels_last=not traceable)
+    return Fused(network)
+
+
+def _fuse_stage(stage: Stage, traceable: bool) -> None:
+    stage.grad_checkpointing = False
+    if stage.blocks._forward_hooks or stage.blocks._forward_pre_hooks:
+        return
+    steps = [step for block in stage.blocks for step in _steps_of(block)]
+    in_place = not traceable and all(isinstance(step, Step) for step in steps)
+    stage.blocks = InPlace(*steps) if in_place else nn.Sequential(*steps)
+
+
+def _steps_of(block: nn.Module) -> list[nn.Module]:
+    if type(block) is CaterpillarBlock and block.combine == "local_global" and is_as_built(block):
+        return caterpillar_steps(block)
+    if type(block) is MedMLPBlock and is_as_built(block):
+        return medmlp_steps(block)
+    return [block]

@@ -1,0 +1,72 @@
+"""Residual steps that update a map in place, a piece at a time. Maps are (B, H, W, C)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionmlp.models.fusion.folding import after_layer_norm, frozen
+
+# Values for each thread. A piece of images goes through a whole stage, and a piece of rows through one MLP.
+MAP_VALUES = 2**17
+HIDDEN_VALUES = 2**17
+
+
+class Step(nn.Module):
+    """X + f(X), in two forms. `forward` changes nothing and can be traced; `update` overwrites a contiguous X."""
+
+    def update(self, x: Tensor) -> None:
+        raise NotImplementedError
+
+
+class InPlace(nn.Sequential):
+    """The steps of a stage. A few images at a time go through all of them, while their maps are in the cache."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not input.numel() or not _may_work_in_place(input):
+            return super().forward(input)
+        x = input.clone(memory_format=torch.contiguous_format)
+        for piece in pieces(x, 0, MAP_VALUES, x.numel() // len(x)):
+            for step in self:
+                step.update(piece)
+        return x
+
+
+def _may_work_in_place(x: Tensor) -> bool:
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    # Autocast leaves operations in place alone, so their operands would differ in type.
+    return not (torch.amp.is_autocast_available(x.device.type) and torch.is_autocast_enabled(x.device.type))
+
+
+def pieces(x: Tensor, axis: int, budget: int, values_each: int) -> tuple[Tensor, ...]:
+    """Nearly equal views along `axis`, whose entries need `values_each` of the budget. A GPU takes all at once."""
+    count = -(-x.shape[axis] // max(1, budget * torch.get_num_threads() // values_each))
+    return x.tensor_split(count, axis) if count > 1 and x.is_cpu else (x,)
+
+
+def gelu_(x: Tensor) -> Tensor:
+    return torch.ops.aten.gelu_.default(x)
+
+
+class ChannelMLP(Step):
+    """X + fc2(GELU(fc1(LN(X)))), with LayerNorm's scale and shift inside fc1."""
+
+    def __init__(self, mlp: Any) -> None:
+        super().__init__()
+        like = mlp.fc1.weight
+        weight, bias = after_layer_norm(mlp.norm, mlp.fc1.weight, mlp.fc1.bias)
+        self.eps = mlp.norm.eps
+        self.widen, self.widen_bias = frozen(weight.t(), like), frozen(bias, like)
+        self.narrow, self.narrow_bias = frozen(mlp.fc2.weight.t(), like), frozen(mlp.fc2.bias, like)
+
+    def forward(self, x: Tensor) -> Tensor:
+        normed = functional.layer_norm(x, self.widen.shape[:1], eps=self.eps)
+        return x + (functional.gelu(normed @ self.widen + self.widen_bias) @ self.narrow + self.narrow_bias)
+
+    def update(self, x: Tensor) -> None:
+        channels, hidden = self.widen.shape
+        for rows in pieces(x.view(-1, channels), 0, HIDDEN_VALUES, hidden):
+            normed = functional.layer_norm(rows, (channels,), eps=self.eps)
+            rows.addmm_(gelu_(torch.addmm(self.widen_bias, normed, self.widen)), self.narrow).add_(self.narrow_bias)
