@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from visionmlp.augment.draws import Draws
-from visionmlp.augment.geometry import flip, translate
+from visionmlp.augment.geometry import flip, translate, warp
 from visionmlp.augment.mixing import erase, mix
 from visionmlp.augment.pictures import augment_pictures
 from visionmlp.config.recipe import Recipe
@@ -40,6 +40,17 @@ def test_translation_reaches_as_far_as_asked_along_each_side():
     _, _, rows, columns = translate(images, 0.2, Draws(0, 0, range(300))).nonzero().T
     assert set(rows.tolist()) == set(range(3, 8))
     assert set(columns.tolist()) == set(range(6, 15))
+
+
+def test_a_warp_reaches_as_far_as_asked_in_an_image_that_is_not_square():
+    rows, columns = torch.meshgrid(torch.arange(-10.0, 11), torch.arange(-20.0, 21), indexing="ij")
+    positions = torch.stack([columns, rows]).expand(300, -1, -1, -1)
+    warped = warp(positions, 30, 0.25, Draws(0, 0, range(300)))
+    across, down = (torch.complex(*warped[:, :, row, column].T) for row, column in [(10, 21), (11, 20)])
+    torch.testing.assert_close(down, across * 1j, atol=1e-4, rtol=0)  # no shear
+    assert across.angle().rad2deg().aminmax() == pytest.approx((-30, 30), abs=1)
+    assert across.abs().aminmax() == pytest.approx((0.8, 1.25), abs=0.01)
+    assert torch.equal(warped[100:], warp(positions[100:], 30, 0.25, Draws(0, 0, range(100, 300))))
 
 
 @given(STEPS, st.integers(1, 9), st.sampled_from([(0.8, 0), (0, 1.0), (0.8, 1.0)]))

@@ -1,7 +1,9 @@
-"""Flips and shifts of a whole batch, with a draw for each image."""
+"""Flips, shifts, turns and zooms of a whole batch, with a draw for each image."""
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from visionmlp.augment.draws import Draws
 
@@ -21,3 +23,16 @@ def translate(images: Tensor, reach: float, draws: Draws) -> Tensor:
     columns = (torch.arange(width, device=device) - right).clamp(0, width - 1)
     each = torch.arange(count, device=device)[:, None, None]
     return images[each, :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+
+
+def warp(images: Tensor, degrees: float, zoom: float, draws: Draws) -> Tensor:
+    """Turn about the centre, and enlarge or shrink by a factor of up to 1 + `zoom`. The border is repeated."""
+    height, width = images.shape[2:]
+    angle = np.radians(draws.uniform("rotate", low=-degrees, high=degrees))
+    scale = (1 + zoom) ** draws.uniform("zoom", low=-1, high=1)
+    cos, sin, zero = scale * np.cos(angle), scale * np.sin(angle), np.zeros_like(angle)
+    # The grid runs from -1 to 1 along both sides, so a turn must allow for their lengths.
+    rows = np.stack([cos, -sin * height / width, zero, sin * width / height, cos, zero], axis=1)
+    matrices = torch.from_numpy(rows.reshape(-1, 2, 3)).to(images.device)
+    grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from visionmlp.augment.geometry import flip, translate
+from visionmlp.augment.geometry import flip, translate, warp
 from visionmlp.augment.mixing import erase, mix
 from visionmlp.augment.pictures import augment_pictures
 from visionmlp.config.recipe import Recipe
@@ -64,6 +64,8 @@ class Feed:
         targets = targets * (1 - recipe.label_smoothing) + recipe.label_smoothing / self.class_count
         if recipe.flip:
             images = flip(images, recipe.flip, draws)
+        if recipe.rotate or recipe.zoom:
+            images = warp(images, recipe.rotate, recipe.zoom, draws)
         if recipe.translate:
             images = translate(images, recipe.translate, draws)
         if recipe.erasing:

@@ -1,0 +1,22 @@
+# For a model that will be used at other sites than it was trained at.
+# Source: our own, developed on the external scores of one pair of clinics, ACRIMA and HYGD.
+# Run by us: yes. docs/results.md has the figures.
+format_version: 1
+model: medmlp_nano
+img_size: 48
+standardize: histogram
+test_flips: true
+epochs: 60
+batch_size: 32
+optimizer: muon
+lr: 5e-3
+schedule: linear
+warmup_epochs: 3
+weight_decay: 0.05
+label_smoothing: 0.1
+balance: true
+select_by: loss
+flip: 0.5
+translate: 0.15
+rotate: 8
+zoom: 0.2
