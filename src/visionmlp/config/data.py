@@ -1,9 +1,9 @@
 """Settings for reading a source of labelled images, and for splitting it."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
 from visionmlp.config.options import Options
 
@@ -43,3 +43,17 @@ class SplitOptions(Options):
 
     holdout_site: str | None = Field(None, title="SITE", description="test on this site, and train on the others")
     allow_shared_patients: bool = Field(False, description="accept a given split that has a patient on two sides")
+    train_share: float = Field(
+        1.0, gt=0, le=1, title="SHARE", description="train on this share of the training part, such as 0.1"
+    )
+    # These two have no flag: a study sets them.
+    fold: tuple[PositiveInt, PositiveInt] | None = None  # test on this one of so many folds of all the images
+    test_on_val: bool = False  # a given validation part serves as the test part, if there is none
+
+    @model_validator(mode="after")
+    def _check_fold(self) -> Self:
+        if self.fold and (self.fold[0] > self.fold[1] or self.fold[1] < 2):
+            raise ValueError(f"There is no fold {self.fold[0]} of {self.fold[1]}")
+        if self.fold and self.holdout_site:
+            raise ValueError("Test on folds or on a held-out site, not both")
+        return self

@@ -13,16 +13,18 @@ from visionmlp.data.fitting import PreprocessingRequest, choose_geometry, glance
 from visionmlp.data.labels import classes_of
 from visionmlp.data.parts import Part
 from visionmlp.data.preprocessing import Preprocessing
+from visionmlp.data.reuse import reused
 from visionmlp.data.samples import PARTS, Listing
 from visionmlp.data.saved_split import EXCLUDED, SavedSplit, SplitRow
 from visionmlp.data.scanning import Scan, scan
 from visionmlp.data.sources import Source, find_source
-from visionmlp.data.splitting import assign_parts, given_parts
+from visionmlp.data.splitting import beyond_share, given_parts, split
 from visionmlp.terminal import log
 
 WholeSide = Callable[[Preprocessing], int]
 
 _UNUSED = "it is in the given test split, which --holdout-site replaces"
+_BEYOND_SHARE = "it is not among the share that --train-share keeps"
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,14 +38,17 @@ class Survey:
     classes: tuple[str, ...]
     geometry: Preprocessing
     findings: list[Finding]
+    spared: frozenset[int]  # the rows that --train-share leaves out
 
     def rows_of(self, part: str) -> list[int]:
         return [row for row, own in enumerate(self.parts) if own == part]
 
     def split_rows(self) -> Iterator[SplitRow]:
-        for sample, part, picture in zip(self.scan.samples, self.parts, self.scan.fingerprints, strict=True):
+        described = zip(self.scan.samples, self.parts, self.scan.fingerprints, strict=True)
+        for index, (sample, part, picture) in enumerate(described):
             row = SplitRow(sample.id, sample.label or "", sample.patient or "", sample.site or "", part, picture)
-            yield row if part in PARTS else row._replace(part=EXCLUDED, reason=_UNUSED)
+            why = _BEYOND_SHARE if index in self.spared else _UNUSED
+            yield row if part in PARTS else row._replace(part=EXCLUDED, reason=why)
         for name, reason in self.listing.excluded + self.scan.unreadable:
             yield SplitRow(name, "", "", "", EXCLUDED, "", reason)
 
@@ -75,7 +80,9 @@ def survey(
     whole_side: WholeSide | None = None,
 ) -> Survey:
     def read(fit: Preprocessing) -> Scan:
-        return scan(listing.samples, source.options, fit, whole_side(fit) if whole_side else None)
+        side = whole_side(fit) if whole_side else None
+        # A copy, since the caller lets go of its pictures.
+        return replace(reused("scan", (source, fit, side), lambda: scan(listing.samples, source.options, fit, side)))
 
     if not listing.samples:
         stop_if_fatal([*listing.findings, Finding(f"{source.origin} has no usable image.", fatal=True)])
@@ -84,7 +91,10 @@ def survey(
     guess = choose_geometry(request, glance_at(candidates))
     scanned = read(guess)
     samples, fingerprints = scanned.samples, scanned.fingerprints
-    parts = assign_parts(samples, fingerprints, given_parts(samples, splitting.holdout_site), seed)
+    parts = split(samples, fingerprints, splitting, seed)
+    unused = parts.count("unused")
+    spared = beyond_share(samples, fingerprints, parts, splitting.train_share, seed)
+    parts = ["unused" if row in spared else part for row, part in enumerate(parts)]
 
     # The training part is known only now, since copies must stay together. It has the last word on the size.
     shapes = [shape for shape, part in zip(scanned.shapes, parts, strict=True) if part == "train"]
@@ -102,9 +112,9 @@ def survey(
         *audit_patients(samples, parts, splitting),
         *audit_pictures(samples, fingerprints, parts),
     ]
-    if unused := parts.count("unused"):
+    if unused:
         findings.append(Finding(f"Left out {counted(unused, 'test image')} of other sites, for --holdout-site."))
-    return Survey(source, listing, scanned, parts, classes, geometry, findings)
+    return Survey(source, listing, scanned, parts, classes, geometry, findings, spared)
 
 
 def prepare_training(

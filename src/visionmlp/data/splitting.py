@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from visionmlp.config.data import SplitOptions
 from visionmlp.data.findings import listed
 from visionmlp.data.labels import labels_of, match_name, natural_order
 from visionmlp.data.samples import Sample
@@ -31,6 +32,31 @@ def given_parts(samples: Sequence[Sample], holdout_site: str | None) -> list[str
     return ["test" if sample.site in held else others[sample.split] for sample in samples]
 
 
+def split(samples: Sequence[Sample], fingerprints: Sequence[str], options: SplitOptions, seed: int) -> list[str]:
+    """Each sample's part."""
+    given = given_parts(samples, options.holdout_site)
+    if options.fold:
+        given = _fold_parts(samples, fingerprints, *options.fold, seed)
+    elif options.test_on_val and "test" not in given:
+        given = ["test" if part == "val" else part for part in given]
+    return assign_parts(samples, fingerprints, given, seed)
+
+
+def beyond_share(
+    samples: Sequence[Sample], fingerprints: Sequence[str], parts: Sequence[str], share: float, seed: int
+) -> frozenset[int]:
+    """The training rows to leave out, so that about `share` of each class stays. Patients stay or go whole."""
+    if share == 1:
+        return frozenset()
+    rows = [row for row, part in enumerate(parts) if part == "train"]
+    dealt = _draw(rows, samples, fingerprints, {"train": share, "out": 1 - share}, f"share {seed}")
+    return frozenset(row for row, part in dealt.items() if part == "out")
+
+
+def validation_share(training_images: int) -> float:
+    return min(SHARES["val"], _MOST_CUT_FOR_VALIDATION / training_images)
+
+
 def assign_parts(
     samples: Sequence[Sample], fingerprints: Sequence[str], given: Sequence[str | None], seed: int
 ) -> list[str]:
@@ -39,18 +65,32 @@ def assign_parts(
     rows = [row for row, part in enumerate(parts) if part == "train"]
     if "val" in given or not rows:
         return parts
-    cut = min(SHARES["val"], _MOST_CUT_FOR_VALIDATION / len(rows))
+    cut = validation_share(len(rows))
     shares = {"train": 1 - cut, "val": cut} if any(given) else SHARES
-    groups = _groups(rows, samples, fingerprints)
+    for row, part in _draw(rows, samples, fingerprints, shares, str(seed)).items():
+        parts[row] = part
+    return parts
 
+
+def _fold_parts(
+    samples: Sequence[Sample], fingerprints: Sequence[str], fold: int, folds: int, seed: int
+) -> list[str | None]:
+    shares = {str(number): 1 / folds for number in range(1, folds + 1)}
+    dealt = _draw(range(len(samples)), samples, fingerprints, shares, f"folds {seed}")
+    if dealt and len(set(dealt.values())) < folds:
+        raise UserError(f"There are too few patients or different pictures for {folds} folds. Ask for fewer.")
+    return ["test" if dealt[row] == str(fold) else "train" for row in range(len(samples))]
+
+
+def _draw(
+    rows: Sequence[int], samples: Sequence[Sample], fingerprints: Sequence[str], shares: Mapping[str, float], seed: str
+) -> dict[int, str]:
     # A group's place in the draw depends on the seed and its pictures, and not on file names or a library's generator.
     def lot(group: list[int]) -> bytes:
         return hashlib.sha256(f"{seed} {min(map(fingerprints.__getitem__, group))}".encode()).digest()
 
-    for group, part in _deal(sorted(groups, key=lot), labels_of(samples), shares):
-        for row in group:
-            parts[row] = part
-    return parts
+    groups = sorted(_groups(rows, samples, fingerprints), key=lot)
+    return {row: part for group, part in _deal(groups, labels_of(samples), shares) for row in group}
 
 
 def _groups(rows: Sequence[int], samples: Sequence[Sample], fingerprints: Sequence[str]) -> Iterable[list[int]]:
@@ -85,6 +125,7 @@ def _deal(
     for group in groups:  # A patient with several labels counts under the rarest.
         strata[min(rank[labels[row]] for row in group)].append(group)
 
+    first = next(iter(shares))  # It gets every class.
     filled = {label: dict.fromkeys(shares, 0) for label in totals}
     for label, stratum in zip(rarest_first, strata, strict=True):
         counts = filled[label]
@@ -94,8 +135,8 @@ def _deal(
         for place, group in enumerate(stratum):
             own = [labels[row] for row in group]
             empty = [part for part, count in counts.items() if not count]
-            if not all(filled[name]["train"] for name in own):
-                part = "train"
+            if not all(filled[name][first] for name in own):
+                part = first
             elif len(stratum) - place <= len(empty):  # A rare class reaches every part that it can.
                 part = empty[0]
             else:

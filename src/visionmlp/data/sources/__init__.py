@@ -10,6 +10,7 @@ from visionmlp.config.options import flag, read_yaml
 from visionmlp.data import limits
 from visionmlp.data.findings import Finding, listed
 from visionmlp.data.labels import apply_label_map, labels_of, natural_order, unify_spellings
+from visionmlp.data.reuse import reused
 from visionmlp.data.samples import Listing, Sample
 from visionmlp.data.sources.arrays import read_npz, read_npz_images
 from visionmlp.data.sources.builtin import builtin_named, builtin_sources
@@ -39,6 +40,9 @@ class Source:
         return path.name if path.is_dir() else path.stem
 
     def read(self) -> Listing:
+        return reused(("listing", self.origin), self, self._read)
+
+    def _read(self) -> Listing:
         memory = limits.cache_bytes(self.options.cache_gb)
         if isinstance(self.data, str):
             listing = builtin_sources()[self.data](memory)

@@ -1,0 +1,58 @@
+"""`visionmlp study`"""
+
+import argparse
+
+from visionmlp.cli.flags import add_options
+from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.recipe import AugmentSettings, MachineSettings, ModelSettings, OptimisationSettings
+from visionmlp.config.study import StudyOptions
+from visionmlp.studies.plan_files import packaged_plans
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "visionmlp study PLAN (--out DIR | --estimate) [--data [NAME=]SRC ...] [--arms ARM ...] [...]"
+    parser.add_argument("plan", metavar="PLAN", help=f"a YAML file, or one of {', '.join(packaged_plans())}")
+    parser.add_argument("--out", metavar="DIR", help="the study's folder; the same command continues it")
+    parser.add_argument("--estimate", action="store_true", help="print the cost, and train nothing")
+    parser.add_argument("--resume", action="store_true", help="changes nothing: a study always continues")
+    group = parser.add_argument_group("what is run", argument_default=argparse.SUPPRESS)
+    for flag, metavar, words in (
+        ("--data", "[NAME=]SRC", "where the plan's data set NAME is; without NAME, your data in place of the plan's"),
+        ("--external", "SRC", "external test sets, in place of the plan's"),
+        ("--arms", "ARM", "only these arms, and those that they start from"),
+        ("--datasets", "NAME", "only these of the plan's data sets"),
+        ("--seeds", "N", "in place of the plan's, such as 0 1 2"),
+    ):
+        group.add_argument(flag, metavar=metavar, help=words, nargs="+", action="extend")
+    group.add_argument("--recipe", metavar="NAME|FILE", help="in place of every arm's")
+    add_options(parser, StudyOptions, "testing and the table")
+    add_options(parser, ModelSettings, "model and input (an arm that names its own model keeps it)")
+    add_options(parser, DataOptions, "reading the data")
+    add_options(parser, SplitOptions, "splitting the data")
+    add_options(parser, OptimisationSettings, "optimisation")
+    add_options(parser, AugmentSettings, "augmentation (0 is off)")
+    add_options(parser, MachineSettings, "this machine (may change when a study continues)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from visionmlp.errors import UserError
+    from visionmlp.studies.adjusting import adjust
+    from visionmlp.studies.plan_files import load_plan
+
+    flags = vars(arguments)
+    plan, out, only_estimate, _ = (flags.pop(name) for name in ("plan", "out", "estimate", "resume"))
+    study = adjust(load_plan(plan), flags)
+    if out is None and not only_estimate:
+        raise UserError("Name a folder for the study with --out, or ask for its cost with --estimate.")
+
+    from visionmlp.studies.running import estimate_study, run_study
+    from visionmlp.studies.tables import as_markdown
+    from visionmlp.terminal import is_first_process
+
+    if only_estimate:
+        print(estimate_study(study))
+        return 0
+    table = run_study(study, out)
+    if is_first_process():
+        print(as_markdown(table), end="")
+    return 1 if table.failures else 0

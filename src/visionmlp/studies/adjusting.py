@@ -1,0 +1,167 @@
+"""What the flags make of a plan, and the words that say so in every output."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.options import flag
+from visionmlp.config.recipe import MachineSettings, ModelSettings
+from visionmlp.config.study import MEANS, Arm, DataSet, Metric, Plan, StudyOptions
+from visionmlp.errors import UserError
+from visionmlp.studies.plan_files import anchored, check_name, located
+
+# These say where and how a run is made, and not what is run.
+_UNLABELLED = {*MachineSettings.model_fields, *DataOptions.model_fields}
+
+
+@dataclass(frozen=True)
+class Study:
+    plan: Plan
+    settings: dict[str, Any]  # from flags: they go over all of the plan's
+    metric: Metric
+    real_labels: str | None
+    caveat: str
+
+
+def adjust(plan: Plan, flags: Mapping[str, Any]) -> Study:
+    settings = dict(flags)
+    if seeds := [*settings.pop("seeds", []), *([settings.pop("seed")] if "seed" in settings else [])]:
+        settings["seeds"] = ",".join(seeds)
+    options = StudyOptions.take(settings)
+    for group in (ModelSettings, DataOptions, SplitOptions, MachineSettings):
+        group.take(dict(settings))  # so that a message names the flag, and not an arm
+    caveat = _caveat(plan, options, settings)
+    plan = _with_data(plan, options)
+    plan = _with_arms(plan, options)
+    plan = _with_model(plan, settings.pop("model", None), settings.pop("model_args", {}))
+    others = plan.test_on_others if options.test_on_others is None else options.test_on_others
+    used = {name for arm in plan.arms for name in plan.data_of(arm)}
+    data = {name: one for name, one in plan.data.items() if name in used or one.role == "external"}
+    seeds_once = tuple(dict.fromkeys(options.seeds or plan.seeds))
+    plan = plan.model_copy(update={"seeds": seeds_once, "test_on_others": others, "data": data})
+    metric = options.metric or plan.metric
+    if metric == "real_accuracy" and not options.real_labels:
+        raise UserError("The metric real_accuracy needs --real-labels FILE.")
+    return Study(plan, anchored(settings, Path()), metric, options.real_labels, caveat)
+
+
+def _caveat(plan: Plan, options: StudyOptions, settings: Mapping[str, Any]) -> str:
+    def words(name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return flag(name if value else f"no_{name}")
+        if isinstance(value, dict):
+            value = [f"{key}={item}" for key, item in value.items()]
+        elif name in ("recipe", "init"):
+            value = Path(value).name
+        return " ".join([flag(name), *map(str, value if isinstance(value, list | tuple) else [value])])
+
+    chosen = options.model_dump(exclude_defaults=True, include={"arms", "datasets", "folds", "leave_one_site_out"})
+    chosen |= {"seeds": options.seeds} if options.seeds not in (None, plan.seeds) else {}
+    chosen |= {"trained": list(options.trained)} if options.trained else {}
+    changes = [words(name, value) for name, value in (dict(settings) | chosen).items() if name not in _UNLABELLED]
+    supplied, own = _sort_sources(plan, options.data)
+    is_other_data = own or any(plan.data[name].source for name in supplied)
+    sentences = [
+        plan.caveat,
+        f"Scaled down or changed from the plan: {' '.join(changes)}." if changes else "",
+        "Run on other data than the plan's." if is_other_data else "",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _sort_sources(plan: Plan, words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The sources given for the plan's data sets, and the user's own."""
+    supplied, own = {}, []
+    for word in words:
+        name, has_name, source = word.partition("=")
+        if has_name and not Path(word).exists():
+            check_name(name, plan.data, "data set", "--data")
+            supplied[name] = source
+        else:
+            own.append(word)
+    return supplied, own
+
+
+def _with_data(plan: Plan, options: StudyOptions) -> Plan:
+    supplied, own = _sort_sources(plan, options.data)
+    data = dict(plan.data)
+    for name, source in supplied.items():
+        data[name] = data[name].model_copy(update={"source": located(source, Path()), "expect": None})
+    if own and options.datasets:
+        raise UserError("--datasets chooses among the plan's data sets, which --data SRC replaces. Give one of them.")
+    for name in options.datasets:
+        check_name(name, plan.with_role("train"), "data set", "--datasets")
+
+    def stays(name: str) -> bool:
+        if name in supplied and not options.datasets:
+            return True
+        if data[name].role == "train":
+            return not own and name in (options.datasets or data)
+        return data[name].role == "pretraining" or name in supplied or not (own or options.external)
+
+    data = {name: one for name, one in data.items() if stays(name)}
+    for role, sources in (("train", own), ("external", options.external)):
+        for source in dict.fromkeys(located(word, Path()) for word in sources):
+            data[_free_name(source, [*plan.data, *data, *MEANS])] = DataSet.parse({"source": source, "role": role})
+    if options.folds or options.leave_one_site_out:
+        scheme = options.model_dump(include={"folds", "leave_one_site_out"})
+        data = {name: one.model_copy(update=scheme) if one.role == "train" else one for name, one in data.items()}
+
+    arms = {}
+    for name, arm in plan.arms.items():
+        kept = tuple(one for one in arm.data if one in data)
+        # An arm that is tied to some of the plan's data sets goes with them, unless the user's replace them all.
+        if kept or not arm.data or own:
+            arms[name] = arm.model_copy(update={"data": kept})
+    return plan.model_copy(update={"data": data, "arms": arms})
+
+
+def _free_name(source: str, taken: Sequence[str]) -> str:
+    path = Path(source)
+    names = (path.stem, f"{path.parent.name or 'own'}-{path.stem}", source)
+    return next((name for name in names if name not in taken), f"{source} ({len(taken)})")
+
+
+def _with_arms(plan: Plan, options: StudyOptions) -> Plan:
+    parents = {arm.init_from: None for arm in plan.arms.values() if arm.init_from}
+    for name in options.trained:
+        check_name(name, parents, "arm that others start from named", "--trained")
+    for name in options.arms:
+        check_name(name, plan.arms, "arm", "--arms")
+    waiting = [name for name in options.arms or plan.arms if name not in options.trained]
+    chosen: dict[str, Arm] = {}
+    for name in waiting:
+        if name not in plan.arms:
+            raise UserError(f"Another arm starts from {name}, whose data --datasets leaves out. Add it.")
+        arm = plan.arms[name]
+        if arm.init_from in options.trained:
+            init = anchored({"init": options.trained[arm.init_from]}, Path())
+            arm = arm.model_copy(update={"init_from": None, "settings": arm.settings | init})
+        elif arm.init_from:
+            waiting.append(arm.init_from)
+        chosen[name] = arm
+    if not chosen:
+        raise UserError("The flags leave no arm to run.")
+    return plan.model_copy(update={"arms": {name: chosen[name] for name in plan.arms if name in chosen}})
+
+
+def _with_model(plan: Plan, model: str | None, arguments: Mapping[str, Any]) -> Plan:
+    """Arms that differ by their model would become one and the same, so those that name a model keep it."""
+    if not model and not arguments:
+        return plan
+    own_weights = [name for name, arm in plan.arms.items() if not arm.init_from and not arm.settings.get("init")]
+    sharing = [name for name in own_weights if "model" not in plan.arms[name].settings]
+    if model and not sharing:
+        raise UserError("Each arm names its own model, so --model changes nothing. Choose small ones with --arms.")
+    arms = dict(plan.arms)
+    for name in sharing or own_weights:
+        arm = arms[name]
+        # The arm's own arguments are what it tests.
+        settings = arm.settings | {"model_args": {**arguments, **arm.settings.get("model_args", {})}}
+        settings |= {"model": model} if model else {}
+        arms[name] = arm.model_copy(update={"settings": settings, "full_size_args": {}})
+    # The plan's shared arguments were meant for its own model.
+    shared = {name: value for name, value in plan.settings.items() if not (model and name == "model_args")}
+    return plan.model_copy(update={"arms": arms, "settings": shared})

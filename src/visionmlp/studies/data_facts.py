@@ -1,0 +1,85 @@
+"""What a study must know of its data sets before it starts. Only a few pictures are decoded."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from visionmlp.config.data import DataOptions
+from visionmlp.data.findings import stop_if_fatal
+from visionmlp.data.fitting import glance_at
+from visionmlp.data.labels import folded, labels_of, natural_order
+from visionmlp.data.samples import Sample
+from visionmlp.data.scanning import Shape
+from visionmlp.data.sources import find_source
+from visionmlp.data.splitting import SHARES, given_parts, validation_share
+from visionmlp.errors import UserError
+from visionmlp.studies.adjusting import Study
+
+_USUAL_SHAPE = (224, 224, 3)
+
+
+@dataclass(frozen=True)
+class Facts:
+    images: int  # that a run trains on, roughly
+    classes: int
+    shapes: list[Shape]
+    sites: list[str] = field(default_factory=list)  # those that are left out in turn
+
+
+def reading_of(study: Study, data: str) -> DataOptions:
+    settings = study.plan.settings | study.plan.data[data].settings | study.settings
+    own = {name: value for name, value in settings.items() if name in DataOptions.model_fields}
+    return DataOptions.parse(own, f"The data set {data}")
+
+
+def gather_facts(study: Study, may_assume: bool) -> dict[str, Facts]:
+    """With `may_assume`, what the plan expects of a data set stands in for it, and nothing is downloaded."""
+    sets = study.plan.data
+    assumed = {}
+    for name, data in sets.items():
+        if may_assume and data.expect and not data.leave_one_site_out:
+            assumed[name] = Facts(data.expect.images, data.expect.classes, [_USUAL_SHAPE])
+    needed = [name for name in sets if name not in assumed and not (may_assume and sets[name].role == "external")]
+    if missing := [name for name in needed if sets[name].source is None]:
+        raise UserError(
+            f"The plan needs data that only you can supply: add --data {' '.join(f'{name}=SRC' for name in missing)}. "
+            "Or choose other data sets with --datasets, or run on your own with --data SRC."
+        )
+    return assumed | {name: _read_facts(study, name) for name in needed}
+
+
+def _read_facts(study: Study, name: str) -> Facts:
+    data = study.plan.data[name]
+    listing = find_source(data.source or "", reading_of(study, name)).read()
+    stop_if_fatal(listing.findings)
+    samples = listing.samples
+    sites = _sites(samples, name) if data.leave_one_site_out else []
+    held_out = (study.plan.settings | data.settings | study.settings).get("holdout_site")
+    if sum(map(bool, (data.folds, sites, held_out))) > 1:
+        raise UserError(f"The data set {name}: choose one of folds, leaving one site out, and a held-out site.")
+    given = Counter(given_parts(samples, held_out and str(held_out)))
+    if rounds := data.folds or len(sites):
+        images = _less_validation(len(samples) * (1 - 1 / rounds))
+    elif set(given) == {None}:
+        images = len(samples) * SHARES["train"]
+    elif given["val"] and given["test"]:
+        images = given["train"] + given[None]
+    elif given["val"] or given["test"] or data.role == "external":
+        images = _less_validation(given["train"] + given[None])
+    else:
+        raise UserError(f"{data.source} marks no image for testing. Mark some, or add --folds 5.")
+    return Facts(round(images), len(set(labels_of(samples))), glance_at(samples), sites)
+
+
+def _less_validation(images: float) -> float:
+    return images * (1 - validation_share(max(round(images), 1)))
+
+
+def _sites(samples: list[Sample], name: str) -> list[str]:
+    spellings = natural_order({sample.site for sample in samples if sample.site})
+    sites = list({folded(site): site for site in spellings}.values())
+    if len(sites) < 2:
+        raise UserError(
+            f"Leaving one site out needs two sites or more, and {name} has {len(sites)}. "
+            "Give a label sheet with a site column, and name that with --site-column if need be."
+        )
+    return sites

@@ -1,0 +1,145 @@
+"""What a study will cost, before anything is trained."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from visionmlp.bundle import read_model_folder
+from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
+from visionmlp.data import Preprocessing, PreprocessingRequest
+from visionmlp.data.findings import counted
+from visionmlp.data.fitting import choose_geometry
+from visionmlp.distributed import Processes
+from visionmlp.errors import UserError
+from visionmlp.models import create_model, pretrained_input, size_range, spec_of
+from visionmlp.models.cost import Cost, count_cost
+from visionmlp.studies.data_facts import Facts
+from visionmlp.studies.runs import Run
+from visionmlp.studies.tables import amount, markdown_rows
+from visionmlp.terminal import clock
+from visionmlp.training.batch_plan import batch_count
+from visionmlp.training.learner import Learner
+from visionmlp.training.memory import fitting_micro_batch
+from visionmlp.training.schedule import default_epochs
+
+# A backward pass costs about twice the forward one.
+_PASSES_A_STEP = 3
+# Of a timed step: enough to fill the device, and little enough to take a second or so.
+_PROBE_MULTIPLY_ADDS = {"cpu": 4e9, "mps": 1e11, "cuda": 1e12}
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    arguments: dict[str, Any]
+    size: tuple[int, int]
+
+    def cost(self) -> Cost:
+        return _cost(self.name, json.dumps(self.arguments), self.size)
+
+
+@dataclass(frozen=True)
+class _Line:
+    """The runs of one arm on one data set."""
+
+    runs: list[Run]
+    network: Network
+    images: int
+
+    @property
+    def epochs(self) -> int:
+        recipe = self.runs[0].recipe
+        return recipe.epochs or default_epochs(batch_count(self.images, recipe.batch_size))
+
+    @property
+    def multiply_adds(self) -> int:
+        return _PASSES_A_STEP * self.network.cost().multiply_adds * self.images * self.epochs * len(self.runs)
+
+
+@cache
+def _cost(name: str, arguments: str, size: tuple[int, int]) -> Cost:
+    return count_cost(name, size, **json.loads(arguments))
+
+
+def network_of(run: Run, facts: Mapping[str, Facts]) -> Network:
+    """The network that `train` will build, as far as a glance at the data tells."""
+    first = run.ancestry[0].recipe
+    name, arguments, base = first.model or DEFAULT_MODEL, dict(first.model_args), None
+    if first.init:
+        start = read_model_folder(Path(first.init))
+        name, arguments, base = spec_of(start.model).name, spec_of(start.model).arguments, start.preprocessing
+    elif first.pretrained:
+        base = Preprocessing(**pretrained_input(name))
+    smallest, largest = size_range(name)
+    for step in run.ancestry:
+        request = PreprocessingRequest(largest, smallest, step.recipe.img_size, step.recipe.channels, base=base)
+        base = choose_geometry(request, facts[step.data].shapes)
+    assert base is not None
+    shape = {"img_size": base.size, "in_chans": base.channels, "num_classes": facts[run.data].classes}
+    return Network(name, arguments | shape, base.size)
+
+
+def describe_cost(runs: Sequence[Run], facts: Mapping[str, Facts], processes: Processes) -> str:
+    groups: dict[tuple[str, str], list[Run]] = {}
+    for run in runs:
+        groups.setdefault((run.data, run.arm), []).append(run)
+    lines, problems = [], []
+    for (data, arm), own in groups.items():
+        try:
+            network = network_of(own[0], facts)
+            network.cost()
+            lines.append(_Line(own, network, max(round(facts[data].images * own[0].splitting.train_share), 2)))
+        except Exception as error:  # It must not stop the other arms. Its own runs will tell if it is fatal.
+            problems.append(f"Left out of the estimate, and likely to fail: {arm} on {data}. {error}")
+
+    speeds = {data: _speed([line for line in lines if line.runs[0].data == data], processes) for data in facts}
+    rows, total = [], 0.0
+    for line in lines:
+        run, cost, speed = line.runs[0], line.network.cost(), speeds[line.runs[0].data]
+        seconds = len(line.runs) * run.recipe.time if run.recipe.time else speed and line.multiply_adds / speed
+        total += seconds or 0
+        work = [f"{line.images:,}", "–" if run.recipe.time else str(line.epochs), str(len(line.runs))]
+        sizes = ["×".join(map(str, cost.size)), amount(cost.parameters), amount(cost.multiply_adds)]
+        rows.append([run.data, run.arm, line.network.name, *sizes, *work, clock(seconds) if seconds else "?"])
+    header = ["Data", "Arm", "Model", "Input", "Parameters", "Multiply-adds", "Images", "Epochs", "Runs", "Time"]
+    summary = (
+        f"{counted(len(runs), 'run')}: roughly {clock(total)} of training on {processes.device}, "
+        "from a few timed steps. Reading, augmenting and scoring images come on top."
+    )
+    return "\n".join([*markdown_rows(header, rows, text_columns=3), "", *problems, summary])
+
+
+def _speed(lines: Sequence[_Line], processes: Processes) -> float | None:
+    """Multiply-adds a second, for the arm of middling cost. Timing every arm of a long table would take minutes."""
+    if not lines:
+        return None
+    line = sorted(lines, key=lambda line: line.network.cost().multiply_adds)[len(lines) // 2]
+    try:
+        with torch.random.fork_rng([]):
+            return processes.count * _timed_speed(line.network, line.runs[0].recipe, processes.device)
+    except (RuntimeError, UserError):  # such as a lack of memory, which the run itself explains
+        return None
+
+
+def _timed_speed(network: Network, recipe: Recipe, device: torch.device) -> float:
+    # The optimiser's step is left out: beside a small batch it would count for too much.
+    plain = recipe.model_copy(update={"optimizer": "sgd", "ema_decay": 0.0})
+    learner = Learner(create_model(network.name, **network.arguments), plain, Processes(device))
+    shape, each = (network.arguments["in_chans"], *network.size), max(network.cost().multiply_adds, 1)
+    most = min(recipe.batch_size, recipe.micro_batch_size or fitting_micro_batch(learner, shape))
+    images = torch.randn(max(min(most, int(_PROBE_MULTIPLY_ADDS[device.type] / each)), 2), *shape, device=device)
+    seconds = []
+    for _ in range(3):
+        began = time.perf_counter()
+        with learner.autocast():
+            loss = learner.model(images).float().square().mean()
+        loss.backward()
+        loss.item()  # waits for the device
+        seconds.append(time.perf_counter() - began)
+    return _PASSES_A_STEP * each * len(images) / min(seconds)

@@ -1,0 +1,79 @@
+"""The plot of score against cost: a panel for each test set."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from visionmlp.files import replacing
+from visionmlp.studies.results import Row, Table
+from visionmlp.studies.tables import amount, metric_title
+
+_MARKERS = "os^Dv"
+_COLOURS = 10
+_PANEL_INCHES = (4.8, 3.8)
+_LEGEND_COLUMN_INCHES, _LINE_INCHES = 2.4, 0.22
+_LETTERS_AN_INCH = 12
+_WIDEST_LINEAR_RANGE = 5
+
+
+def write_plot(path: Path, table: Table) -> None:
+    with rc_context({"text.parse_math": False}), replacing(path) as partial:
+        draw(table).savefig(partial, format="png", dpi=130)
+
+
+def draw(table: Table) -> Figure:
+    study, blocks = table.study, table.blocks
+    arms = list(dict.fromkeys(row.arm for row in table.rows))
+    styles = {arm: _style(place) for place, arm in enumerate(arms)}
+    across = 2 if len(blocks) == 4 else min(len(blocks), 3)
+    down, width = math.ceil(len(blocks) / across), max(across * _PANEL_INCHES[0], 7.5)
+    heading = [
+        line for text in (study.plan.title, study.caveat) for line in textwrap.wrap(text, int(width * _LETTERS_AN_INCH))
+    ]
+    columns = int(width / _LEGEND_COLUMN_INCHES)
+    height = down * _PANEL_INCHES[1] + _LINE_INCHES * (len(heading) + math.ceil(len(arms) / columns) + 1)
+    figure = Figure(figsize=(width, height), layout="constrained")
+    figure.suptitle("\n".join(heading), fontsize=10)
+    for place, (block, rows) in enumerate(blocks.items(), 1):
+        axes = figure.add_subplot(down, across, place)
+        axes.set_title(textwrap.shorten(block.name, 60), fontsize=10)
+        axes.set(xlabel="Multiply-adds an image", ylabel=f"{metric_title(study.metric)}, mean ± s.d.")
+        _panel(axes, rows, styles)
+    failed = {row.arm for row in table.rows if "failed" in row.status}
+    names = [textwrap.fill(arm + " (has failed runs)" * (arm in failed), 30) for arm in arms]
+    handles = [Line2D([], [], **styles[arm]) for arm in arms]
+    figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+    return figure
+
+
+def _style(place: int) -> dict[str, Any]:
+    # Hollow and of several shapes, since arms of equal cost lie on one another. No two of fifty are alike.
+    marker = _MARKERS[(place + place // _COLOURS) % len(_MARKERS)]
+    return {"color": colormaps["tab10"](place % _COLOURS), "marker": marker, "fillstyle": "none", "linestyle": ""}
+
+
+def _panel(axes: Axes, rows: Sequence[Row], styles: Mapping[str, dict[str, Any]]) -> None:
+    costs = []
+    for row in rows:
+        if row.mean is not None and row.multiply_adds:
+            axes.errorbar(row.multiply_adds, row.mean, row.spread, capsize=3, elinewidth=1, **styles[row.arm])
+            costs.append(row.multiply_adds)
+    if not costs:
+        axes.text(0.5, 0.5, "no scores", ha="center", transform=axes.transAxes)
+        axes.set(xticks=[], yticks=[])
+        return
+    if max(costs) > _WIDEST_LINEAR_RANGE * min(costs):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.xaxis.set_major_formatter(lambda value, _: amount(value))
+    axes.margins(0.08)
+    axes.grid(alpha=0.25)

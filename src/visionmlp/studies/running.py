@@ -1,0 +1,83 @@
+"""A study from its estimate to its table."""
+
+import traceback
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import groupby
+from pathlib import Path
+
+from visionmlp.data.findings import counted
+from visionmlp.data.reuse import reusing_data
+from visionmlp.distributed import Processes, pick_device, start_processes
+from visionmlp.errors import UserError
+from visionmlp.studies.adjusting import Study
+from visionmlp.studies.data_facts import gather_facts
+from visionmlp.studies.estimate import describe_cost
+from visionmlp.studies.folder import StudyFolder
+from visionmlp.studies.plot import write_plot
+from visionmlp.studies.results import Failure, Outcome, Table, build_table
+from visionmlp.studies.runs import Run, list_runs
+from visionmlp.studies.scoring import Runner
+from visionmlp.studies.tables import write_tables
+from visionmlp.terminal import log
+
+
+def estimate_study(study: Study) -> str:
+    facts = gather_facts(study, may_assume=True)
+    runs = list_runs(study, facts)
+    cost = describe_cost(runs, facts, Processes(pick_device(runs[0].recipe.device)))
+    return "\n\n".join(filter(None, [study.plan.title, study.caveat, cost]))
+
+
+def run_study(study: Study, out: str) -> Table:
+    """Finish every run that is not finished. One that fails is recorded, and tried again the next time."""
+    folder = StudyFolder(Path(out).expanduser())
+    if study.real_labels and not Path(study.real_labels).is_file():
+        raise UserError(f"--real-labels: {study.real_labels} is not a file.")
+    facts = gather_facts(study, may_assume=False)
+    runs = list_runs(study, facts)
+    processes = start_processes(runs[0].recipe.device)
+    runner = Runner(folder, study.real_labels, processes)
+    with ExitStack() as held:
+        processes.on_first(lambda: held.enter_context(folder.claim(study, runs)))
+        outcomes = processes.on_first(lambda: _finished(runner, runs))
+        waiting = [run for run in runs if run.name not in outcomes]
+        log.info(f"{study.plan.title}: {len(outcomes)} of {counted(len(runs), 'run')} finished. {study.caveat}".strip())
+        if waiting:
+            log.info(processes.on_first(lambda: describe_cost(waiting, facts, processes)))
+        for _, on_same_data in groupby(waiting, lambda run: run.data):
+            with reusing_data():
+                for run in on_same_data:
+                    log.info(f"\nRun {len(outcomes) + 1} of {len(runs)}: {run.name}")
+                    outcomes[run.name] = _attempt(runner, run, outcomes)
+                    processes.on_first(lambda: _publish(folder, build_table(study, runs, outcomes)))
+        table = build_table(study, runs, outcomes)
+        if not waiting:
+            processes.on_first(lambda: _publish(folder, table))
+    log.info(f"Wrote {folder.path / 'table.md'}, with table.csv, table.tex, runs.csv and plot.png beside it.")
+    return table
+
+
+def _publish(folder: StudyFolder, table: Table) -> None:
+    write_tables(folder.path, table)
+    write_plot(folder.path / "plot.png", table)
+
+
+def _finished(runner: Runner, runs: Sequence[Run]) -> dict[str, Outcome | Failure]:
+    return {run.name: runner.outcome(run) for run in runs if runner.is_finished(run)}
+
+
+def _attempt(runner: Runner, run: Run, outcomes: dict[str, Outcome | Failure]) -> Outcome | Failure:
+    try:
+        if run.parent and isinstance(outcomes[run.parent.name], Failure):
+            raise UserError(f"It starts from {run.parent.name}, which failed.")
+        runner.finish(run)
+        return runner.processes.on_first(lambda: runner.outcome(run))
+    except UserError as error:
+        log.warning(f"{run.name} failed: {error}")
+        return Failure(str(error))
+    except Exception as error:
+        if runner.processes.count > 1:  # The other processes do not know of it, and would wait for this one.
+            raise
+        log.warning(f"{run.name} failed:\n{traceback.format_exc()}")
+        return Failure(f"{type(error).__name__}: {error}")

@@ -1,0 +1,126 @@
+"""From a plan to its runs, each with nothing left open."""
+
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.recipe import MachineSettings, Recipe
+from visionmlp.config.recipe_files import DEFAULT_RECIPE, load_recipe, override
+from visionmlp.errors import UserError
+from visionmlp.studies.adjusting import Study
+from visionmlp.studies.data_facts import Facts, reading_of
+
+_LONGEST_SLUG = 40
+
+
+@dataclass(frozen=True)
+class TestSet:
+    name: str
+    source: str
+    reading: DataOptions
+
+
+@dataclass(frozen=True)
+class Run:
+    arm: str
+    data: str
+    recipe: Recipe
+    splitting: SplitOptions
+    tests: tuple[TestSet, ...]  # its own source comes first
+    parent: "Run | None" = None
+
+    @property
+    def name(self) -> str:
+        """Its folder, below the study's `runs`."""
+        fold, site = self.splitting.fold, self.splitting.holdout_site
+        held_out = f".fold{fold[0]}" if fold else f".{slug(site)}" if site else ""
+        return f"{slug(self.arm)}/{slug(self.data)}{held_out}.seed{self.recipe.seed}"
+
+    @property
+    def ancestry(self) -> list["Run"]:
+        """From the run that starts afresh to this one."""
+        return [*self.parent.ancestry, self] if self.parent else [self]
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides its scores. A default is left out, so that a later release may add settings."""
+        tests = {
+            f"data set {test.name}": {"source": test.source}
+            | test.reading.model_dump(mode="json", exclude_defaults=True, exclude={"cache_gb"})
+            for test in self.tests
+        }
+        recipe = self.recipe.model_dump(mode="json", exclude_defaults=True, exclude=set(MachineSettings.model_fields))
+        settings = recipe | self.splitting.model_dump(mode="json", exclude_defaults=True)
+        return {"settings": settings | ({"init_from": self.parent.name} if self.parent else {}), "tests": tests}
+
+
+def slug(name: str) -> str:
+    """A file name for any text. Two names never share one, even where the file system ignores case."""
+    plain = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[:_LONGEST_SLUG]
+    return plain if plain == name else f"{plain}~{zlib.crc32(name.encode('utf-8', 'backslashreplace')):08x}"
+
+
+def list_runs(study: Study, facts: Mapping[str, Facts]) -> list[Run]:
+    """In the order of their running: parents first, then by data set and seed, so that early tables have all arms."""
+    by_arm: dict[str, list[Run]] = {}
+
+    def runs_of(arm: str) -> list[Run]:
+        if arm not in by_arm:
+            runs = [run for data in study.plan.data_of(arm) for run in _runs_on(study, arm, data, facts[data])]
+            parent = study.plan.arms[arm].init_from
+            by_arm[arm] = [_with_parent(run, runs_of(parent)) for run in runs] if parent else runs
+        return by_arm[arm]
+
+    data, seeds = list(study.plan.data), study.plan.seeds
+    runs = [run for arm in study.plan.arms for run in runs_of(arm)]
+    return sorted(runs, key=lambda run: (len(run.ancestry), data.index(run.data), seeds.index(run.recipe.seed)))
+
+
+def _runs_on(study: Study, arm: str, name: str, facts: Facts) -> Iterator[Run]:
+    plan, data, where = study.plan, study.plan.data[name], f"The arm {arm} on {name}"
+    settings = _layered(study, arm, name)
+    shared = {key: settings.pop(key) for key in SplitOptions.model_fields if key in settings} | {"test_on_val": True}
+    try:
+        recipe = override(load_recipe(settings.pop("recipe", None) or DEFAULT_RECIPE), settings)
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from None
+    others = [*(plan.with_role("train") if plan.test_on_others else ()), *plan.with_role("external")]
+    tested = dict.fromkeys([name, *(others if data.role == "train" else ())])
+    tests = tuple(TestSet(test, plan.data[test].source or "", reading_of(study, test)) for test in tested)
+    rounds: list[dict[str, Any]] = [{"holdout_site": site} for site in facts.sites]
+    rounds += [{"fold": (fold + 1, data.folds)} for fold in range(data.folds or 0)]
+    for seed in plan.seeds:
+        for held_out in rounds or [{}]:
+            splitting = SplitOptions.parse(shared | held_out, where)
+            yield Run(arm, name, recipe.model_copy(update={"seed": seed}), splitting, tests)
+
+
+def _layered(study: Study, name: str, data: str) -> dict[str, Any]:
+    """The plan's settings, the data set's, the arm's and the flags, each over those before."""
+    arm = study.plan.arms[name]
+    shared = (study.plan.settings, study.plan.data[data].settings)
+    merged: dict[str, Any] = {}
+    for layer in (*shared, {"model_args": arm.full_size_args}, arm.settings, study.settings):
+        for given, replaced in (("epochs", "time"), ("time", "epochs"), ("init", "model"), ("init", "model_args")):
+            if layer.get(given):
+                merged.pop(replaced, None)
+        merged |= {**layer, "model_args": merged.get("model_args", {}) | layer.get("model_args", {})}
+    return {key: value for key, value in merged.items() if key not in DataOptions.model_fields}
+
+
+def _with_parent(run: Run, candidates: list[Run]) -> Run:
+    def held_out(one: Run) -> tuple[Any, ...]:
+        return one.data, one.splitting.fold, one.splitting.holdout_site
+
+    seeded = [one for one in candidates if one.recipe.seed == run.recipe.seed]
+    # On the same data the parent must have held out the same images, or it has learnt this run's test part.
+    fitting = [one for one in seeded if held_out(one) == held_out(run)] or seeded
+    if len(fitting) > 1:
+        raise UserError(
+            f"The arm {run.arm} starts from {fitting[0].arm}, which has {len(fitting)} runs a seed. "
+            "Give that arm one data set, without folds."
+        )
+    inherited = {"model": None, "model_args": {}, "init": None, "pretrained": False}
+    return replace(run, parent=fitting[0], recipe=run.recipe.model_copy(update=inherited))
