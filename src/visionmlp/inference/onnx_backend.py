@@ -1,0 +1,72 @@
+"""Running an ONNX graph with ONNX Runtime, on the CPU."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from visionmlp.errors import UserError
+
+INPUT, OUTPUT = "images", "logits"
+AXES = ("batch", "channels", "height", "width")
+
+_FATAL_ONLY = 4
+
+
+def require_onnx(*packages: str) -> None:
+    for package in packages:
+        try:
+            import_module(package)
+        except ImportError as error:
+            raise UserError(
+                f"ONNX files need {package}, which cannot be imported ({error}). Run: pip install 'visionmlp[onnx]'"
+            ) from error
+
+
+class OnnxBackend:
+    """`size` fixes a free height and width, so that weights that are generated from them are computed once."""
+
+    def __init__(
+        self,
+        content: bytes,
+        threads: int | None = None,
+        size: tuple[int, int] | None = None,
+        name: object = "The graph",
+    ) -> None:
+        import onnxruntime
+
+        self._name = name
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = threads or _threads_asked_for()
+        for axis, length in zip(AXES[2:], size or (), strict=False):
+            options.add_free_dimension_override_by_name(axis, length)
+        try:
+            self._session = onnxruntime.InferenceSession(
+                content, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # ONNX Runtime's errors share no other base class.
+            raise UserError(
+                f"{name} is damaged, or needs a newer onnxruntime than {onnxruntime.__version__}: {first_line(error)}."
+            ) from error
+
+    @property
+    def model(self) -> Any:
+        raise UserError(f"{self._name} is an export, which holds no torch module. Load its run or model folder.")
+
+    def logits(self, images: np.ndarray) -> np.ndarray:
+        try:
+            return self._session.run([OUTPUT], {INPUT: images})[0]
+        except Exception as error:
+            raise UserError(f"{self._name} fails on a batch of shape {images.shape}: {first_line(error)}.") from error
+
+
+def _threads_asked_for() -> int:
+    """ONNX Runtime ignores the variable with which users, schedulers and torchrun limit PyTorch. 0 is every core."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() else 0
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(". ")
