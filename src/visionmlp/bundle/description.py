@@ -13,6 +13,7 @@ from visionmlp.errors import UserError
 from visionmlp.files import check_format_version, read_json
 from visionmlp.models import ModelSpec, spec_of
 from visionmlp.models.factory import timm_config
+from visionmlp.models.timm_models import restored_arguments, stored_arguments
 
 FORMAT_VERSION = 1
 OUR_KEY = "visionmlp"
@@ -50,7 +51,7 @@ def describe(
         "architecture": spec.name.partition(".")[0],
         "num_classes": len(classes),
         "label_names": list(classes),
-        "model_args": spec.arguments,
+        "model_args": stored_arguments(spec.arguments),
         "pretrained_cfg": {
             "input_size": [preprocessing.channels, *preprocessing.size],
             "fixed_input_size": timm_input["fixed_input_size"],
@@ -85,7 +86,8 @@ def read_description(path: Path) -> Description:
         preprocessing = Preprocessing.from_dict(stored.preprocessing)
     except UserError as error:
         raise UserError(f"{path} is damaged. {error}") from error
-    return Description(ModelSpec(stored.architecture, stored.model_args), stored.classes, preprocessing, stored.details)
+    spec = ModelSpec(stored.architecture, restored_arguments(stored.architecture, stored.model_args))
+    return Description(spec, stored.classes, preprocessing, stored.details)
 
 
 def find_disagreement(model: nn.Module, classes: tuple[str, ...], preprocessing: Preprocessing) -> str | None:

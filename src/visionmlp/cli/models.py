@@ -36,10 +36,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _row(name: str, counting: _Counting) -> tuple[str, ...]:
-    from visionmlp.models.cost import count_cost
+    from visionmlp.models.listing import quick_cost
     from visionmlp.models.registry import VARIANTS
 
-    cost = count_cost(name, img_size=counting.img_size, in_chans=counting.channels, num_classes=counting.classes)
+    cost = quick_cost(name, img_size=counting.img_size, in_chans=counting.channels, num_classes=counting.classes)
     architecture = VARIANTS[name].architecture({})
     widths, depths = (",".join(map(str, values)) for values in (architecture.widths, architecture.depths))
     size = "x".join(map(str, cost.size))

@@ -1,18 +1,20 @@
 """The arguments that every pyramid has, and what a family must supply to become one."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from timm.layers import ClassifierHead
 from torch import nn
 
 from visionmlp.config.options import CommaSeparated, ImageSize, Options
 from visionmlp.errors import UserError
 
-_LARGEST_STEM_STRIDE = 4
+IMAGENET_STEM_STRIDE = 4
 _SMALLEST_HALVED_SIDE = 8
+_MAP_SIDE = 28
 
 Unbracketed = BeforeValidator(lambda value: value.strip("[]() ") if isinstance(value, str) else value)
 StageInts = Annotated[tuple[PositiveInt, ...], Field(min_length=1), CommaSeparated, Unbracketed]
@@ -27,6 +29,8 @@ class Architecture(Options):
     """
 
     fixed_size: ClassVar[bool]
+    # Whether trained weights can be carried to another image size and other strides.
+    weights_follow_size: ClassVar[bool] = True
     # The fields that hold one value a stage. A single value stands for all stages.
     per_stage: ClassVar[tuple[str, ...]] = ("depths",)
 
@@ -57,6 +61,13 @@ class Architecture(Options):
     def final_norm(self) -> nn.Module:
         """What comes before the pooling, on (B, C, H, W)."""
 
+    def head(self) -> ClassifierHead:
+        return ClassifierHead(self.widths[-1], self.num_classes, self.global_pool, self.drop_rate)
+
+    def drop_path_of(self, block: int) -> float:
+        """The rate of stochastic depth for a block, counted from 0 through all stages."""
+        return self.drop_path_rate / sum(self.depths) * block
+
     def levels(self) -> list[int]:
         """The stages whose outputs are offered as feature maps."""
         return list(range(len(self.depths)))
@@ -85,13 +96,21 @@ class Architecture(Options):
         return staged.model_copy(update={"strides": self.strides or staged.default_strides(map_side)})
 
     def default_strides(self, map_side: int) -> tuple[int, ...]:
-        """The stem leaves about `map_side` positions on the shorter side; later stages halve 8 or more."""
-        side = min(self.img_size)
-        strides = [min(max(side // map_side, 1), _LARGEST_STEM_STRIDE)]
-        for stage in range(1, len(self.widths)):
-            side = -(-side // strides[-1])
-            strides.append(2 if side >= _SMALLEST_HALVED_SIDE and self.halves(stage) else 1)
-        return tuple(strides)
+        return pyramid_strides(min(self.img_size), map(self.halves, range(1, len(self.widths))), map_side)
+
+    def check_widths_divide(self, name: str, divisors: tuple[int, ...]) -> None:
+        for width, divisor in zip(self.widths, divisors, strict=True):
+            if width % divisor:
+                raise UserError(f"a width of {width} is not a multiple of its stage's value in {name}, {divisor}.")
+
+
+def pyramid_strides(side: int, halves: Iterable[bool] = (True,) * 3, map_side: int = _MAP_SIDE) -> tuple[int, ...]:
+    """The stem leaves about `map_side` positions of `side`. A later stage that `halves` does so to 8 or more."""
+    strides = [min(max(side // map_side, 1), IMAGENET_STEM_STRIDE)]
+    for may_halve in halves:
+        side = -(-side // strides[-1])
+        strides.append(2 if side >= _SMALLEST_HALVED_SIDE and may_halve else 1)
+    return tuple(strides)
 
 
 @dataclass(frozen=True)
@@ -102,7 +121,7 @@ class Variant:
     defaults: Mapping[str, Any]
     img_size: int = 224
     largest_side: int = 224  # when the size is taken from the data
-    map_side: int = 28
+    map_side: int = _MAP_SIDE
 
     def architecture(self, arguments: Mapping[str, Any]) -> Architecture:
         defaults = {"img_size": self.img_size, **self.defaults}

@@ -16,8 +16,8 @@ from visionmlp.models.registry import VARIANTS
 _SPEC_ATTRIBUTE = "_visionmlp_spec"
 # These steer timm's loader, not the architecture. A model folder from a stranger must not be able to set them.
 _LOADER_ARGUMENTS = frozenset(
-    ("cache_dir", "checkpoint_path", "device", "dtype", "features_only", "kwargs_filter", "model_name", "variant")
-)
+    ("cache_dir", "checkpoint_path", "device", "dtype", "kwargs_filter", "model_cfg", "model_cls", "model_name")
+) | {"feature_cfg", "feature_cls", "features_only", "variant"}
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def create_timm_model(
     pretrained: bool,
     weights: dict[str, Any] | None = None,
 ) -> nn.Module:
-    arguments = timm_models.resolve_arguments(name, size, arguments)
+    arguments = timm_models.resolve_arguments(name, size, arguments, pretrained)
     model = timm_models.build(name, arguments, pretrained, weights)
     if size is not None:
         timm_models.check_runs(model, name, arguments["in_chans"], size)

@@ -1,11 +1,10 @@
 """The one network class of all our families, with timm's model interface."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from timm.layers import ClassifierHead
 from timm.models import checkpoint_seq
 from timm.models._features import feature_take_indices
 from torch import Tensor, nn
@@ -13,6 +12,10 @@ from torch import Tensor, nn
 from visionmlp.errors import UserError
 from visionmlp.models.architecture import Architecture
 from visionmlp.models.parts import channels_first, channels_last
+
+
+class CarryingEntry(nn.Module):
+    """An entry that is called with (x, carried): the maps that the last such entry left in the list, to replace."""
 
 
 class Stage(nn.Module):
@@ -24,8 +27,9 @@ class Stage(nn.Module):
         self.blocks = nn.Sequential(*blocks)
         self.grad_checkpointing = False
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = channels_last(self.entry(x)).contiguous()
+    def forward(self, x: Tensor, carried: list[Tensor] | None = None) -> Tensor:
+        x = self.entry(x, carried) if isinstance(self.entry, CarryingEntry) else self.entry(x)
+        x = channels_last(x).contiguous()
         return channels_first(checkpoint_seq(self.blocks, x) if self.grad_checkpointing else self.blocks(x))
 
 
@@ -43,9 +47,7 @@ class Pyramid(nn.Module):
         self.stem = architecture.stem()
         self.stages = nn.Sequential(*(_build_stage(architecture, stage) for stage in range(len(architecture.depths))))
         self.norm = architecture.final_norm()
-        self.head = ClassifierHead(
-            self.num_features, self.num_classes, architecture.global_pool, architecture.drop_rate
-        )
+        self.head = architecture.head()
 
         self.levels = architecture.levels()
         self.feature_info = [
@@ -62,7 +64,9 @@ class Pyramid(nn.Module):
 
     def forward_features(self, x: Tensor) -> Tensor:
         """The last map, (B, C, H, W), after the last norm."""
-        return self.norm(self.stages(self._embed(x)))
+        for stage_output in self._stage_outputs(x, len(self.stages)):
+            x = stage_output
+        return self.norm(x)
 
     def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
         return self.head(x, pre_logits=pre_logits)
@@ -83,13 +87,8 @@ class Pyramid(nn.Module):
         if output_fmt not in ("NCHW", "NHWC"):
             raise UserError(f"output_fmt cannot be {output_fmt!r}: choose NCHW or NHWC.")
         wanted, deepest = feature_take_indices(len(self.levels), indices)
-        x = self._embed(x)
-        maps = []
-        for index, stage in enumerate(self.stages):
-            if stop_early and index > self.levels[deepest]:
-                break
-            x = stage(x)
-            maps.append(x)
+        maps = list(self._stage_outputs(x, self.levels[deepest] + 1 if stop_early else len(self.stages)))
+        x = maps[-1]
         if len(maps) == len(self.architecture.depths) and (norm or not intermediates_only):
             x = self.norm(x)
             if norm:
@@ -131,15 +130,19 @@ class Pyramid(nn.Module):
             if isinstance(stage, Stage):
                 stage.grad_checkpointing = enable
 
-    def _embed(self, x: Tensor) -> Tensor:
-        return self.stem(_checked_images(x, self.in_chans, self.required_size))
+    def _stage_outputs(self, x: Tensor, count: int) -> Iterator[Tensor]:
+        x = self.stem(_checked_images(x, self.in_chans, self.required_size))
+        carried: list[Tensor] = []
+        for stage in list(self.stages)[:count]:
+            x = stage(x, carried)
+            yield x
 
 
 def _build_stage(architecture: Architecture, stage: int) -> Stage:
     earlier = sum(architecture.depths[:stage])
-    step = architecture.drop_path_rate / sum(architecture.depths)
+    rates = [architecture.drop_path_of(earlier + index) for index in range(architecture.depths[stage])]
     entry = architecture.entry(stage)
-    return Stage(entry, [architecture.block(stage, i, step * (earlier + i)) for i in range(architecture.depths[stage])])
+    return Stage(entry, [architecture.block(stage, index, rate) for index, rate in enumerate(rates)])
 
 
 def _checked_images(x: Tensor, channels: int, size: tuple[int, int] | None) -> Tensor:

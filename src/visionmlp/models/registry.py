@@ -8,12 +8,12 @@ from timm.models import build_model_with_cfg, register_model
 from torch import Tensor, nn
 
 from visionmlp.errors import UserError
-from visionmlp.models import caterpillar, medmlp, resnet_spc
+from visionmlp.models import caterpillar, comparison, medmlp, resnet_spc
 from visionmlp.models.architecture import Variant
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.resample import resample_spatial
 
-VARIANTS: dict[str, Variant] = {**caterpillar.VARIANTS, **medmlp.VARIANTS, **resnet_spc.VARIANTS}
+VARIANTS: dict[str, Variant] = {**caterpillar.VARIANTS, **medmlp.VARIANTS, **resnet_spc.VARIANTS, **comparison.VARIANTS}
 WITH_PUBLISHED_WEIGHTS = ("caterpillar_mi", "caterpillar_tx", "caterpillar_t", "caterpillar_s", "caterpillar_b")
 
 _WEIGHT_SOURCES = ("file", "url", "hf_hub_id", "state_dict")
@@ -49,7 +49,7 @@ def _build_pyramid(name: str, /, device: Any = None, dtype: Any = None, **argume
         model = Pyramid(VARIANTS[name].architecture(arguments))
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
-    except (RuntimeError, MemoryError) as error:
+    except (RuntimeError, MemoryError, OverflowError) as error:
         raise UserError(
             f"{name} does not fit in memory with these arguments. Make it or its images smaller."
         ) from error

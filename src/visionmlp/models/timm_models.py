@@ -11,6 +11,8 @@ from timm.models import PretrainedCfg
 from torch import nn
 
 from visionmlp.errors import UserError
+from visionmlp.models.small_images import SMALLEST_SIDE, SWITCH, find_baseline, with_rule
+from visionmlp.models.timm_changes import constructing
 
 _SMALLEST_SIDE = 32
 _WORDS = {"true": True, "false": False}
@@ -25,12 +27,16 @@ def published_config(name: str) -> PretrainedCfg:
 def size_range(name: str) -> tuple[int, int]:
     config = published_config(name)
     side = max(config.input_size[1:])
+    if find_baseline(name):
+        return SMALLEST_SIDE, side
     if config.fixed_input_size:
         return side, side
     return min(side, max(config.min_input_size[1:]) if config.min_input_size else _SMALLEST_SIDE), side
 
 
-def resolve_arguments(name: str, size: tuple[int, int] | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def resolve_arguments(
+    name: str, size: tuple[int, int] | None, arguments: Mapping[str, Any], pretrained: bool
+) -> dict[str, Any]:
     """The arguments as timm wants them: values in place of text, and `img_size` only where the weights depend on it."""
     resolved = {key: _from_text(value) for key, value in arguments.items()}
     # Some models have no stochastic depth or dropout, and refuse even a rate of 0.
@@ -42,7 +48,17 @@ def resolve_arguments(name: str, size: tuple[int, int] | None, arguments: Mappin
     if config.fixed_input_size:
         height, width = size or config.input_size[1:]
         resolved["img_size"] = height if height == width else [height, width]
-    return resolved
+    return with_rule(name, size, resolved, pretrained)
+
+
+def stored_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A built model's arguments as a model folder holds them, for timm to read too."""
+    return {key: value for key, value in arguments.items() if key != SWITCH}
+
+
+def restored_arguments(name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored arguments are complete: no rule for small images may add to them."""
+    return {**stored, SWITCH: False} if find_baseline(name) else dict(stored)
 
 
 def build(
@@ -51,11 +67,11 @@ def build(
     """`weights` describes a state to load in place of the published one, in the terms of timm's `PretrainedCfg`."""
     if pretrained and weights is None and not published_config(name).has_weights:
         raise UserError(f"timm has no pretrained weights for {name}. See timm.list_pretrained() for those that it has.")
-    arguments = {**arguments}
+    arguments = stored_arguments(arguments) if find_baseline(name) else {**arguments}
     if isinstance(arguments.get("img_size"), list):
         arguments["img_size"] = tuple(arguments["img_size"])
     try:
-        return timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=weights, **arguments)
+        return _create(name, arguments, pretrained=pretrained, pretrained_cfg_overlay=weights)
     except _REFUSALS as error:
         if misfit := re.search(r"size mismatch for (\S+):", str(error)):
             raise UserError(
@@ -70,6 +86,16 @@ def build(
         raise UserError(
             f"Cannot download the weights of {name}: {_first_line(error)} Check the connection to huggingface.co."
         ) from error
+
+
+def _create(name: str, arguments: dict[str, Any], **loading: Any) -> nn.Module:
+    baseline = find_baseline(name)
+    if baseline is None or not (baseline.is_locked or baseline.changes.keys() & arguments.keys()):
+        return timm.create_model(name, **loading, **arguments)
+    timms = {key: value for key, value in arguments.items() if key not in baseline.changes}
+    direct, overrides = ({}, timms) if baseline.is_locked else (timms, {})
+    with constructing(name, overrides, lambda model: baseline.change(model, arguments)):
+        return timm.create_model(name, **loading, **direct)
 
 
 def check_runs(model: nn.Module, name: str, channels: int, size: tuple[int, int]) -> None:

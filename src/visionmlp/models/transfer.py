@@ -10,7 +10,7 @@ from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.resample import remix_channels, resample_spatial
 from visionmlp.terminal import log
 
-_REGULARISATION = ("drop_rate", "drop_path_rate")
+_REGULARISATION = ("drop_rate", "drop_path_rate", "attn_drop_rate")
 # What the weights can follow. Any other argument changes which weights there are, or what they mean.
 _FOLLOWED = ("img_size", "in_chans", "num_classes", "strides", "groups", "bases", "shift", "padding", "global_pool")
 _STEM = "stem.conv.weight"
@@ -41,6 +41,7 @@ def adapt(
     size = (img_size, img_size) if isinstance(img_size, int) else (img_size[0], img_size[1])
 
     if isinstance(model, Pyramid):
+        _check_size_can_change(model, size)
         adapted = create_model(spec.name, img_size=size, **arguments)
         _check_same_weights(model, adapted)
         _load_resampled(adapted, state, keep_head)
@@ -53,16 +54,26 @@ def adapt(
     return adapted
 
 
-def _check_same_weights(model: nn.Module, adapted: nn.Module) -> None:
+def _check_size_can_change(model: Pyramid, size: tuple[int, int]) -> None:
+    height, width = model.architecture.img_size
+    if not model.architecture.weights_follow_size and size != (height, width):
+        raise UserError(
+            f"The weights of this {spec_of(model).name} are for {height}×{width} px, and cannot be moved to "
+            f"{size[0]}×{size[1]}. Use --img-size {height}x{width}, or train from scratch."
+        )
+
+
+def _check_same_weights(model: Pyramid, adapted: nn.Module) -> None:
     old, new = spec_of(model), spec_of(adapted)
+    followed = {*_FOLLOWED, *_REGULARISATION} - (set() if model.architecture.weights_follow_size else {"strides"})
     for key, value in old.arguments.items():
-        if key not in (*_FOLLOWED, *_REGULARISATION) and new.arguments[key] != value:
+        if key not in followed and new.arguments[key] != value:
             raise UserError(
                 f"The weights of this {old.name} are for {key}={value}, and cannot serve {key}={new.arguments[key]}. "
                 "Leave that argument out, or train from scratch."
             )
     if unmatched := model.state_dict().keys() ^ adapted.state_dict().keys():
-        raise UserError(f"These strides add or remove a layer of {old.name} ({min(unmatched)}). Keep the strides.")
+        raise UserError(f"These arguments add or remove a layer of {old.name} ({min(unmatched)}). Leave them out.")
 
 
 def _load_resampled(adapted: nn.Module, state: dict[str, Tensor], keep_head: bool) -> None:
@@ -78,7 +89,7 @@ def _load_resampled(adapted: nn.Module, state: dict[str, Tensor], keep_head: boo
     state = {**state, **resampled}
     state[_STEM] = remix_channels(state[_STEM], fresh[_STEM].shape[1])
     if not keep_head:
-        state = {key: value for key, value in state.items() if not key.startswith("head.")}
+        state = {key: value for key, value in state.items() if not key.startswith("head.fc.")}
     adapted.load_state_dict({**fresh, **state})
 
 

@@ -1,0 +1,58 @@
+"""Wave-MLP (Tang et al., 2022)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from visionmlp.models.architecture import Variant
+from visionmlp.models.comparison.frames import FourStageFrame, four_stages
+from visionmlp.models.comparison.three_branch import Branches, OnChannelsLast
+from visionmlp.models.parts import named
+
+_WINDOW = 7
+
+
+class WaveMixer(nn.Module):
+    """Takes each token as a wave with amplitude A and phase θ, and sums [A·cos θ ; A·sin θ] over a window.
+
+    Output channel c reads channels 2c and 2c + 1 of that concatenation, not its own cosine and sine: so it is in the
+    published models.
+    """
+
+    def __init__(self, channels: int, window: tuple[int, int]) -> None:
+        super().__init__()
+        self.phase = named(
+            linear=nn.Linear(channels, channels), norm=OnChannelsLast(nn.BatchNorm2d(channels)), act=nn.ReLU()
+        )
+        self.amplitude = nn.Linear(channels, channels, bias=False)
+        padding = (window[0] // 2, window[1] // 2)
+        self.superpose = OnChannelsLast(nn.Conv2d(2 * channels, channels, window, 1, padding, 1, channels, bias=False))
+
+    def forward(self, x: Tensor) -> Tensor:
+        phase, amplitude = self.phase(x), self.amplitude(x)
+        return self.superpose(torch.cat([amplitude * phase.cos(), amplitude * phase.sin()], dim=-1))
+
+
+class WaveMLP(FourStageFrame):
+    norm: Literal["batch", "group"] = "batch"
+
+    def map_norm(self, channels: int) -> nn.Module:
+        return nn.BatchNorm2d(channels) if self.norm == "batch" else nn.GroupNorm(1, channels)
+
+    def after_convolution(self, channels: int) -> dict[str, nn.Module]:
+        return {"norm": self.map_norm(channels)}
+
+    def branches(self, stage: int, index: int) -> Branches:
+        channels = self.widths[stage]
+        return Branches(
+            WaveMixer(channels, (_WINDOW, 1)),
+            WaveMixer(channels, (1, _WINDOW)),
+            nn.Linear(channels, channels, bias=False),
+        )
+
+
+VARIANTS = {
+    "wavemlp_t": Variant(WaveMLP, four_stages(2, 2, 4, 2)),
+    "wavemlp_s": Variant(WaveMLP, {**four_stages(2, 3, 10, 3), "norm": "group"}),
+}
