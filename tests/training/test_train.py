@@ -60,6 +60,13 @@ def test_the_best_epoch_is_kept_and_not_the_last(tmp_path, data, after_step):
     assert result.test["loss"] < losses[-1]
 
 
+def test_the_last_epoch_is_kept_when_asked(tmp_path, data, after_step):
+    after_step(20, lambda learner: learner.model.get_classifier().weight.data.neg_())
+    result = visionmlp.train(data, tmp_path / "run", **TINY, epochs=4, batch_size=8, keep_last=True)
+    assert result.epoch == 4
+    assert result.validation["loss"] > min(float(row["val_loss"]) for row in history_of(result.run))
+
+
 def test_the_model_folder_names_no_file(tmp_path, data):
     first = visionmlp.train(data, tmp_path / "first", **TINY, epochs=1)
     second = visionmlp.train(data, tmp_path / "second", init=first, epochs=1)

@@ -94,6 +94,7 @@ class OptimisationSettings(Options):
     select_by: Literal["accuracy", "balanced_accuracy", "auroc", "kappa", "loss"] = _flag(
         "accuracy", "the validation score that picks the best model"
     )
+    keep_last: bool = _flag(False, "keep the last epoch's model, whatever its validation score")
     positive_class: str | None = _flag(None, "which of two classes is the finding", "CLASS")
     precision: Literal["auto", "fp32", "bf16", "fp16"] = _flag("auto", "auto is mixed on CUDA and fp32 elsewhere")
 

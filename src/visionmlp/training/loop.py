@@ -122,6 +122,8 @@ class Loop:
         scores = score(data.val.labels, logits, recipe.select_by)
         if best is None and scores[recipe.select_by] is None:
             log.warning(f"{recipe.select_by} is undefined on this validation part, so the loss picks the best model.")
+        if recipe.keep_last and best and best.step < self.record.step:
+            best = None
         if best is None or merit(scores, recipe.select_by) > merit(best.scores, recipe.select_by):
             calibration = fit_calibration(data.val.labels, logits, data.classes, recipe.positive_class)
             self.record.best = Best(self.record.step, epoch, weights, scores, calibration.to_dict())

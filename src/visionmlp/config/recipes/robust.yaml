@@ -6,7 +6,6 @@ model: medmlp_nano
 img_size: 48
 standardize: histogram
 test_flips: true
-epochs: 60
 batch_size: 32
 optimizer: muon
 lr: 5e-3
@@ -15,7 +14,8 @@ warmup_epochs: 3
 weight_decay: 0.05
 label_smoothing: 0.1
 balance: true
-select_by: loss
+select_by: auroc
+keep_last: true
 flip: 0.5
 translate: 0.15
 rotate: 8
