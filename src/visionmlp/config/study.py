@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from visionmlp.config.options import CommaSeparated, Options
+from visionmlp.config.options import CommaSeparated, ImageSize, Options
 
 Metric = Literal[
     "accuracy", "top1_accuracy", "top5_accuracy", "real_accuracy", "balanced_accuracy", "auroc", "average_precision",
@@ -25,6 +25,8 @@ class Expected(Options):
 
     images: PositiveInt  # for training
     classes: PositiveInt
+    size: ImageSize = (224, 224)
+    channels: PositiveInt = 3
 
 
 class DataSet(Options):
@@ -40,7 +42,9 @@ class Arm(Options):
     title: str | None = None
     data: Names = ()  # by default, all whose role is train
     init_from: str | None = None
-    full_size_args: dict[str, Any] = Field(default_factory=dict)  # dropped when a flag changes the model
+    full_size_args: dict[str, Any] = Field(
+        default_factory=dict
+    )  # dropped when a flag changes the model or its input's size
     paper: dict[str, Figure | dict[Metric, Figure]] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
 

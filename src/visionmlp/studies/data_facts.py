@@ -1,20 +1,22 @@
 """What a study must know of its data sets before it starts. Only a few pictures are decoded."""
 
+import hashlib
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from visionmlp.config.data import DataOptions
+from visionmlp.data.decoding import UnreadableImage, decode
 from visionmlp.data.findings import stop_if_fatal
-from visionmlp.data.fitting import glance_at
+from visionmlp.data.fitting import GLANCE, glance_at, spread
 from visionmlp.data.labels import folded, labels_of, natural_order
 from visionmlp.data.samples import Sample
 from visionmlp.data.scanning import Shape
 from visionmlp.data.sources import find_source
+from visionmlp.data.sources.builtin import builtin_named
 from visionmlp.data.splitting import SHARES, given_parts, validation_share
 from visionmlp.errors import UserError
 from visionmlp.studies.adjusting import Study
-
-_USUAL_SHAPE = (224, 224, 3)
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Facts:
     classes: int
     shapes: list[Shape]
     sites: list[str] = field(default_factory=list)  # those that are left out in turn
+    content: str | None = None  # a digest by which a user's source is known, wherever it lies
 
 
 def reading_of(study: Study, data: str) -> DataOptions:
@@ -36,9 +39,11 @@ def gather_facts(study: Study, may_assume: bool) -> dict[str, Facts]:
     sets = study.plan.data
     assumed = {}
     for name, data in sets.items():
-        if may_assume and data.expect and not data.leave_one_site_out:
-            assumed[name] = Facts(data.expect.images, data.expect.classes, [_USUAL_SHAPE])
-    needed = [name for name in sets if name not in assumed and not (may_assume and sets[name].role == "external")]
+        if may_assume and data.role == "external":  # Nothing is trained on it.
+            assumed[name] = Facts(0, 0, [])
+        elif may_assume and (expect := data.expect) and not data.leave_one_site_out:
+            assumed[name] = Facts(expect.images, expect.classes, [(*expect.size, expect.channels)])
+    needed = [name for name in sets if name not in assumed]
     if missing := [name for name in needed if sets[name].source is None]:
         raise UserError(
             f"The plan needs data that only you can supply: add --data {' '.join(f'{name}=SRC' for name in missing)}. "
@@ -67,7 +72,19 @@ def _read_facts(study: Study, name: str) -> Facts:
         images = _less_validation(given["train"] + given[None])
     else:
         raise UserError(f"{data.source} marks no image for testing. Mark some, or add --folds 5.")
-    return Facts(round(images), len(set(labels_of(samples))), glance_at(samples), sites)
+    content = None if builtin_named(data.source or "") else _digest(samples)
+    return Facts(round(images), len(set(labels_of(samples))), glance_at(samples), sites, content)
+
+
+def _digest(samples: list[Sample]) -> str:
+    """Of every name, label, patient, site and part, and of a few pictures."""
+    digest = hashlib.sha256()
+    for one in samples:
+        digest.update(ascii((one.id, one.label, one.patient, one.site, one.split)).encode())
+    for row in spread(len(samples), GLANCE):
+        with suppress(UnreadableImage):
+            digest.update(decode(samples[row].image).fingerprint().encode())
+    return digest.hexdigest()[:16]
 
 
 def _less_validation(images: float) -> float:

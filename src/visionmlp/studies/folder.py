@@ -76,8 +76,8 @@ class StudyFolder:
             more = [f"and {len(changes) - _CHANGES_SHOWN} more"] if len(changes) > _CHANGES_SHOWN else []
             listed = "".join(f"\n  {change}" for change in [*changes[:_CHANGES_SHOWN], *more])
             raise UserError(
-                f"The plan or its flags have changed since the runs in {self.path} began. Undo that, choose another "
-                f"--out, or delete these runs from {self.path / 'runs'}:{listed}"
+                f"The plan, its flags or its data have changed since the runs in {self.path} began. Undo that, "
+                f"choose another --out, or delete these runs from {self.path / 'runs'}:{listed}"
             )
         # A run that was deleted and is now another would not be the one that its children started from.
         for name, was in begun.items():
@@ -96,10 +96,11 @@ def _with_tests(identity: Mapping[str, Any], tests: Mapping[str, Any]) -> dict[s
 def _change(was: Mapping[str, Any] | None, now: Mapping[str, Any] | None) -> str:
     if was is None or now is None:
         return ""
-    before, after = was["settings"] | was["tests"], now["settings"] | now["tests"]
-    names = dict.fromkeys([*was["settings"], *now["settings"], *(name for name in was["tests"] if name in after)])
-    return "; ".join(
+    before, after = was["settings"], now["settings"]
+    settings = [
         f"{name} was {before.get(name, 'not set')} and is now {after.get(name, 'not set')}"
-        for name in names
+        for name in before | after
         if before.get(name) != after.get(name)
-    )
+    ]
+    data = [name for name, test in was["tests"].items() if now["tests"].get(name, test) != test]
+    return "; ".join([*settings, *(f"the {name} has other images or labels, or is read otherwise" for name in data)])

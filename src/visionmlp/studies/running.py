@@ -73,6 +73,9 @@ def _attempt(runner: Runner, run: Run, outcomes: dict[str, Outcome | Failure]) -
             raise UserError(f"It starts from {run.parent.name}, which failed.")
         runner.finish(run)
         return runner.processes.on_first(lambda: runner.outcome(run))
+    except (KeyboardInterrupt, SystemExit):
+        log.info("To continue the whole study, give its command again.")
+        raise
     except UserError as error:
         log.warning(f"{run.name} failed: {error}")
         return Failure(str(error))

@@ -21,6 +21,12 @@ class TestSet:
     name: str
     source: str
     reading: DataOptions
+    content: str | None
+
+    def identity(self) -> dict[str, Any]:
+        """A user's data may move, as to another machine's scratch disk, but not change."""
+        reading = self.reading.model_dump(mode="json", exclude_defaults=True, exclude={"cache_gb", "images"})
+        return ({"content": self.content} if self.content else {"source": self.source}) | reading
 
 
 @dataclass(frozen=True)
@@ -46,11 +52,7 @@ class Run:
 
     def identity(self) -> dict[str, Any]:
         """All that decides its scores. A default is left out, so that a later release may add settings."""
-        tests = {
-            f"data set {test.name}": {"source": test.source}
-            | test.reading.model_dump(mode="json", exclude_defaults=True, exclude={"cache_gb"})
-            for test in self.tests
-        }
+        tests = {f"data set {test.name}": test.identity() for test in self.tests}
         recipe = self.recipe.model_dump(mode="json", exclude_defaults=True, exclude=set(MachineSettings.model_fields))
         settings = recipe | self.splitting.model_dump(mode="json", exclude_defaults=True)
         return {"settings": settings | ({"init_from": self.parent.name} if self.parent else {}), "tests": tests}
@@ -68,7 +70,7 @@ def list_runs(study: Study, facts: Mapping[str, Facts]) -> list[Run]:
 
     def runs_of(arm: str) -> list[Run]:
         if arm not in by_arm:
-            runs = [run for data in study.plan.data_of(arm) for run in _runs_on(study, arm, data, facts[data])]
+            runs = [run for data in study.plan.data_of(arm) for run in _runs_on(study, arm, data, facts)]
             parent = study.plan.arms[arm].init_from
             by_arm[arm] = [_with_parent(run, runs_of(parent)) for run in runs] if parent else runs
         return by_arm[arm]
@@ -78,7 +80,7 @@ def list_runs(study: Study, facts: Mapping[str, Facts]) -> list[Run]:
     return sorted(runs, key=lambda run: (len(run.ancestry), data.index(run.data), seeds.index(run.recipe.seed)))
 
 
-def _runs_on(study: Study, arm: str, name: str, facts: Facts) -> Iterator[Run]:
+def _runs_on(study: Study, arm: str, name: str, facts: Mapping[str, Facts]) -> Iterator[Run]:
     plan, data, where = study.plan, study.plan.data[name], f"The arm {arm} on {name}"
     settings = _layered(study, arm, name)
     shared = {key: settings.pop(key) for key in SplitOptions.model_fields if key in settings} | {"test_on_val": True}
@@ -88,8 +90,10 @@ def _runs_on(study: Study, arm: str, name: str, facts: Facts) -> Iterator[Run]:
         raise UserError(f"{where}: {error}") from None
     others = [*(plan.with_role("train") if plan.test_on_others else ()), *plan.with_role("external")]
     tested = dict.fromkeys([name, *(others if data.role == "train" else ())])
-    tests = tuple(TestSet(test, plan.data[test].source or "", reading_of(study, test)) for test in tested)
-    rounds: list[dict[str, Any]] = [{"holdout_site": site} for site in facts.sites]
+    tests = tuple(
+        TestSet(test, plan.data[test].source or "", reading_of(study, test), facts[test].content) for test in tested
+    )
+    rounds: list[dict[str, Any]] = [{"holdout_site": site} for site in facts[name].sites]
     rounds += [{"fold": (fold + 1, data.folds)} for fold in range(data.folds or 0)]
     for seed in plan.seeds:
         for held_out in rounds or [{}]:
@@ -101,8 +105,9 @@ def _layered(study: Study, name: str, data: str) -> dict[str, Any]:
     """The plan's settings, the data set's, the arm's and the flags, each over those before."""
     arm = study.plan.arms[name]
     shared = (study.plan.settings, study.plan.data[data].settings)
+    full_size = {} if "img_size" in study.settings else {"model_args": arm.full_size_args}
     merged: dict[str, Any] = {}
-    for layer in (*shared, {"model_args": arm.full_size_args}, arm.settings, study.settings):
+    for layer in (*shared, full_size, arm.settings, study.settings):
         for given, replaced in (("epochs", "time"), ("time", "epochs"), ("init", "model"), ("init", "model_args")):
             if layer.get(given):
                 merged.pop(replaced, None)

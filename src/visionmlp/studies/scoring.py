@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from visionmlp.config.data import DataOptions
 from visionmlp.config.recipe import MachineSettings
 from visionmlp.distributed import Processes
 from visionmlp.errors import UserError
@@ -32,7 +33,7 @@ class Runner:
         settings = run.recipe.model_dump() | run.splitting.model_dump() | own.reading.model_dump()
         if on_first(lambda: RunFolder(path).manifest.exists()):
             # It knows its settings, among them a parent's path from before the study's folder moved.
-            settings = {name: settings[name] for name in [*MachineSettings.model_fields, "cache_gb"]}
+            settings = {name: settings[name] for name in [*MachineSettings.model_fields, *DataOptions.model_fields]}
         elif run.parent:
             settings["init"] = self.folder.of(run.parent).absolute()
         if not on_first(lambda: self._is_scored(run, own)):

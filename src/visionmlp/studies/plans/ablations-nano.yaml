@@ -13,7 +13,7 @@ settings:
   model_args: {widths: [32, 64], depths: [1, 2]}
   epochs: 1
 data:
-  fashion: fashion-mnist
+  fashion: {source: fashion-mnist, expect: {images: 55000, classes: 10, size: 28, channels: 1}}
 arms:
   default: {title: "SPC, shift 1 (default)", paper: {fashion: 95.72}}
   shift-0: {title: Shift 0, model_args: {shift: 0}, paper: {fashion: 95.22}}

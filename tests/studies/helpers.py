@@ -1,0 +1,28 @@
+import csv
+
+import yaml
+
+from visionmlp.studies.adjusting import adjust
+from visionmlp.studies.data_facts import gather_facts
+from visionmlp.studies.plan_files import load_plan
+from visionmlp.studies.runs import list_runs
+
+TINY = {"model_args": {"widths": [4], "depths": [1]}, "optimizer": "sgd", "epochs": 1, "device": "cpu"}
+
+
+def write_plan(path, arms, data="data.npz", **rest):
+    plan = {"settings": TINY, "data": data, "arms": arms} | rest
+    path.write_text(yaml.safe_dump(plan, sort_keys=False), encoding="utf-8")
+    return path
+
+
+def planned(plan, **flags):
+    """The study, its facts and its runs, with nothing trained."""
+    study = adjust(load_plan(str(plan)), flags)
+    facts = gather_facts(study, may_assume=True)
+    return study, facts, list_runs(study, facts)
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
