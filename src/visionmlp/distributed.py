@@ -1,4 +1,7 @@
-"""The device, and the processes that `torchrun` started. The only file that knows Accelerate."""
+"""The device, and the processes that `torchrun` started. The only file that knows Accelerate.
+
+One process that works alone needs no torch, so that an exported model is evaluated without it.
+"""
 
 import atexit
 import os
@@ -8,14 +11,15 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
-import torch.distributed as dist
-from torch import nn
 
 from visionmlp.errors import UserError
+
+if TYPE_CHECKING:
+    import torch
+    from torch import nn
 
 T = TypeVar("T")
 
@@ -23,8 +27,10 @@ T = TypeVar("T")
 _LONGEST_WAIT = timedelta(hours=2)
 
 
-def pick_device(name: str = "auto") -> torch.device:
+def pick_device(name: str = "auto") -> "torch.device":
     """CUDA, else MPS, else the CPU; or the device named, if this machine has it."""
+    import torch
+
     # The count alone includes cards whose driver is too old for this PyTorch.
     cards = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
     counts = {"cuda": cards, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
@@ -42,10 +48,16 @@ def pick_device(name: str = "auto") -> torch.device:
 class Processes:
     """This process among those that work together. Every process must make the same calls in the same order."""
 
-    device: torch.device
+    _device: "torch.device | str" = "cpu"
     rank: int = 0
     count: int = 1
     _accelerator: Any = None
+
+    @property
+    def device(self) -> "torch.device":
+        import torch
+
+        return torch.device(self._device)
 
     @property
     def is_first(self) -> bool:
@@ -96,25 +108,35 @@ class Processes:
     def add_up(self, values: Sequence[float]) -> list[float]:
         if self.count == 1:
             return list(values)
+        import torch
+
         return self._accelerator.reduce(torch.tensor(values, dtype=torch.float64, device=self.device), "sum").tolist()
 
-    def replicate(self, model: nn.Module) -> nn.Module:
+    def replicate(self, model: "nn.Module") -> "nn.Module":
         """Wrap `model` so that its gradients are averaged over the processes."""
         return model if self.count == 1 else self._accelerator.prepare_model(model)
 
-    def keeping_gradients_local(self, replica: nn.Module) -> AbstractContextManager[None]:
+    def keeping_gradients_local(self, replica: "nn.Module") -> AbstractContextManager[None]:
         return nullcontext() if self.count == 1 else self._accelerator.no_sync(replica)
 
-    def share_buffers(self, model: nn.Module) -> None:
+    def share_buffers(self, model: "nn.Module") -> None:
         """Give all the first process's BatchNorm statistics: each has just updated them from its own images."""
         if self.count > 1:
+            from torch.distributed import broadcast
+
             for buffer in model.buffers():
-                dist.broadcast(buffer, src=0)
+                broadcast(buffer, src=0)
+
+
+def expected_processes() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def start_processes(device: str = "auto") -> Processes:
+    import torch
+
     chosen = pick_device(device)
-    expected = int(os.environ.get("WORLD_SIZE", "1"))
+    expected = expected_processes()
     if expected == 1:
         return Processes(chosen)
     if chosen.index is not None:

@@ -9,7 +9,9 @@ from visionmlp.terminal import is_first_process
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("models", metavar="MODEL", nargs="+", help="run or model folders; several are compared")
+    parser.add_argument(
+        "models", metavar="MODEL", nargs="+", help="run folders, model folders or .onnx files; several are compared"
+    )
     parser.add_argument(
         "--data",
         metavar="SRC",

@@ -24,4 +24,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _holds_a_model(path: str) -> bool:
-    return any((Path(path) / name).is_file() for name in ("run.json", "model.safetensors"))
+    from visionmlp.inference.exported import is_export
+
+    return is_export(path) or any((Path(path) / name).is_file() for name in ("run.json", "model.safetensors"))

@@ -14,7 +14,7 @@ from visionmlp.terminal import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run folder or model folder")
+    parser.add_argument("model", metavar="MODEL", help="a run folder, model folder or .onnx file")
     parser.add_argument("paths", metavar="PATH", nargs="+", help="image files, folders or .npz files")
     parser.add_argument("--skip-unreadable", action="store_true", help="name unreadable files, but exit with status 0")
     add_options(parser, PredictOptions, "running the model")

@@ -12,6 +12,7 @@ from visionmlp.evaluation.maps import compute_maps
 from visionmlp.evaluation.outputs import model_names, refuse_overwriting
 from visionmlp.files import write_bytes, write_csv
 from visionmlp.inference import Classifier, load
+from visionmlp.inference.exported import is_export
 from visionmlp.metrics.classes import find_class
 from visionmlp.report.explanation import Explanation, draw_explanations
 from visionmlp.terminal import log, progress
@@ -21,6 +22,8 @@ _SHOWN_SIDE = 256
 
 
 def explain(models: Sequence[str], paths: Sequence[str], out: Path, options: ExplainOptions) -> None:
+    for path in filter(is_export, models):
+        raise UserError(f"{path} is an export, which has no gradients for a heat map. Give its run or model folder.")
     samples = find_images(paths)
     files = [_file_name(position, len(samples), sample) for position, sample in enumerate(samples, 1)]
     refuse_overwriting(out, [_INDEX, *files])

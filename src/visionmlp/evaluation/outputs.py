@@ -33,5 +33,5 @@ def distinct_names(short: Sequence[str], given: Sequence[str], what: str) -> lis
 
 def model_names(paths: Sequence[str]) -> list[str]:
     folders = [Path(path).resolve() for path in paths]
-    short = [folder.parent.name if (folder.parent / "run.json").exists() else folder.name for folder in folders]
+    short = [one.parent.name if one.is_dir() and (one.parent / "run.json").exists() else one.name for one in folders]
     return distinct_names(short, paths, "model")

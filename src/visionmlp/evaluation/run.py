@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from visionmlp.config.data import DataOptions
 from visionmlp.config.evaluation import EvaluateOptions
 from visionmlp.data import prepare_evaluation
 from visionmlp.data.findings import counted
+from visionmlp.distributed import Processes, expected_processes, start_processes
 from visionmlp.errors import UserError, did_you_mean
 from visionmlp.evaluation.mistakes import confident_mistakes
 from visionmlp.evaluation.outputs import distinct_names, model_names, refuse_overwriting
@@ -21,14 +22,12 @@ from visionmlp.evaluation.results import Scorer, build_results
 from visionmlp.evaluation.sets import PredictedSet, divide_by_kind, kinds_of, outcomes_of
 from visionmlp.files import write_csv, write_json, write_text
 from visionmlp.inference import Classifier, load
+from visionmlp.inference.exported import is_export
 from visionmlp.inference.logits import part_logits
 from visionmlp.metrics.classes import choose_positive_class, find_grades
 from visionmlp.metrics.outcomes import Task
 from visionmlp.report.page import render_report
 from visionmlp.terminal import log
-
-if TYPE_CHECKING:
-    from visionmlp.distributed import Processes
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -40,17 +39,15 @@ def evaluate(models: Paths, data: Paths, out: str | os.PathLike[str], **settings
 
     `settings` are the flags of `visionmlp evaluate`, with underscores.
     """
-    from visionmlp.distributed import start_processes
-
     options, reading = EvaluateOptions.take(settings), DataOptions.take(settings)
     for name in settings:
         known = [*EvaluateOptions.model_fields, *DataOptions.model_fields]
         raise UserError(f"Unknown setting {name!r}.{did_you_mean(name, known)}")
     paths, sources, folder = _listed(models), _listed(data), Path(out).expanduser()
     names = model_names(paths)
-    processes = start_processes(options.device)
+    processes, devices = _start(paths, options.device)
     processes.on_first(lambda: refuse_overwriting(folder, _FILES))
-    loaded = processes.on_each(lambda: [load(path, processes.device, options.img_size) for path in paths])
+    loaded = processes.on_each(lambda: [load(*placed, options.img_size) for placed in zip(paths, devices, strict=True)])
     classifiers = dict(zip(names, loaded, strict=True))
     task = _task(classifiers, options)
     sets: list[PredictedSet] = []
@@ -64,6 +61,14 @@ def _listed(paths: Paths) -> list[str]:
     if not all(isinstance(path, str | os.PathLike) for path in several):
         raise UserError("Give `evaluate` its models and data as paths.")
     return [os.fspath(path) for path in several]
+
+
+def _start(paths: Sequence[str], device: str) -> tuple[Processes, list[Any]]:
+    """The processes, and each model's device. Exports run on the CPU, and in one process without torch."""
+    if all(map(is_export, paths)):
+        return Processes() if expected_processes() == 1 else start_processes("cpu"), [device] * len(paths)
+    processes = start_processes(device)
+    return processes, ["cpu" if is_export(path) else processes.device for path in paths]
 
 
 def _task(classifiers: dict[str, Classifier], options: EvaluateOptions) -> Task:
@@ -89,7 +94,7 @@ def _predict(
     task: Task,
     options: EvaluateOptions,
     reading: DataOptions,
-    processes: "Processes",
+    processes: Processes,
 ) -> Iterator[PredictedSet]:
     preprocessing, run = classifier.preprocessing, classifier.run
     real = None if options.real_labels is None else read_real_labels(options.real_labels, len(task.classes))

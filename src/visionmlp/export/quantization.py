@@ -10,6 +10,7 @@ import onnx
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
 
 from visionmlp.errors import UserError
+from visionmlp.export.early_rounding import round_before_rearranging
 from visionmlp.export.graph import quietly, remove_notes
 from visionmlp.inference.onnx_backend import INPUT, first_line
 
@@ -57,6 +58,7 @@ def quantize(graph: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.Mode
         except Exception as error:  # ONNX Runtime's errors share no other base class.
             raise UserError(f"This network cannot be quantised ({first_line(error)}). Leave out --int8.") from error
         quantized = onnx.load(after)
+    round_before_rearranging(quantized.graph)
     _approximate_gelus(quantized)
     remove_notes(quantized)
     return quantized

@@ -6,7 +6,9 @@ import numpy as np
 
 
 class Backend(Protocol):
-    model: Any
+    @property
+    def model(self) -> Any:
+        """The torch module."""
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         """Normalised float32 (B, C, H, W) to float32 (B, K)."""
@@ -30,3 +32,26 @@ class TorchBackend:
         finally:
             for module in in_training:
                 module.training = True
+
+
+class FusedBackend:
+    """Runs a fused copy of a module, until the module is handed out.
+
+    Whoever holds it may train, move or hook it in ways that nothing could detect. From then on it runs itself.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._ordinary = TorchBackend(model)
+        self._running: TorchBackend | None = None
+
+    @property
+    def model(self) -> Any:
+        self._running = self._ordinary
+        return self._ordinary.model
+
+    def logits(self, images: np.ndarray) -> np.ndarray:
+        if self._running is None:
+            from visionmlp.models.fusion import fuse
+
+            self._running = TorchBackend(fuse(self._ordinary.model))
+        return self._running.logits(images)

@@ -38,7 +38,7 @@ class Classifier:
 
     @property
     def model(self) -> Any:
-        """The torch module, from normalised (B, C, H, W) to logits."""
+        """The torch module, from normalised (B, C, H, W) to logits. An export has none."""
         return self.backend.model
 
     def predict(self, images: Any, batch_size: int | None = None) -> list[Prediction]:
@@ -66,6 +66,21 @@ class Classifier:
             raise UserError(f"The model {self.path} gives outputs that are not numbers. Train or copy it again.")
         probabilities = self.calibration.probabilities(logits)
         return self.calibration.decide(probabilities, self.classes), probabilities
+
+
+def stored_calibration(stored: Mapping[str, Any], classes: tuple[str, ...], path: Path) -> Calibration:
+    try:
+        calibration = Calibration.from_dict(stored)
+    except UserError as error:
+        raise UserError(f"The model {path} is damaged: {error}") from None
+    is_known = calibration.positive_class is None or calibration.positive_class in classes
+    if not is_known or (calibration.threshold is not None and len(classes) != 2):
+        raise UserError(f"The model {path} is damaged: its calibration was made for other classes.")
+    return calibration
+
+
+def resizing_words(made_at: tuple[int, int], size: tuple[int, int]) -> str:
+    return f"made at {made_at[0]}×{made_at[1]} px and run at {size[0]}×{size[1]}"
 
 
 def named_images(images: Any) -> Iterator[tuple[str, Any]]:

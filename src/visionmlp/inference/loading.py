@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from visionmlp.config.evaluation import LoadOptions
-from visionmlp.errors import UserError
-from visionmlp.inference.backend import TorchBackend
-from visionmlp.inference.classifier import Classifier
-from visionmlp.metrics import Calibration
+from visionmlp.inference.backend import FusedBackend
+from visionmlp.inference.classifier import Classifier, resizing_words, stored_calibration
+from visionmlp.inference.exported import is_export, load_export
 from visionmlp.terminal import log
 
 if TYPE_CHECKING:
@@ -19,9 +18,9 @@ if TYPE_CHECKING:
 def load(
     path: str | os.PathLike[str], device: Any = "auto", img_size: int | tuple[int, int] | None = None
 ) -> Classifier:
-    """Open a run folder or a model folder. With `img_size`, the model runs at that size."""
+    """Open a run folder, a model folder or an exported .onnx file. With `img_size`, the model runs at that size."""
     options = LoadOptions.parse({"device": str(device), "img_size": img_size})
-    return _load_folder(Path(path).expanduser(), options)
+    return (load_export if is_export(path) else _load_folder)(Path(path).expanduser(), options)
 
 
 def _load_folder(path: Path, options: LoadOptions) -> Classifier:
@@ -42,10 +41,10 @@ def _load_folder(path: Path, options: LoadOptions) -> Classifier:
         "training": training,
     }
     return Classifier(
-        TorchBackend(model.to(device).eval()),
+        FusedBackend(model.to(device).eval()),
         tuple(folder.classes),
         replace(folder.preprocessing, size=size),
-        _calibration(folder, path),
+        stored_calibration(folder.details.get("calibration") or {}, folder.classes, path),
         flips=isinstance(recipe, dict) and recipe.get("test_flips") is True,
         path=path,
         run=folder.run,
@@ -53,25 +52,14 @@ def _load_folder(path: Path, options: LoadOptions) -> Classifier:
     )
 
 
-def _calibration(folder: "ModelFolder", path: Path) -> Calibration:
-    try:
-        calibration = Calibration.from_dict(folder.details.get("calibration") or {})
-    except UserError as error:
-        raise UserError(f"The model {path} is damaged: {error}") from None
-    is_known = calibration.positive_class is None or calibration.positive_class in folder.classes
-    if not is_known or (calibration.threshold is not None and len(folder.classes) != 2):
-        raise UserError(f"The model {path} is damaged: its calibration was made for other classes.")
-    return calibration
-
-
 def _at_size(folder: "ModelFolder", size: tuple[int, int], path: Path) -> tuple[Any, str | None]:
     """The module for images of `size`, and words for what was done to it."""
     from visionmlp.models import adapt, takes_any_size
 
-    model, made_at = folder.model, tuple(folder.preprocessing.size)
+    model, made_at = folder.model, folder.preprocessing.size
     if tuple(size) == made_at:
         return model, None
-    words = f"made at {made_at[0]}×{made_at[1]} px and run at {size[0]}×{size[1]}"
+    words = resizing_words(made_at, size)
     if takes_any_size(model):
         words += ", with its weights unchanged"
     else:

@@ -36,6 +36,7 @@ class OnnxBackend:
     ) -> None:
         import onnxruntime
 
+        onnxruntime.disable_telemetry_events()
         self._name = name
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
