@@ -1,9 +1,11 @@
-"""What a model costs, counted without allocating its weights."""
+"""What a model costs in parameters and multiply-adds."""
 
 from typing import Any, NamedTuple
 
 import torch
 from timm.models import get_model_input_config
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from visionmlp.models.factory import create_model
@@ -16,11 +18,20 @@ class Cost(NamedTuple):
 
 
 def count_cost(name: str, run_at: tuple[int, int] | None = None, **arguments: Any) -> Cost:
-    """The cost of `create_model(name, **arguments)` at the size `run_at`, by default the one it is built for."""
+    """The cost of `create_model(name, **arguments)` at the size `run_at`, by default the one it is built for.
+
+    No weights are allocated.
+    """
     with torch.device("meta"):
         model = create_model(name, **arguments).eval()
         channels, height, width = get_model_input_config(model)["input_size"]
-        size = run_at or (height, width)
-        with torch.no_grad(), FlopCounterMode(display=False) as counter:
-            model(torch.empty(1, channels, *size))
-    return Cost(size, sum(weight.numel() for weight in model.parameters()), counter.get_total_flops() // 2)
+        return cost_of(model, torch.empty(1, channels, *(run_at or (height, width))))
+
+
+def cost_of(model: nn.Module, image: Tensor) -> Cost:
+    """The cost of a model in evaluation mode on a batch of one image."""
+    # The counter does not see the products inside a CPU's fused attention.
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        model(image)
+    parameters = sum(weight.numel() for weight in model.parameters())
+    return Cost((image.shape[2], image.shape[3]), parameters, counter.get_total_flops() // 2)

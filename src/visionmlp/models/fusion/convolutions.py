@@ -31,7 +31,7 @@ _PAIRS: dict[type[nn.Module], dict[str, str]] = {
 }
 
 
-def fold_batch_norms(network: nn.Module, channels_last: bool) -> None:
+def fold_batch_norms(network: nn.Module) -> None:
     uses = Counter(module for _, module in network.named_modules(remove_duplicate=False))
     for parent in list(network.modules()):
         for conv_name, norm_name in _pairs_in(parent):
@@ -43,6 +43,18 @@ def fold_batch_norms(network: nn.Module, channels_last: bool) -> None:
                 absorb(conv, norm)
                 rest = nn.Sequential(norm.drop, norm.act) if isinstance(norm, BatchNormAct2d) else nn.Identity()
                 setattr(parent, norm_name, rest)
+
+
+def prefer_channels_last(network: nn.Module) -> None:
+    """Convolutions are faster so. Only in networks known to take any layout: others may `view` a map."""
+    is_stock = all(
+        type(module).__module__.startswith(("torch.nn.", "timm.")) and not is_observed(module)
+        for module in network.modules()
+    )
+    if is_stock and type(network) in (ResNet, EfficientNet, MobileNetV3):
+        for conv in network.modules():
+            if type(conv) in (nn.Conv2d, Conv2dSame):
+                conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def absorb(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from visionmlp.layers.adafc import blend_groups
 from visionmlp.models.fusion.folding import after_layer_norm, frozen, precise
-from visionmlp.models.fusion.steps import ChannelMLP, Step
+from visionmlp.models.fusion.steps import ChannelMLP, Step, pieces
 
 KEPT_LENGTHS = 4
+STRIP_VALUES = 2**16
 
 Weights = tuple[Tensor, Tensor, Tensor]
 
@@ -34,6 +36,7 @@ class FoldedAxis(nn.Module):
         self.encode_bias = frozen(bias - bias.mean(), like)
         basis, bias = after_layer_norm(mix.norm, mix.decode.basis, mix.decode.bias)
         self.decode, self.decode_bias = frozen(basis, like), frozen(bias, like)
+        self.least_length = frozen(basis.new_full((), (basis.shape[1] * self.eps) ** 0.5), like)
         self._kept: dict[int, Weights] = {}
 
     def generate(self, length: int) -> Weights:
@@ -45,11 +48,13 @@ class FoldedAxis(nn.Module):
         return encode * (self.groups / length), decode, bias
 
     def kept(self, length: int) -> Weights:
-        """`generate`, remembered for the latest few lengths."""
+        """The weights for work in place, remembered for the latest few lengths."""
         kept = self._kept
         if length not in kept:
+            encode, decode, bias = self.generate(length)
+            weights = encode, decode * decode.shape[1] ** 0.5, bias
             # A new dictionary each time, so that no other thread sees one change.
-            kept = dict([*kept.items(), (length, self.generate(length))][-KEPT_LENGTHS:])
+            kept = dict([*kept.items(), (length, weights)][-KEPT_LENGTHS:])
             self._kept = kept
         return kept[length]
 
@@ -61,12 +66,37 @@ class FoldedAxis(nn.Module):
         self._kept = {}
         super()._load_from_state_dict(*arguments, **named)
 
-    def forward(self, lines: Tensor, weights: Weights | None = None) -> Tensor:
+    def forward(self, lines: Tensor) -> Tensor:
         """(..., L, segment) to the same shape."""
-        encode, decode, bias = weights or self.generate(lines.shape[-2])
+        encode, decode, bias = self.generate(lines.shape[-2])
         hidden = functional.linear(lines.flatten(-2).contiguous(), encode.t(), self.encode_bias)
         normed = functional.layer_norm(hidden, self.encode_bias.shape, eps=self.eps)
         return functional.linear(normed, decode, bias).view(lines.shape)
+
+    def add_to(self, target: Tensor, lines: Tensor) -> None:
+        """Add the mix of `lines` to `target`. Both are views of the shape (B, lines, runs, L, segment)."""
+        encode, decode, bias = self.kept(lines.shape[3])
+        gathered = _in_pairs(lines).contiguous()
+        flat = (torch.view_as_real(gathered) if gathered.is_complex() else gathered).view(-1, len(encode))
+        hidden = self._normalised(torch.addmm(self.encode_bias, flat, encode))
+        _in_pairs(target).add_(_in_pairs(functional.linear(hidden, decode, bias).view(lines.shape)))
+
+    def add_to_columns(self, target: Tensor, columns: Tensor) -> None:
+        """The same for a segment of 1, with no transposed copy. Both are (N, L, M), with a line in each column."""
+        encode, decode, bias = self.kept(columns.shape[1])
+        hidden = self._normalised(torch.baddbmm(self.encode_bias, columns.mT, encode.expand(len(columns), -1, -1)))
+        target.baddbmm_(decode.expand(len(columns), -1, -1), hidden.mT).add_(bias.unsqueeze(1))
+
+    def _normalised(self, centred: Tensor) -> Tensor:
+        """LayerNorm over √hidden, which the decoder's weights make up for. `hypot` adds ε without overflow."""
+        length = torch.linalg.vector_norm(centred, dim=-1, keepdim=True)
+        return centred.div_(length.hypot_(self.least_length))
+
+
+def _in_pairs(runs: Tensor) -> Tensor:
+    """Runs of two values viewed as complex numbers, which a CPU transposes much faster."""
+    has_pairs = runs.shape[-1] == 2 and runs.is_cpu and runs.dtype in (torch.float32, torch.float64)
+    return torch.view_as_complex(runs) if has_pairs else runs
 
 
 class AxesMix(Step):
@@ -84,7 +114,18 @@ class AxesMix(Step):
         return x + (columns + rows).flatten(-2)
 
     def update(self, x: Tensor) -> None:
-        runs = self.norm(x).unflatten(-1, (-1, self.segment))
+        batch, height, width, channels = x.shape
+        normed = self.norm(x)
+        if self.segment == 1:
+            self.along_height.add_to_columns(x.view(batch, height, -1), normed.view(batch, height, -1))
+            self.along_width.add_to_columns(x.view(-1, width, channels), normed.view(-1, width, channels))
+            return
+        runs = (batch, height, width, -1, self.segment)
         for mix, order in ((self.along_height, (0, 2, 3, 1, 4)), (self.along_width, (0, 1, 3, 2, 4))):
-            lines = runs.permute(order)
-            x.view(runs.shape).permute(order).add_(mix(lines, mix.kept(lines.shape[-2])))
+            # Strips of lines keep the transposed copies of a large map within the cache.
+            targets, strips = (
+                pieces(view, 1, STRIP_VALUES, view[:, 0].numel())
+                for view in (x.view(runs).permute(order), normed.view(runs).permute(order))
+            )
+            for target, strip in zip(targets, strips, strict=True):
+                mix.add_to(target, strip)

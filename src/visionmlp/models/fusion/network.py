@@ -9,12 +9,13 @@ from torch import nn
 from visionmlp.errors import UserError
 from visionmlp.models.caterpillar import CaterpillarBlock
 from visionmlp.models.fusion.caterpillar import caterpillar_steps
-from visionmlp.models.fusion.convolutions import fold_batch_norms
-from visionmlp.models.fusion.folding import is_as_built
+from visionmlp.models.fusion.convolutions import fold_batch_norms, prefer_channels_last
+from visionmlp.models.fusion.folding import is_as_built, is_observed
 from visionmlp.models.fusion.medmlp import medmlp_steps
+from visionmlp.models.fusion.patches import replace_patch_convolutions
 from visionmlp.models.fusion.steps import InPlace, Step
 from visionmlp.models.medmlp import MedMLPBlock
-from visionmlp.models.pyramid import Stage
+from visionmlp.models.pyramid import Pyramid, Stage
 
 
 class Fused(nn.Module):
@@ -48,15 +49,21 @@ def fuse(model: nn.Module, *, traceable: bool = False) -> nn.Module:
     network = copy.deepcopy(model.network if isinstance(model, Fused) else model).eval()
     network.zero_grad()
     with torch.no_grad():
-        for stage in [module for module in network.modules() if isinstance(module, Stage)]:
-            _fuse_stage(stage, traceable)
-        fold_batch_norms(network, channels_last=not traceable)
+        for module in list(network.modules()):
+            if isinstance(module, Stage):
+                _fuse_stage(module, traceable)
+            # With a free height and width, an exporter records a convolution more simply than a map's patches.
+            elif isinstance(module, Pyramid) and (module.required_size or not traceable):
+                replace_patch_convolutions(module)
+        fold_batch_norms(network)
+        if not traceable:
+            prefer_channels_last(network)
     return Fused(network)
 
 
 def _fuse_stage(stage: Stage, traceable: bool) -> None:
     stage.grad_checkpointing = False
-    if stage.blocks._forward_hooks or stage.blocks._forward_pre_hooks:
+    if is_observed(stage.blocks):
         return
     steps = [step for block in stage.blocks for step in _steps_of(block)]
     in_place = not traceable and all(isinstance(step, Step) for step in steps)

@@ -24,16 +24,17 @@ class InPlace(nn.Sequential):
     """The steps of a stage. A few images at a time go through all of them, while their maps are in the cache."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not input.numel() or not _may_work_in_place(input):
+        if not input.numel() or not runs_eagerly(input):
             return super().forward(input)
-        x = input.clone(memory_format=torch.contiguous_format)
-        for piece in pieces(x, 0, MAP_VALUES, x.numel() // len(x)):
-            for step in self:
-                step.update(piece)
+        x = input.clone(memory_format=torch.contiguous_format)  # An ordinary tensor, which a caller may train on.
+        with torch.inference_mode():  # which spares each of the many small operations autograd's bookkeeping
+            for piece in pieces(x, 0, MAP_VALUES, x.numel() // len(x)):
+                for step in self:
+                    step.update(piece)
         return x
 
 
-def _may_work_in_place(x: Tensor) -> bool:
+def runs_eagerly(x: Tensor) -> bool:
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return False
     # Autocast leaves operations in place alone, so their operands would differ in type.
@@ -46,8 +47,7 @@ def pieces(x: Tensor, axis: int, budget: int, values_each: int) -> tuple[Tensor,
     return x.tensor_split(count, axis) if count > 1 and x.is_cpu else (x,)
 
 
-def gelu_(x: Tensor) -> Tensor:
-    return torch.ops.aten.gelu_.default(x)
+gelu_ = torch._C._nn.gelu_
 
 
 class ChannelMLP(Step):
@@ -58,15 +58,17 @@ class ChannelMLP(Step):
         like = mlp.fc1.weight
         weight, bias = after_layer_norm(mlp.norm, mlp.fc1.weight, mlp.fc1.bias)
         self.eps = mlp.norm.eps
+        # On a CPU, LayerNorm is vectorised only when it is given a scale and a shift.
+        self.ones, self.zeros = frozen(torch.ones_like(weight[0]), like), frozen(torch.zeros_like(weight[0]), like)
         self.widen, self.widen_bias = frozen(weight.t(), like), frozen(bias, like)
         self.narrow, self.narrow_bias = frozen(mlp.fc2.weight.t(), like), frozen(mlp.fc2.bias, like)
 
     def forward(self, x: Tensor) -> Tensor:
-        normed = functional.layer_norm(x, self.widen.shape[:1], eps=self.eps)
+        normed = functional.layer_norm(x, self.ones.shape, self.ones, self.zeros, self.eps)
         return x + (functional.gelu(normed @ self.widen + self.widen_bias) @ self.narrow + self.narrow_bias)
 
     def update(self, x: Tensor) -> None:
         channels, hidden = self.widen.shape
         for rows in pieces(x.view(-1, channels), 0, HIDDEN_VALUES, hidden):
-            normed = functional.layer_norm(rows, (channels,), eps=self.eps)
+            normed = torch.layer_norm(rows, (channels,), self.ones, self.zeros, self.eps)
             rows.addmm_(gelu_(torch.addmm(self.widen_bias, normed, self.widen)), self.narrow).add_(self.narrow_bias)

@@ -1,0 +1,107 @@
+"""From names and settings to results: build every row, then time them all in turns."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import product
+from typing import Any
+
+import torch
+from timm.models import get_model_input_config
+from torch import nn
+
+from visionmlp.benchmark.forms import Forms, Work
+from visionmlp.benchmark.memory import allocated_by
+from visionmlp.benchmark.plain import has_plain_form
+from visionmlp.benchmark.results import Machine, Results, Row
+from visionmlp.benchmark.timing import matrix_product, time_in_turns
+from visionmlp.config.benchmark import ONNX_FORMS, BenchOptions, Form
+from visionmlp.distributed import pick_device
+from visionmlp.errors import UserError
+from visionmlp.inference.onnx_backend import first_line, require_onnx
+from visionmlp.models import check_model_name, create_model
+from visionmlp.models.cost import cost_of
+from visionmlp.terminal import log
+
+_PASSES_A_STEP = 3  # Each product of the forward pass has two in the backward pass.
+
+
+def measure(names: Sequence[str], options: BenchOptions) -> Results:
+    for name in names:
+        check_model_name(name)
+    if options.uses_onnx:
+        require_onnx("onnx", "onnxruntime", "onnxscript")
+    device = pick_device("cpu" if options.uses_onnx else options.device)
+    with _using_threads(options.threads), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        prepared = [pair for name in dict.fromkeys(names) for pair in _prepare(name, options, device)]
+        if not prepared:
+            raise UserError("Only Caterpillar without ablations has a plain form. Add eager or fused to --forms.")
+        multiply, multiply_adds = matrix_product(device, torch.bfloat16 if options.precision == "bf16" else torch.float)
+        with _explaining("The models together"):
+            *seconds, matrix_seconds = time_in_turns(
+                [*(work.call for _, work in prepared), multiply], options.rounds, device
+            )
+        machine = Machine.describe(device, options.uses_onnx)
+    rate, rows = multiply_adds / min(matrix_seconds), [row for row, _ in prepared]
+    for row, own_seconds in zip(rows, seconds, strict=True):
+        row.seconds = own_seconds
+        if row.form != "int8":  # which the rate of floats does not bound
+            row.floor_seconds = row.multiply_adds * row.batch_size * (_PASSES_A_STEP if options.train else 1) / rate
+    return Results(settings=options, machine=machine, multiply_adds_per_second=rate, rows=rows)
+
+
+def _prepare(name: str, options: BenchOptions, device: torch.device) -> Iterator[tuple[Row, Work]]:
+    arguments: dict[str, Any] = {"in_chans": options.channels, "num_classes": options.classes, **options.model_args}
+    model = create_model(name, img_size=options.img_size, **arguments).eval()
+    own_size = options.img_size or tuple(get_model_input_config(model)["input_size"][1:])
+    chosen = _forms_of(name, model, options)
+    for height, width in dict.fromkeys(options.run_at or [own_size]):
+        shape, subject = (options.channels, height, width), f"{name} at {height}×{width} px"
+        with _explaining(subject):
+            cost = cost_of(model, torch.zeros(1, *shape))
+        forms = Forms(model, shape, options)
+        for batch_size, form in product(dict.fromkeys(options.batch_size), chosen):
+            log.info(f"Preparing {subject}, {form}, batch {batch_size}")
+            row = Row(model=name, form=form, batch_size=batch_size, **cost._asdict())
+            with _explaining(f"{subject}, {form}, batch {batch_size}"):
+                work = forms.work(form, torch.randn(batch_size, *shape).to(device))
+                work.call()  # which compiles, fills caches and makes the optimiser's state
+                if form not in ONNX_FORMS:
+                    _note_memory(row, work, device)
+            yield row, work
+
+
+def _forms_of(name: str, model: nn.Module, options: BenchOptions) -> list[Form]:
+    asked = list(dict.fromkeys(options.forms))
+    chosen = [form for form in asked if not form.startswith("plain") or has_plain_form(model)]
+    if chosen and chosen != asked:
+        log.warning(f"{name} is measured without the plain form, which only Caterpillar without ablations has.")
+    return chosen
+
+
+def _note_memory(row: Row, work: Work, device: torch.device) -> None:
+    if whole := allocated_by(work.call, device):
+        row.peak_bytes = whole.peak
+    if work.forward and (forward := allocated_by(work.forward, device)):
+        row.activation_bytes = forward.kept
+
+
+@contextmanager
+def _explaining(subject: str) -> Iterator[None]:
+    """Sizes that a model cannot take, and lack of memory, show only when it runs."""
+    try:
+        yield
+    except (AssertionError, MemoryError, RuntimeError, ValueError) as error:
+        raise UserError(f"{subject} cannot be measured: {first_line(error)}.") from error
+
+
+@contextmanager
+def _using_threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if count:
+        torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        if count:
+            torch.set_num_threads(before)

@@ -1,0 +1,127 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.layers.helpers import noise, randomised
+from visionmlp import create_model
+from visionmlp.benchmark import timing
+from visionmlp.benchmark.forms import Forms
+from visionmlp.benchmark.memory import allocated_by
+from visionmlp.benchmark.plain import plain_caterpillar
+from visionmlp.benchmark.results import Results
+from visionmlp.benchmark.table import as_markdown
+from visionmlp.config.benchmark import BenchOptions
+from visionmlp.models.cost import cost_of, count_cost
+
+CPU = torch.device("cpu")
+STORED = Path(__file__).parents[1] / "stored" / "bench-v1.json"
+TINY = ("--img-size", 8, "--classes", 4, "--rounds", 2, "--device", "cpu", "--model-args", "widths=8,16", "depths=1")
+
+
+@pytest.fixture(autouse=True)
+def short_turns(monkeypatch):
+    monkeypatch.setattr(timing, "TURN_SECONDS", 1e-9)
+    monkeypatch.setitem(timing.MATRIX_SIDES, "cpu", 32)
+
+
+@pytest.fixture
+def bench(cli, tmp_path):
+    def run(*words):
+        outcome = cli("bench", *words, *TINY, "--out", tmp_path / "bench.json")
+        assert outcome.status == 0, outcome.err
+        return outcome, json.loads((tmp_path / "bench.json").read_text())
+
+    return run
+
+
+def test_every_model_form_and_batch_gets_a_row(bench):
+    outcome, results = bench("caterpillar_nano", "medmlp_nano", "--forms", "plain,fused", "--batch-size", "1,3")
+    rows = results["rows"]
+    assert [(row["model"], row["batch_size"], row["form"]) for row in rows] == [
+        *(("caterpillar_nano", batch, form) for batch in (1, 3) for form in ("plain", "fused")),
+        *(("medmlp_nano", batch, "fused") for batch in (1, 3)),
+    ]
+    assert "medmlp_nano is measured without the plain form" in outcome.err
+    assert outcome.out == as_markdown(Results.model_validate(results)) + "\n"
+    for row in rows:
+        cost = count_cost(row["model"], img_size=8, num_classes=4, widths=(8, 16), depths=1)
+        assert (row["parameters"], row["multiply_adds"]) == cost[1:]
+        floor = cost.multiply_adds * row["batch_size"] / results["multiply_adds_per_second"]
+        assert row["floor_seconds"] == pytest.approx(floor)
+        assert len(row["seconds"]) == 2 and row["peak_bytes"] > 0
+
+
+def test_training_keeps_less_than_the_plain_form(bench):
+    plain, eager = bench("caterpillar_nano", "--train", "--forms", "plain,eager")[1]["rows"]
+    assert eager["batch_size"] == 16
+    assert 0 < eager["activation_bytes"] < plain["activation_bytes"] < plain["peak_bytes"]
+
+
+def test_one_model_runs_at_several_sizes(bench):
+    small, large = bench("medmlp_nano", "--forms", "fused", "--run-at", "8,16x12")[1]["rows"]
+    assert large["size"] == [16, 12] and large["parameters"] == small["parameters"]
+    assert large["multiply_adds"] > 2 * small["multiply_adds"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["caterpilar_nano"], "Did you mean caterpillar_nano"),
+        (["medmlp_nano", "--forms", "plain"], "Only Caterpillar"),
+        (["medmlp_nano", "--forms", "quick"], "--forms cannot be"),
+        (["medmlp_nano", "--batch-size", "0"], "--batch-size cannot be"),
+        (["medmlp_nano", "--train", "--forms", "fused"], "cannot train"),
+        (["medmlp_nano", "--forms", "int8", "--precision", "bf16"], "float32"),
+        (["medmlp_nano", "--model-args", "img_size=9"], "Use --img-size"),
+        (["caterpillar_nano", "--run-at", "9"], "built for 8×8"),
+        (["medmlp_nano", "--out", STORED], "exists already"),
+    ],
+)
+def test_mistakes_are_explained(cli, words, message):
+    outcome = cli("bench", *words, *TINY)
+    assert (outcome.status, outcome.out) == (2, "") and message in outcome.err
+
+
+def test_the_stored_format_is_still_what_is_written():
+    stored = json.loads(STORED.read_text())
+    results = Results.model_validate(stored)
+    assert results.model_dump(mode="json", exclude_unset=True) == stored
+    assert "| caterpillar_nano | eager |" in as_markdown(results)
+
+
+def test_calls_take_turns_and_a_gpu_is_waited_for(monkeypatch):
+    log = []
+    monkeypatch.setattr(torch.accelerator, "synchronize", lambda device: log.append("|"))
+    seconds = timing.time_in_turns([lambda: log.append("a"), lambda: log.append("b")], 2, torch.device("cuda"))
+    assert "".join(log) == "|a||b|" + "|a||b|" + "|b||a|"
+    assert [len(rounds) for rounds in seconds] == [2, 2]
+
+
+def test_memory_counts_the_peak_and_what_is_kept():
+    x = torch.ones(1000, requires_grad=True)
+    assert allocated_by(lambda: x.detach().neg().neg().neg(), CPU) == (8000, 4000)
+    assert allocated_by(lambda: x.exp().neg(), CPU).kept == 8000
+
+
+def test_attention_is_counted_on_a_cpu():
+    model = create_model("test_vit").eval()
+    assert cost_of(model, torch.zeros(1, 3, 160, 160)) == count_cost("test_vit")
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_the_plain_form_computes_the_same(training):
+    model = create_model("caterpillar_nano", img_size=(9, 14), widths=(8, 12), depths=1, drop_path_rate=0.0)
+    model, images = randomised(model).train(training), noise(2, 3, 9, 14)
+    torch.testing.assert_close(plain_caterpillar(model)(images), model(images))
+
+
+def test_the_exported_forms_compute_the_same():
+    pytest.importorskip("onnxscript")
+    torch.manual_seed(0)
+    model = create_model("caterpillar_nano", img_size=8, widths=(16,), depths=1, num_classes=4).eval()
+    forms, images = Forms(model, (3, 8, 8), BenchOptions()), torch.randn(3, 3, 8, 8)
+    for form, tolerance in (("plain-onnx", 1e-4), ("onnx", 1e-4), ("int8", 0.05)):
+        logits = torch.from_numpy(forms.work(form, images).call())
+        torch.testing.assert_close(logits, model(images), atol=tolerance, rtol=0)

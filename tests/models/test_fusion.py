@@ -1,0 +1,158 @@
+import copy
+from typing import get_args
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from tests.layers.helpers import noise, randomised
+from tests.models.helpers import shrunk
+from visionmlp import UserError, create_model, fuse
+from visionmlp.layers.shift import Padding
+from visionmlp.layers.spc import Merge
+from visionmlp.models.caterpillar import Combine
+from visionmlp.models.fusion import medmlp, steps
+
+ABLATIONS = [
+    {},
+    *({"directions": count} for count in (5, 8, 9)),
+    *({"shift": shift} for shift in (0, 2, 9)),
+    *({"padding": padding} for padding in get_args(Padding)[1:]),
+    *({"merge": merge} for merge in get_args(Merge)[1:]),
+    *({"combine": combine} for combine in get_args(Combine)[1:]),
+    *({"local": local} for local in ("dwconv", "identity")),
+]
+
+
+def caterpillar(**ablation):
+    arguments = {"widths": (12, 20), "depths": (2, 1), "strides": (2, 2), "num_classes": 5, **ablation}
+    return randomised(create_model("caterpillar_nano", img_size=(9, 14), **arguments)).eval()
+
+
+def small_medmlp(**changes):
+    arguments = {"widths": (6, 8, 12), "depths": 1, "segments": (1, 2, 4), "mlp_ratio": 2, "strides": (1, 2, 2)}
+    return randomised(create_model("medmlp_b0", img_size=12, num_classes=5, **arguments, **changes)).eval()
+
+
+def assert_same_outputs(model, images):
+    expected = model(images)
+    for traceable in (False, True):
+        torch.testing.assert_close(fuse(model, traceable=traceable)(images), expected)
+
+
+@pytest.mark.parametrize("ablation", ABLATIONS, ids=str)
+def test_every_ablation_keeps_its_outputs(ablation):
+    assert_same_outputs(caterpillar(**ablation), noise(3, 3, 9, 14))
+
+
+@pytest.mark.parametrize("bases", [1, 2, 3])
+def test_one_fused_medmlp_takes_any_size(bases):
+    model = small_medmlp(bases=bases)
+    copies = fuse(model), fuse(model, traceable=True)
+
+    @settings(max_examples=12)
+    @given(st.integers(1, 2), st.integers(1, 30), st.integers(1, 30))
+    def check(batch, height, width):
+        images = noise(batch, 3, height, width)
+        for fused in copies:
+            torch.testing.assert_close(fused(images), model(images))
+
+    check()
+
+
+def test_weights_are_generated_once_a_size_and_few_are_kept(monkeypatch):
+    fused, lengths = fuse(small_medmlp()), []
+    generate = medmlp.FoldedAxis.generate
+    monkeypatch.setattr(medmlp.FoldedAxis, "generate", lambda axis, n: lengths.append(n) or generate(axis, n))
+    for _ in range(2):
+        fused(noise(1, 3, 16, 8))
+    assert lengths == [16, 8, 8, 4, 4, 2]
+    for side in range(17, 18 + medmlp.KEPT_LENGTHS):
+        fused(noise(1, 3, side, 8))
+    assert len(fused.network.stages[0].blocks[0].along_height._kept) == medmlp.KEPT_LENGTHS
+
+
+@pytest.mark.parametrize("build", [caterpillar, small_medmlp])
+@pytest.mark.parametrize("values", [1, 1500])
+def test_the_size_of_the_pieces_changes_nothing(build, values, monkeypatch):
+    for module, name in ((steps, "MAP_VALUES"), (steps, "HIDDEN_VALUES"), (medmlp, "STRIP_VALUES")):
+        monkeypatch.setattr(module, name, values)
+    assert_same_outputs(build(), noise(5, 3, 9, 14))
+
+
+@pytest.mark.parametrize("build", [caterpillar, small_medmlp])
+def test_a_used_copy_can_change_type_and_stays_within_1e_4(build):
+    model, images = build(), noise(2, 3, 9, 14)
+    fused = fuse(model)
+    fused(images)
+    torch.testing.assert_close(fused.float()(images.float()).double(), model(images), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("build", [caterpillar, small_medmlp])
+def test_the_original_and_the_input_are_left_unchanged(build):
+    model, images = build().train(), noise(2, 3, 9, 14)
+    before, layout = copy.deepcopy(model.state_dict()), repr(model)
+    fused = fuse(model).train()
+    logits = fused(images)
+    assert not logits.requires_grad and not any(module.training for module in fused.modules())
+    assert repr(model) == layout and all(module.training for module in model.modules())
+    assert all(weight.requires_grad for weight in model.parameters())
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert torch.equal(images, noise(2, 3, 9, 14))
+    for weight in model.parameters():
+        weight.detach().zero_()
+    assert torch.equal(fused(images), logits)
+
+
+@pytest.mark.parametrize("name", [, "vip_s7", "wavemlp_t", "hiremlp_t", "cyclemlp_b1"])
+def test_our_other_families_keep_their_outputs(name):
+    arguments = shrunk(name) if name != "vip_s7" else {"depths": 1}
+    assert_same_outputs(randomised(create_model(name, img_size=32, **arguments)).eval(), noise(2, 3, 32, 32))
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_vit"])
+def test_timm_models_keep_their_outputs_and_lose_their_batch_norms(name):
+    model = randomised(create_model(name, img_size=32)).eval()
+    assert_same_outputs(model, noise(2, 3, 32, 32))
+    left = [place for place, module in fuse(model).named_modules() if isinstance(module, nn.BatchNorm2d)]
+    assert left == (["network.bn1"] if name == "test_resnet" else [])  # which follows a stem of several layers
+
+
+def test_a_shared_convolution_is_not_folded():
+    conv = nn.Conv2d(3, 3, 1)
+    assert_same_outputs(randomised(nn.Sequential(conv, nn.BatchNorm2d(3), conv)).eval(), noise(2, 3, 4, 4))
+
+
+@pytest.mark.parametrize("place", ["stem.conv", "stages.0.blocks", "stages.0.blocks.1.mlp.fc1"])
+def test_hooks_still_act(place):
+    model = caterpillar()
+    model.get_submodule(place).register_forward_hook(lambda module, inputs, output: 2 * output)
+    assert_same_outputs(model, noise(2, 3, 9, 14))
+
+
+def test_a_swapped_layer_still_acts():
+    model = caterpillar()
+    model.stages[0].blocks[0].mlp.act = nn.ReLU()
+    assert_same_outputs(model, noise(2, 3, 9, 14))
+
+
+def test_a_layer_can_train_on_fused_maps():
+    maps = fuse(caterpillar().stages[0])(noise(2, 12, 5, 7))
+    head = nn.Conv2d(12, 1, 1).double()
+    head(maps).sum().backward()
+    torch.testing.assert_close(head.weight.grad.flatten(), maps.sum((0, 2, 3)))
+
+
+def test_fusing_twice_and_an_empty_batch():
+    model, images = caterpillar(), noise(2, 3, 9, 14)
+    assert_same_outputs(fuse(model), images)
+    assert fuse(model)(images[:0]).shape == (0, 5)
+
+
+def test_mistakes_are_explained():
+    with pytest.raises(UserError, match="built for 9×14"):
+        fuse(caterpillar())(noise(1, 3, 8, 8))
+    with pytest.raises(UserError, match="not a str"):
+        fuse("caterpillar_nano")
