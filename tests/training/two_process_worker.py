@@ -1,6 +1,7 @@
 """Started by torchrun in test_processes.py. Trains each run of a JSON file, and notes each process's last weights."""
 
 import json
+import math
 import os
 import signal
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 from safetensors.torch import save_file
 
 import visionmlp
+from visionmlp.models import parts
 from visionmlp.training.learner import Learner
 
 update = Learner.update
@@ -31,6 +33,8 @@ if __name__ == "__main__":
         rank = int(os.environ["RANK"])
         if isinstance(settings["data"], list):  # As on nodes with copies of their own.
             settings["data"] = settings["data"][rank]
+        # This run is compared with one that keeps everything.
+        parts._FEWEST_VALUES_TO_RECOMPUTE = 0 if settings["out"].endswith("no-batch-norm") else math.inf
         try:
             visionmlp.train(**settings, resume=True)
         except visionmlp.UserError as error:

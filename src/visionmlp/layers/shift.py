@@ -45,21 +45,30 @@ def _source_positions(length: int, step: int, padding: Padding, device: torch.de
     return length - 1 - (length - 1 - positions.abs()).abs()
 
 
+def shift_into_zeros(x: Tensor, offsets: Offsets) -> Tensor:
+    """`shift_groups` with zero padding, by writing every group into one buffer."""
+    _, height, width, channels = x.shape
+    size = channels // len(offsets)
+    shifted = torch.zeros_like(x)
+    for index, (down, across) in enumerate(offsets):
+        group = slice(index * size, (index + 1) * size)
+        source = x[:, _overlap(height, down), _overlap(width, across), group]
+        shifted[:, _overlap(height, -down), _overlap(width, -across), group] = source
+    return shifted
+
+
+def opposite(offsets: Offsets) -> Offsets:
+    return tuple((-down, -across) for down, across in offsets)
+
+
 class _ZeroFilledShift(torch.autograd.Function):
-    """Writes every group into one buffer. The gradient is the opposite shift, so nothing is kept for it."""
+    """The gradient is the opposite shift, so nothing is kept for it."""
 
     generate_vmap_rule = True
 
     @staticmethod
     def forward(x: Tensor, offsets: Offsets) -> Tensor:
-        _, height, width, channels = x.shape
-        size = channels // len(offsets)
-        shifted = torch.zeros_like(x)
-        for index, (down, across) in enumerate(offsets):
-            group = slice(index * size, (index + 1) * size)
-            source = x[:, _overlap(height, down), _overlap(width, across), group]
-            shifted[:, _overlap(height, -down), _overlap(width, -across), group] = source
-        return shifted
+        return shift_into_zeros(x, offsets)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, Offsets], output: Tensor) -> None:
@@ -67,7 +76,7 @@ class _ZeroFilledShift(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _ZeroFilledShift.apply(gradient, tuple((-down, -across) for down, across in ctx.offsets)), None
+        return _ZeroFilledShift.apply(gradient, opposite(ctx.offsets)), None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:

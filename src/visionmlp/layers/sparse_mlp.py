@@ -20,16 +20,25 @@ class SparseMLP(nn.Module):
         self.fuse = nn.Linear(3 * channels, channels, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        batch, height, width, channels = x.shape
-        x = x.contiguous()
-        rows = _mix_middle_axis(self.along_width, x.view(batch * height, width, channels))
-        columns = _mix_middle_axis(self.along_height, x.view(batch, height, width * channels))
-        for_input, for_rows, for_columns = self.fuse.weight.t().chunk(3)
-        fused = x.view(-1, channels) @ for_input
-        fused = torch.addmm(fused, rows.view(-1, channels), for_rows)
-        fused = torch.addmm(fused, columns.view(-1, channels), for_columns)
-        return fused.view(batch, height, width, channels)
+        return sparse_mlp(x, *self._weights())
+
+    def _weights(self) -> tuple[Tensor, ...]:
+        width, height = self.along_width, self.along_height
+        return width.weight, width.bias, height.weight, height.bias, self.fuse.weight
 
 
-def _mix_middle_axis(layer: nn.Linear, x: Tensor) -> Tensor:
-    return torch.baddbmm(layer.bias.unsqueeze(1), layer.weight.expand(x.shape[0], -1, -1), x)
+def sparse_mlp(x: Tensor, *weights: Tensor) -> Tensor:
+    along_width, width_bias, along_height, height_bias, fuse = weights
+    batch, height, width, channels = x.shape
+    x = x.contiguous()
+    rows = mix_middle_axis(x.view(batch * height, width, channels), along_width, width_bias)
+    columns = mix_middle_axis(x.view(batch, height, width * channels), along_height, height_bias)
+    for_input, for_rows, for_columns = fuse.t().chunk(3)
+    fused = x.view(-1, channels) @ for_input
+    fused = torch.addmm(fused, rows.view(-1, channels), for_rows)
+    fused = torch.addmm(fused, columns.view(-1, channels), for_columns)
+    return fused.view(batch, height, width, channels)
+
+
+def mix_middle_axis(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return torch.baddbmm(bias.unsqueeze(1), weight.expand(x.shape[0], -1, -1), x)

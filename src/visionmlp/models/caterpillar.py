@@ -9,12 +9,26 @@ from torch import Tensor, nn
 
 from visionmlp.errors import UserError
 from visionmlp.layers import SPC, SparseMLP
+from visionmlp.layers.recompute import BatchNorm, GeluThenSparseMLP, GeluThenSPC, can_recompute, norm_then_branch
 from visionmlp.layers.shift import Padding
 from visionmlp.layers.spc import Merge
 from visionmlp.models.architecture import Architecture, StageFloats, Variant, nano
-from visionmlp.models.parts import BranchGate, DepthwiseConv, NormAct, PatchConv, channel_mlp, named
+from visionmlp.models.parts import (
+    BranchGate,
+    DepthwiseConv,
+    NormAct,
+    PatchConv,
+    channel_mlp,
+    mix_channels,
+    named,
+    recomputing_pays,
+)
 
 Combine = Literal["local_global", "global_local", "two_residual", "sum", "weighted_sum", "concat_reduce"]
+
+_NORM = {"": nn.Sequential, "norm": NormAct, "norm.bn": nn.BatchNorm2d}
+_LOCAL = _NORM | {"mix": SPC} | dict.fromkeys(["mix.reduce", "mix.fuse"], nn.Linear)
+_GLOBAL = _NORM | {"mix": SparseMLP} | dict.fromkeys(["mix.along_width", "mix.along_height", "mix.fuse"], nn.Linear)
 
 
 class CaterpillarBlock(nn.Module):
@@ -27,10 +41,17 @@ class CaterpillarBlock(nn.Module):
     """
 
     def __init__(
-        self, channels: int, size: tuple[int, int], local: nn.Module, combine: Combine, ratio: float, drop_path: float
+        self,
+        channels: int,
+        size: tuple[int, int],
+        local: nn.Module,
+        combine: Combine,
+        ratio: float,
+        drop_path: float,
+        recompute: bool,
     ) -> None:
         super().__init__()
-        self.combine = combine
+        self.combine, self.recompute = combine, recompute
         self.local_mix = named(norm=NormAct(channels), mix=local)
         self.global_mix = named(norm=NormAct(channels), mix=SparseMLP(channels, *size))
         if combine == "weighted_sum":
@@ -42,24 +63,36 @@ class CaterpillarBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.combine == "two_residual":
-            x = x + self.local_mix(x)
+            x = x + self._local(x)
         x = x + self.drop_path(self._mix_tokens(x))
-        return x + self.drop_path(self.mlp(x))
+        return x + self.drop_path(mix_channels(self.mlp, x, self.recompute))
 
     def _mix_tokens(self, x: Tensor) -> Tensor:
         match self.combine:
             case "local_global":
-                return self.global_mix(self.local_mix(x))
+                return self._global(self._local(x))
             case "global_local":
-                return self.local_mix(self.global_mix(x))
+                return self._local(self._global(x))
             case "two_residual":
-                return self.global_mix(x)
+                return self._global(x)
             case "sum":
-                return self.local_mix(x) + self.global_mix(x)
+                return self._local(x) + self._global(x)
             case "weighted_sum":
-                return self.gate(self.local_mix(x), self.global_mix(x))
+                return self.gate(self._local(x), self._global(x))
             case "concat_reduce":
-                return self.reduce(torch.cat([self.local_mix(x), self.global_mix(x)], dim=-1))
+                return self.reduce(torch.cat([self._local(x), self._global(x)], dim=-1))
+
+    def _local(self, x: Tensor) -> Tensor:
+        mixer: Any = self.local_mix
+        if self.recompute and can_recompute(x, mixer, _LOCAL) and mixer.mix.padding == "zeros":
+            return norm_then_branch(x, BatchNorm(mixer.norm.bn), GeluThenSPC(mixer.mix))
+        return mixer(x)
+
+    def _global(self, x: Tensor) -> Tensor:
+        mixer: Any = self.global_mix
+        if self.recompute and can_recompute(x, mixer, _GLOBAL, unbiased=["mix.fuse"]):
+            return norm_then_branch(x, BatchNorm(mixer.norm.bn), GeluThenSparseMLP(mixer.mix))
+        return mixer(x)
 
 
 class SPCArchitecture(Architecture):
@@ -108,8 +141,8 @@ class Caterpillar(SPCArchitecture):
 
     def block(self, stage: int, index: int, drop_path: float) -> nn.Module:
         channels = self.widths[stage]
-        local = self._local_mixer(channels)
-        return CaterpillarBlock(channels, self.map_size(stage), local, self.combine, self.mlp_ratio[stage], drop_path)
+        size, local, ratio = self.map_size(stage), self._local_mixer(channels), self.mlp_ratio[stage]
+        return CaterpillarBlock(channels, size, local, self.combine, ratio, drop_path, recomputing_pays(self))
 
     def final_norm(self) -> nn.Module:
         return nn.BatchNorm2d(self.widths[-1])

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from visionmlp.config.options import CommaSeparated
 from visionmlp.errors import UserError
 from visionmlp.layers import AdaFC
+from visionmlp.layers.recompute import BothAxes, LayerNorm, can_recompute, norm_then_branch
 from visionmlp.models.architecture import Architecture, StageFloats, StageInts, Unbracketed, Variant, nano
-from visionmlp.models.parts import PatchConv, channel_mlp, named
+from visionmlp.models.parts import PatchConv, channel_mlp, mix_channels, named, recomputing_pays
 
 # The fourth of the paper's five stages keeps the third's resolution.
 _PAPER_STAGES = 5
@@ -31,6 +32,12 @@ class AxisMix(nn.Module):
         return self.decode(hidden, lines.shape[-2]).view(lines.shape)
 
 
+_AXIS_MIX = {"": AxisMix, ".encode": AdaFC, ".norm": nn.LayerNorm, ".decode": AdaFC}
+_TOKEN_MIXER = {"norm": nn.LayerNorm} | {
+    axis + name: kind for axis in ("along_height", "along_width") for name, kind in _AXIS_MIX.items()
+}
+
+
 class MedMLPBlock(nn.Module):
     """With U = LN(X), and its channels cut into runs of `segment`:
 
@@ -39,10 +46,17 @@ class MedMLPBlock(nn.Module):
     """
 
     def __init__(
-        self, channels: int, groups: tuple[int, int], segment: int, bases: int, ratio: float, drop_path: float
+        self,
+        channels: int,
+        groups: tuple[int, int],
+        segment: int,
+        bases: int,
+        ratio: float,
+        drop_path: float,
+        recompute: bool,
     ) -> None:
         super().__init__()
-        self.segment = segment
+        self.segment, self.recompute = segment, recompute
         self.norm = nn.LayerNorm(channels)
         self.along_height = AxisMix(groups[0], segment, channels, bases)
         self.along_width = AxisMix(groups[1], segment, channels, bases)
@@ -50,11 +64,17 @@ class MedMLPBlock(nn.Module):
         self.drop_path = DropPath(drop_path)
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x + self.drop_path(self._mix_tokens(x))
+        return x + self.drop_path(mix_channels(self.mlp, x, self.recompute))
+
+    def _mix_tokens(self, x: Tensor) -> Tensor:
+        if self.recompute and can_recompute(x, self, _TOKEN_MIXER):
+            layers = tuple((mix.encode, mix.norm, mix.decode) for mix in (self.along_height, self.along_width))
+            return norm_then_branch(x, LayerNorm(self.norm), BothAxes(self.segment, layers))
         runs = self.norm(x).unflatten(-1, (-1, self.segment))  # (B, H, W, C/segment, segment)
         columns = self.along_height(runs.permute(0, 2, 3, 1, 4)).permute(0, 3, 1, 2, 4)
         rows = self.along_width(runs.transpose(2, 3)).transpose(2, 3)
-        x = x + self.drop_path((columns + rows).flatten(-2))
-        return x + self.drop_path(self.mlp(x))
+        return (columns + rows).flatten(-2)
 
 
 class MedMLP(Architecture):
@@ -91,8 +111,8 @@ class MedMLP(Architecture):
         return PatchConv(self.widths[stage - 1], self.widths[stage], self.strides[stage], bias=True)
 
     def block(self, stage: int, index: int, drop_path: float) -> nn.Module:
-        groups, segment = self._groups_of(stage), self.segments[stage]
-        return MedMLPBlock(self.widths[stage], groups, segment, self.bases, self.mlp_ratio[stage], drop_path)
+        groups, segment, ratio = self._groups_of(stage), self.segments[stage], self.mlp_ratio[stage]
+        return MedMLPBlock(self.widths[stage], groups, segment, self.bases, ratio, drop_path, recomputing_pays(self))
 
     def final_norm(self) -> nn.Module:
         return LayerNorm2d(self.widths[-1], eps=1e-5)

@@ -1,10 +1,21 @@
 """Small modules that the families share. They work on channels-last maps unless they say otherwise."""
 
+import math
 from collections import OrderedDict
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from visionmlp.layers.recompute import LayerNorm, TwoLayers, can_recompute, norm_then_branch
+
+if TYPE_CHECKING:
+    from visionmlp.models.architecture import Architecture
+
+# In the maps that the blocks make of one image: about 33,000 in caterpillar_nano, 270,000 in caterpillar_mi at 28 px.
+_FEWEST_VALUES_TO_RECOMPUTE = 100_000
+_CHANNEL_MLP = {"": nn.Sequential, "norm": nn.LayerNorm, "fc1": nn.Linear, "act": nn.GELU, "fc2": nn.Linear}
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -27,6 +38,20 @@ def channel_mlp(channels: int, ratio: float) -> nn.Sequential:
     return named(
         norm=nn.LayerNorm(channels), fc1=nn.Linear(channels, hidden), act=nn.GELU(), fc2=nn.Linear(hidden, channels)
     )
+
+
+def recomputing_pays(architecture: "Architecture") -> bool:
+    """A small network has little memory to save, and trains faster if it keeps everything."""
+    stages = enumerate(zip(architecture.depths, architecture.widths, strict=True))
+    values = sum(depth * width * math.prod(architecture.map_size(stage)) for stage, (depth, width) in stages)
+    return values >= _FEWEST_VALUES_TO_RECOMPUTE
+
+
+def mix_channels(mlp: Any, x: Tensor, recompute: bool) -> Tensor:
+    """Run a `channel_mlp`. With `recompute`, the backward pass computes its norm and GELU again."""
+    if recompute and can_recompute(x, mlp, _CHANNEL_MLP):
+        return norm_then_branch(x, LayerNorm(mlp.norm), TwoLayers(mlp.fc1, mlp.fc2))
+    return mlp(x)
 
 
 class NormAct(nn.Module):

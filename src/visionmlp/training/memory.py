@@ -36,9 +36,12 @@ def _kept_bytes(learner: Learner, images: Tensor) -> int:
         if isinstance(output, Tensor):
             outputs.append(output.nbytes)
 
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: images), learner.autocast():
+        model(images)
+    # In a pass of their own, since a block with hooks keeps what it would otherwise compute again.
     for module in model.modules():
         module.register_forward_hook(note_output)
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: images), learner.autocast():
+    with torch.no_grad(), learner.autocast():
         model(images)
     # A frozen or checkpointed network keeps little, but still needs room for the block at work.
     return sum(storage.nbytes() for storage in kept.values()) + 4 * max(outputs)
