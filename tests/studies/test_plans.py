@@ -4,6 +4,7 @@ import torch
 from tests.data.helpers import clinic
 from tests.studies.helpers import planned, write_plan
 from visionmlp import create_model
+from visionmlp.studies.data_facts import Facts, noting_other_data
 from visionmlp.studies.estimate import network_of
 from visionmlp.studies.plan_files import load_plan, packaged_plans
 
@@ -61,16 +62,17 @@ def test_every_arm_runs_once_before_any_gets_its_next_seed():
 def test_flags_scale_a_plan_down_and_the_study_says_so():
     assert planned("caterpillar-table3")[0].caveat == ""
     study, _, runs = planned("caterpillar-table3", model="caterpillar_nano", epochs="2", datasets=["fashion"])
-    assert (
-        study.caveat == "Scaled down or changed from the plan: --model caterpillar_nano --epochs 2 --datasets fashion."
-    )
+    changed = "Scaled down or changed from the plan: --model caterpillar_nano --epochs 2."
+    assert study.caveat == f"{changed} Runs chosen with --datasets fashion."
     assert {(run.data, run.recipe.model, run.recipe.epochs) for run in runs} == {("fashion", "caterpillar_nano", 2)}
     assert [run.recipe.model_args for run in runs] == [{"directions": count} for count in (4, 5, 8, 9)]
 
 
-def test_supplying_a_data_set_or_a_device_is_no_change(data):
-    study, _, runs = planned("caterpillar-table8", data=[f"imagenet={data}"], device="cpu")
+def test_a_supplied_data_set_is_no_change_unless_it_is_plainly_another(data):
+    study, facts, runs = planned("caterpillar-table8", data=[f"imagenet={data}"], device="cpu")
     assert (study.caveat, runs[0].tests[0].source) == ("", str(data))
+    assert "imagenet has about 40 training images in 2 classes" in noting_other_data(study, facts).caveat
+    assert noting_other_data(study, {"imagenet": Facts(1_281_167, 1000, [])}).caveat == ""
 
 
 def test_own_data_replaces_the_plans_and_keeps_every_arm(tmp_path):

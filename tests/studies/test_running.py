@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import visionmlp
-from tests.data.helpers import clinic
-from tests.studies.helpers import rows_of, write_plan
+from tests.data.helpers import clinic, prepare
+from tests.studies.helpers import planned, rows_of, write_plan
 from tests.training.helpers import assert_same_run, write_npz
 from visionmlp.files import read_json
 from visionmlp.training.learner import Learner
@@ -83,6 +83,17 @@ def test_each_site_is_left_out_in_turn(tmp_path, cli, no_plots):
     *sites, mean = rows_of(out / "table.csv")
     assert [row["test_set"] for row in (*sites, mean)] == ["eyes at A", "eyes at B", "eyes at C", "mean-external"]
     assert float(mean["mean"]) == pytest.approx(statistics.fmean(float(row["mean"]) for row in sites))
+
+
+def test_folds_test_each_patient_once_and_are_the_same_for_every_arm(tmp_path):
+    sets = {"eyes": {"source": str(clinic(tmp_path / "eyes.csv")), "folds": 3}}
+    _, _, runs = planned(write_plan(tmp_path / "plan.yaml", {"one": None, "two": {"lr": 0.1}}, sets))
+    tested = {"one": [], "two": []}
+    for run in runs:
+        data = prepare(run.tests[0].source, seed=run.recipe.seed, **run.splitting.model_dump())
+        tested[run.arm] += sorted({sample.patient for sample in data.test.samples})
+    assert tested["one"] == tested["two"]
+    assert sorted(tested["one"]) == sorted(f"p{number}" for number in range(30))
 
 
 def test_a_folder_with_other_content_is_left_alone(tmp_path, data, cli):

@@ -8,7 +8,7 @@ from typing import Any
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.options import flag
 from visionmlp.config.recipe import MachineSettings, ModelSettings
-from visionmlp.config.study import MEANS, Arm, DataSet, Metric, Plan, StudyOptions
+from visionmlp.config.study import MEANS, Arm, DataSet, Expected, Metric, Plan, StudyOptions
 from visionmlp.errors import UserError
 from visionmlp.studies.plan_files import anchored, check_name, located
 
@@ -23,6 +23,7 @@ class Study:
     metric: Metric
     real_labels: str | None
     caveat: str
+    expected: dict[str, Expected]  # what the plan expects of the data sets that the user has supplied
 
 
 def adjust(plan: Plan, flags: Mapping[str, Any]) -> Study:
@@ -33,6 +34,7 @@ def adjust(plan: Plan, flags: Mapping[str, Any]) -> Study:
     for group in (ModelSettings, DataOptions, SplitOptions, MachineSettings):
         group.take(dict(settings))  # so that a message names the flag, and not an arm
     caveat = _caveat(plan, options, settings)
+    expected = {name: one for name in _sort_sources(plan, options.data)[0] if (one := plan.data[name].expect)}
     plan = _with_data(plan, options)
     plan = _with_arms(plan, options)
     plan = _with_model(plan, settings.pop("model", None), settings.pop("model_args", {}))
@@ -44,7 +46,7 @@ def adjust(plan: Plan, flags: Mapping[str, Any]) -> Study:
     metric = options.metric or plan.metric
     if metric == "real_accuracy" and not options.real_labels:
         raise UserError("The metric real_accuracy needs --real-labels FILE.")
-    return Study(plan, anchored(settings, Path()), metric, options.real_labels, caveat)
+    return Study(plan, anchored(settings, Path()), metric, options.real_labels, caveat, expected)
 
 
 def _caveat(plan: Plan, options: StudyOptions, settings: Mapping[str, Any]) -> str:
@@ -57,15 +59,17 @@ def _caveat(plan: Plan, options: StudyOptions, settings: Mapping[str, Any]) -> s
             value = Path(value).name
         return " ".join([flag(name), *map(str, value if isinstance(value, list | tuple) else [value])])
 
-    chosen = options.model_dump(exclude_defaults=True, include={"arms", "datasets", "folds", "leave_one_site_out"})
+    chosen = options.model_dump(exclude_defaults=True, include={"arms", "datasets"})
     chosen |= {"seeds": options.seeds} if options.seeds not in (None, plan.seeds) else {}
-    chosen |= {"trained": list(options.trained)} if options.trained else {}
-    changes = [words(name, value) for name, value in (dict(settings) | chosen).items() if name not in _UNLABELLED]
+    changed = {**settings, **options.model_dump(exclude_defaults=True, include={"folds", "leave_one_site_out"})}
+    changed |= {"trained": list(options.trained)} if options.trained else {}
+    changes = [words(name, value) for name, value in changed.items() if name not in _UNLABELLED]
     supplied, own = _sort_sources(plan, options.data)
     is_other_data = own or any(plan.data[name].source for name in supplied)
     sentences = [
         plan.caveat,
         f"Scaled down or changed from the plan: {' '.join(changes)}." if changes else "",
+        f"Runs chosen with {' '.join(map(words, chosen, chosen.values()))}." if chosen else "",
         "Run on other data than the plan's." if is_other_data else "",
     ]
     return " ".join(filter(None, sentences))

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from visionmlp.config.data import DataOptions
 from visionmlp.data.decoding import UnreadableImage, decode
@@ -17,6 +18,8 @@ from visionmlp.data.sources.builtin import builtin_named
 from visionmlp.data.splitting import SHARES, given_parts, validation_share
 from visionmlp.errors import UserError
 from visionmlp.studies.adjusting import Study
+
+_SAME_SIZE = 0.75  # Published copies of a data set are split in different ways.
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,31 @@ def gather_facts(study: Study, may_assume: bool) -> dict[str, Facts]:
             assumed[name] = Facts(expect.images, expect.classes, [(*expect.size, expect.channels)])
     needed = [name for name in sets if name not in assumed]
     if missing := [name for name in needed if sets[name].source is None]:
+        other_ways = {
+            "train": " --datasets chooses among the plan's data sets, and --data SRC runs on your own instead.",
+            "pretraining": " --trained ARM=MODEL takes a trained model in place of pre-training.",
+        }
         raise UserError(
-            f"The plan needs data that only you can supply: add --data {' '.join(f'{name}=SRC' for name in missing)}. "
-            "Or choose other data sets with --datasets, or run on your own with --data SRC."
+            f"The plan needs data that only you can supply: add --data {' '.join(f'{name}=SRC' for name in missing)}."
+            + "".join(words for role, words in other_ways.items() if any(sets[name].role == role for name in missing))
         )
     return assumed | {name: _read_facts(study, name) for name in needed}
+
+
+def noting_other_data(study: Study, facts: Mapping[str, Facts]) -> Study:
+    """The table uses the plan's names, so it must say if what was supplied as `imagenet` is plainly something else."""
+    sentences = [study.caveat]
+    for name, expected in study.expected.items():
+        found = facts.get(name)
+        if not found or not found.classes:
+            continue
+        fewer, more = sorted((found.images, expected.images))
+        if found.classes != expected.classes or fewer < _SAME_SIZE * more:
+            sentences.append(
+                f"Other data than the plan's: {name} has about {found.images:,} training images in {found.classes} "
+                f"classes, not {expected.images:,} in {expected.classes}."
+            )
+    return replace(study, caveat=" ".join(sentences).strip())
 
 
 def _read_facts(study: Study, name: str) -> Facts:

@@ -1,5 +1,6 @@
 """Plans as YAML: the packaged ones, and users' own."""
 
+import string
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +23,8 @@ Entry = TypeVar("Entry", Arm, DataSet)
 
 
 def packaged_plans() -> list[str]:
-    return sorted(path.stem for path in _PACKAGED.glob("*.yaml"))
+    names = (path.stem for path in _PACKAGED.glob("*.yaml"))
+    return sorted(names, key=lambda name: (name.rstrip(string.digits), len(name), name))
 
 
 def load_plan(name: str) -> Plan:

@@ -11,7 +11,7 @@ from visionmlp.data.reuse import reusing_data
 from visionmlp.distributed import Processes, pick_device, start_processes
 from visionmlp.errors import UserError
 from visionmlp.studies.adjusting import Study
-from visionmlp.studies.data_facts import gather_facts
+from visionmlp.studies.data_facts import gather_facts, noting_other_data
 from visionmlp.studies.estimate import describe_cost
 from visionmlp.studies.folder import StudyFolder
 from visionmlp.studies.plot import write_plot
@@ -24,6 +24,7 @@ from visionmlp.terminal import log
 
 def estimate_study(study: Study) -> str:
     facts = gather_facts(study, may_assume=True)
+    study = noting_other_data(study, facts)
     runs = list_runs(study, facts)
     cost = describe_cost(runs, facts, Processes(pick_device(runs[0].recipe.device)))
     return "\n\n".join(filter(None, [study.plan.title, study.caveat, cost]))
@@ -35,6 +36,7 @@ def run_study(study: Study, out: str) -> Table:
     if study.real_labels and not Path(study.real_labels).is_file():
         raise UserError(f"--real-labels: {study.real_labels} is not a file.")
     facts = gather_facts(study, may_assume=False)
+    study = noting_other_data(study, facts)
     runs = list_runs(study, facts)
     processes = start_processes(runs[0].recipe.device)
     runner = Runner(folder, study.real_labels, processes)

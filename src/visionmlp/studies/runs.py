@@ -127,5 +127,5 @@ def _with_parent(run: Run, candidates: list[Run]) -> Run:
             f"The arm {run.arm} starts from {fitting[0].arm}, which has {len(fitting)} runs a seed. "
             "Give that arm one data set, without folds."
         )
-    inherited = {"model": None, "model_args": {}, "init": None, "pretrained": False}
+    inherited: dict[str, Any] = {"model": None, "model_args": {}, "init": None, "pretrained": False}
     return replace(run, parent=fitting[0], recipe=run.recipe.model_copy(update=inherited))

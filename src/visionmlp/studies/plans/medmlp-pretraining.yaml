@@ -1,6 +1,7 @@
 # Add --data imagenet=DIR internal=SRC external=SRC. In place of ImageNet, --trained pretraining=MODEL takes a model.
 format_version: 1
 title: "MedMLP: pre-training on natural images against none"
+caveat: Not on the paper's eyes, which are private.
 notes: >-
   MedMLP is our reconstruction. Table D of the supplement has this title, but only repeats two rows of Table A, so the
   paper has no figure but that of the pre-training. The fine-tuning recipe and the batch size are ours.
