@@ -2,6 +2,7 @@ import pytest
 
 from visionmlp import UserError
 from visionmlp.config.recipe_files import _PACKAGED, load_recipe, override, packaged_recipes, write_recipe
+from visionmlp.models import check_model_name
 
 
 @pytest.mark.parametrize("name", packaged_recipes())
@@ -20,6 +21,35 @@ def test_table_13():
     assert (small.ema_decay, imagenet.ema_decay) == (0, 0.99996)
     rates = [imagenet.drop_path_of(f"caterpillar_{size}") for size in ("mi", "tx", "t", "s", "b")]
     assert rates == [0, 0, 0.05, 0.2, 0.3]
+
+
+SETTINGS = "epochs batch_size optimizer lr min_lr weight_decay warmup_epochs warmup_lr mixup cutmix drop_path repeats"
+TABLE_14 = {
+    "resnet-a2": (300, 2048, "lamb", 5e-3, 1e-6, 0.02, 5, 1e-4, 0.1, 1, 0.05, 3),
+    "convmixer": (300, 640, "adamw", 1e-2, 1e-6, 2e-5, 0, 0, 0.5, 0.5, 0, 1),
+    "deit": (300, 1024, "adamw", 1e-3, 1e-5, 0.05, 5, 1e-6, 0.8, 1, 0.1, 3),
+    "swin": (300, 1024, "adamw", 1e-3, 5e-6, 0.05, 20, 5e-7, 0.8, 1, 0.2, 1),
+    "cct": (300, 1024, "adamw", 5e-4, 1e-5, 0.05, 10, 1e-6, 0.8, 1, 0, 1),
+    "nest": (300, 512, "adamw", 5e-4, 0, 0.05, 20, 1e-6, 0.8, 1, 0.2, 1),
+    "resmlp": (400, 1024, "lamb", 5e-3, 1e-5, 0.2, 5, 1e-6, 0.8, 1, 0.1, 3),
+    "cyclemlp": (300, 1024, "adamw", 1e-3, 1e-5, 0.05, 5, 1e-6, 0.8, 1, 0.1, 3),
+    "hiremlp-tiny": (300, 2048, "adamw", 1e-3, 1e-5, 0.05, 20, 1e-6, 0.8, 1, 0, 3),
+    "hiremlp": (300, 1024, "adamw", 1e-3, 1e-5, 0.05, 20, 1e-6, 0.8, 1, 0, 3),
+    "wavemlp": (300, 1024, "adamw", 1e-3, 1e-5, 0.05, 5, 1e-6, 0.8, 1, 0.1, 3),
+    "vip": (300, 2048, "adamw", 2e-3, 1e-5, 0.05, 20, 1e-6, 0.8, 1, 0.1, 1),
+    "dynamixer": (300, 2048, "adamw", 2e-3, 1e-5, 0.05, 20, 1e-6, 0.8, 1, 0.1, 1),
+    "smlpnet": (300, 1024, "adamw", 1e-3, 1e-5, 0.05, 20, 1e-6, 0.8, 1, 0, 3),
+    "stripmlp": (300, 1024, "adamw", 1e-3, 5e-6, 0.05, 30, 5e-7, 0.8, 1, 0.2, 1),
+}
+
+
+@pytest.mark.parametrize("name", TABLE_14)
+def test_table_14(name):
+    recipe = load_recipe(name)
+    check_model_name(recipe.model)
+    assert tuple(getattr(recipe, setting) for setting in SETTINGS.split()) == TABLE_14[name]
+    assert (recipe.erasing, recipe.label_smoothing) == ((0, 0) if name == "resnet-a2" else (0.25, 0.1))
+    assert recipe.ema_decay == 0
 
 
 def test_medmlps_recipes_differ_in_cutmix_and_rand_augment_alone():

@@ -4,13 +4,23 @@ import torch
 from torch.nn import functional as F
 
 from tests.layers.helpers import per_position, plain_adafc, plain_sparse_mlp, plain_spc
+from visionmlp import create_model
 from visionmlp.models.registry import VARIANTS
+
+# One name for each family of comparison models.
+COMPARED = ["vip_s7", "dynamixer_s", "cyclemlp_b1", "hiremlp_t", "wavemlp_s", "stripmlp_lt", "cct_7_3x1"]
+
+
+def parameters(name, **arguments):
+    with torch.device("meta"):
+        return sum(weight.numel() for weight in create_model(name, **arguments).parameters())
 
 
 def shrunk(name):
     """Arguments that keep a variant's stages and strides but make it tiny."""
     stages = len(VARIANTS[name].architecture({}).depths)
-    arguments = {"widths": [8 + 4 * stage for stage in range(stages)], "depths": 1}
+    step = 8 if name.startswith("stripmlp") else 4
+    arguments = {"widths": [8 + step * stage for stage in range(stages)], "depths": 1}
     return {**arguments, "segments": 2, "stem_width": 6} if name.startswith("medmlp") else arguments
 
 

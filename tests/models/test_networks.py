@@ -83,8 +83,8 @@ def test_one_medmlp_takes_every_size_and_a_caterpillar_says_which_it_takes():
 
 
 def test_sizes_that_suit_a_model():
-    names = ("medmlp_nano", "caterpillar_t", "resnet18", "deit_tiny_patch16_224")
-    assert list(map(size_range, names)) == [(1, 64), (1, 224), (32, 224), (224, 224)]
+    names = ("medmlp_nano", "caterpillar_t", "resnet18", "test_resnet", "vit_tiny_patch16_224")
+    assert list(map(size_range, names)) == [(1, 64), (1, 224), (8, 224), (32, 160), (224, 224)]
 
 
 def test_stochastic_depth_rises_block_by_block():
@@ -124,6 +124,8 @@ def test_arguments_may_be_text():
         ("medmlp_b0", {"pretrained": True}, "no weights"),
         ("test_resnet", {"shift": 2}, "shift"),
         ("test_resnet", {"checkpoint_path": "weights.pth"}, "not an argument of the architecture"),
+        ("test_resnet", {"feature_cfg": 1}, "not an argument of the architecture"),
+        ("caterpillar_t", {"feature_cfg": 1}, "not an argument of the architecture"),
         ("test_vit", {"img_size": 8}, "test_vit"),
     ],
 )

@@ -8,15 +8,19 @@ import torch
 from timm.models import create_feature_extractor, group_parameters
 from torch.testing import assert_close
 
-from tests.models.helpers import shrunk
+from tests.models.helpers import COMPARED, shrunk
 from visionmlp import list_models
 from visionmlp.models import spec_of
+from visionmlp.models.registry import VARIANTS
 
 SIZE = (113, 130)
+FEWER_LEVELS = {"vip": [7, 14], "dynamixer": [7, 14], "cct_7": [2], "cct_14": [16]}
 
 
 def build(name, **arguments):
     torch.manual_seed(0)
+    if name.startswith("cct"):
+        arguments |= {"stem_stride": 4, "attn_drop_rate": 0}  # Few tokens, and the same gradients each time.
     return timm.create_model(name, img_size=SIZE, num_classes=5, **{**shrunk(name), **arguments})
 
 
@@ -24,7 +28,14 @@ def images():
     return torch.randn(2, 3, *SIZE, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize("name", list_models())
+def distinct_names():
+    """Variants that differ only in size are the same network once shrunk, so one stands for them."""
+    return list(
+        {repr(VARIANTS[name].architecture({**shrunk(name), "img_size": SIZE})): name for name in list_models()}.values()
+    )
+
+
+@pytest.mark.parametrize("name", distinct_names())
 def test_contract(name):
     model, x = build(name).eval(), images()
     check_head(copy.deepcopy(model), x)
@@ -94,11 +105,11 @@ def check_gradient_checkpointing(model, x):
     assert kept[1] < kept[0]
 
 
-@pytest.mark.parametrize("name", list_models())
+@pytest.mark.parametrize("name", ["caterpillar_mi", "smlpnet_t", "medmlp_b0", "resnet18_spc64", *COMPARED])
 def test_compiles_as_one_graph(name):
-    """Two stages hold every kind of layer, and compile in half the time."""
-    two_stages = {"widths": (8, 12)} | ({} if "resnet" in name else {"mlp_ratio": 2})
-    model, x = build(name, **two_stages), images()
+    """One or two stages hold every kind of block, and compile in less time."""
+    few_stages = {"widths": (8,) if name in COMPARED else (8, 12)} | ({} if "resnet" in name else {"mlp_ratio": 2})
+    model, x = build(name, **few_stages), images()
     if "medmlp" in name:
         x = x[..., :50]
     torch.compiler.reset()
@@ -106,10 +117,12 @@ def test_compiles_as_one_graph(name):
 
 
 @pytest.mark.parametrize("name", [name for name in list_models() if not name.endswith("nano")])
-def test_full_size_models_give_four_levels(name):
+def test_full_size_models_give_their_levels(name):
     with torch.device("meta"):
         backbone = timm.create_model(name, features_only=True, depths=1)
-    assert backbone.feature_info.reduction() == [4, 8, 16, 32]
+    assert backbone.feature_info.reduction() == next(
+        (levels for start, levels in FEWER_LEVELS.items() if name.startswith(start)), [4, 8, 16, 32]
+    )
 
 
 @pytest.mark.parametrize("name", ["caterpillar_mi", "medmlp_b0", "resnet18_spc64"])

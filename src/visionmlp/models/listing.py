@@ -25,7 +25,7 @@ def quick_cost(name: str, **arguments: Any) -> Cost:
         try:
             with torch.no_grad(), FlopCounterMode(display=False) as counter:
                 model(torch.empty(1, model.in_chans, *size))
-        except RuntimeError as error:
+        except (RuntimeError, TypeError) as error:  # A size that overflows.
             raise UserError(f"{name} cannot be counted at {size[0]}×{size[1]} px. Choose a smaller size.") from error
     parameters, operations = _parameters(model), counter.get_total_flops()
     by_module = counter.get_flop_counts()

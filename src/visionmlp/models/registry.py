@@ -49,7 +49,9 @@ def _build_pyramid(name: str, /, device: Any = None, dtype: Any = None, **argume
         model = Pyramid(VARIANTS[name].architecture(arguments))
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
-    except (RuntimeError, MemoryError, OverflowError) as error:
+    except (RuntimeError, MemoryError, OverflowError, TypeError) as error:  # TypeError: a size beyond 64 bits
+        if isinstance(error, TypeError) and "Overflow" not in str(error):
+            raise
         raise UserError(
             f"{name} does not fit in memory with these arguments. Make it or its images smaller."
         ) from error
