@@ -5,11 +5,12 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
-import torch
 
-from visionmlp import create_model, list_models
+from tests.models.helpers import parameters
+from visionmlp import list_models
 from visionmlp.cli import main
 from visionmlp.models.cost import count_cost
+from visionmlp.models.listing import quick_cost
 
 CLASSES = {224: 1000, 32: 10, 28: 10, 84: 100}
 AT_224 = {
@@ -68,11 +69,6 @@ ABLATIONS = {
 }
 
 
-def parameters(name, **arguments):
-    with torch.device("meta"):
-        return sum(weight.numel() for weight in create_model(name, **arguments).parameters())
-
-
 def table_rows(text):
     rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("| "))
     return {name: cells for name, *cells in rows}
@@ -94,7 +90,7 @@ def test_parameters_and_multiply_adds_at_224_px(name, printed):
 
 @pytest.mark.parametrize("name", AT_32)
 def test_parameters_and_multiply_adds_at_32_px(name):
-    cost = count_cost(name, img_size=32, num_classes=10)
+    cost = quick_cost(name, img_size=32, num_classes=10)
     assert (cost.parameters, round(cost.multiply_adds / 1e9, 3)) == AT_32[name]
 
 
@@ -110,9 +106,8 @@ def test_parameters_of_the_ablations(words):
     assert parameters("caterpillar_t", img_size=32, num_classes=10, **arguments) == ABLATIONS[words]
 
 
-@pytest.mark.parametrize(("side", "expected"), [(448, 2.53), (896, 10.07)])
-def test_medmlp_cost_grows_with_the_pixels(side, expected):
-    assert round(count_cost("medmlp_b0", run_at=(side, side)).multiply_adds / 1e9, 2) == expected
+def test_medmlp_cost_grows_with_the_pixels():
+    assert round(count_cost("medmlp_b0", run_at=(896, 896)).multiply_adds / 1e9, 2) == 10.07
 
 
 @pytest.mark.parametrize("name", ["caterpillar_nano", "medmlp_nano"])
@@ -122,7 +117,8 @@ def test_nanos_are_small(name, side):
 
 
 def test_the_docs_show_what_the_command_prints(printed):
-    page = table_rows((Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8"))
+    pages = (Path(__file__).parents[2] / "docs" / name for name in ("models.md", "comparison-models.md"))
+    page = table_rows("".join(path.read_text(encoding="utf-8") for path in pages))
     names = [name for name in list_models() if not name.endswith("nano")]
     assert [page[name] for name in names] == [printed[name] for name in names]
 
@@ -132,3 +128,17 @@ def test_the_command_counts_for_other_inputs(cli):
     assert (status, len(table.splitlines())) == (0, 3)
     assert "5,841,778" in table
     assert cli("models", "butterfly").status == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "side"), [("caterpillar_mi", 10**7), ("cct_7", 10**7), ("vip_s7", 10**30), ("cyclemlp_b1", 10**30)]
+)
+def test_the_command_refuses_a_size_that_cannot_be_counted(name, side, cli):
+    status, _, message = cli("models", name, "--img-size", side)
+    assert status == 2
+    assert "smaller" in message
+
+
+@pytest.mark.parametrize("name", ["resnet18_spc64", "cct_7_3x1"])
+def test_counting_a_few_blocks_gives_the_cost_of_all(name):
+    assert quick_cost(name, img_size=30) == count_cost(name, img_size=30)

@@ -106,7 +106,7 @@ def test_the_original_and_the_input_are_left_unchanged(build):
     assert torch.equal(fused(images), logits)
 
 
-@pytest.mark.parametrize("name", [, "vip_s7", "wavemlp_t", "hiremlp_t", "cyclemlp_b1"])
+@pytest.mark.parametrize("name", ["resnet18_spc64", "vip_s7", "wavemlp_t", "hiremlp_t", "cyclemlp_b1"])
 def test_our_other_families_keep_their_outputs(name):
     arguments = shrunk(name) if name != "vip_s7" else {"depths": 1}
     assert_same_outputs(randomised(create_model(name, img_size=32, **arguments)).eval(), noise(2, 3, 32, 32))
