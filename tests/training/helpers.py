@@ -6,7 +6,13 @@ import time
 import numpy as np
 import torch
 
+from visionmlp.distributed import Processes
+from visionmlp.training.batch_plan import pieces
 from visionmlp.training.checkpoint import read_checkpoint
+from visionmlp.training.feed import Feed
+from visionmlp.training.learner import Learner
+from visionmlp.training.request import new_request
+from visionmlp.training.setup import set_up_new
 
 TINY = {"model": "caterpillar_nano", "model_args": {"widths": [8, 8], "depths": [1, 1]}, "device": "cpu"}
 TINY_MEDMLP = {**TINY, "model": "medmlp_nano", "model_args": {"widths": [8, 8], "depths": [1, 1], "segments": [2, 2]}}
@@ -22,6 +28,9 @@ EVERY_DRAW = {
     "balance": True,
     "ema_decay": 0.99,
 }
+# All that a step can do on the device.
+ON_DEVICE = {"flip": 0.5, "translate": 0.1, "rotate": 9, "zoom": 0.1, "erasing": 0.25, "mixup": 0.8, "cutmix": 1.0}
+ON_DEVICE |= {"drop_path": 0.1, "clip_grad": 1, "ema_decay": 0.9, "batch_size": 8, "workers": 0}
 
 
 def write_npz(path, train=40, val=11, test=9, side=8, channels=1, classes=2, seed=0):
@@ -40,6 +49,24 @@ def write_npz(path, train=40, val=11, test=9, side=8, channels=1, classes=2, see
             arrays[f"{split}_labels"] = labels[:, None]
     np.savez(path, **arrays)
     return path
+
+
+def stepper(data, device, settings):
+    """A function that takes the next step of a new run, and returns its loss on the device."""
+    torch.manual_seed(0)
+    setup, device = set_up_new(new_request(str(data), None, settings)), torch.device(device)
+    part, recipe = setup.data.train, setup.recipe
+    learner = Learner(setup.model, recipe, Processes(device))
+    feed = Feed(part, setup.data.preprocessing, recipe, len(setup.data.classes))
+    stream = feed.stream(pieces(part.labels, recipe, 0, recipe.batch_size), device)
+
+    def step():
+        piece, images, targets = next(stream)
+        loss = learner.accumulate(piece, images, targets)
+        learner.update(piece.draws.step, 1e-3)
+        return loss
+
+    return step
 
 
 def as_flags(settings):

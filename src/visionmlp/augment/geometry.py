@@ -6,10 +6,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from visionmlp.augment.draws import Draws
+from visionmlp.augment.transfer import to_device
 
 
 def flip(images: Tensor, chance: float, draws: Draws) -> Tensor:
-    chosen = torch.from_numpy(draws.uniform("flip") < chance).to(images.device)
+    chosen = to_device(draws.uniform("flip") < chance, images.device)
     return torch.where(chosen[:, None, None, None], images.flip(-1), images)
 
 
@@ -18,7 +19,7 @@ def translate(images: Tensor, reach: float, draws: Draws) -> Tensor:
     count, _, height, width = images.shape
     device = images.device
     shifts = (draws.uniform("translate", 2, low=-reach, high=reach) * (height, width)).round()
-    down, right = torch.from_numpy(shifts).long().to(device).T[:, :, None]
+    down, right = to_device(shifts.astype(np.int64), device).T[:, :, None]
     rows = (torch.arange(height, device=device) - down).clamp(0, height - 1)
     columns = (torch.arange(width, device=device) - right).clamp(0, width - 1)
     each = torch.arange(count, device=device)[:, None, None]
@@ -33,6 +34,6 @@ def warp(images: Tensor, degrees: float, zoom: float, draws: Draws) -> Tensor:
     cos, sin, zero = scale * np.cos(angle), scale * np.sin(angle), np.zeros_like(angle)
     # The grid runs from -1 to 1 along both sides, so a turn must allow for their lengths.
     rows = np.stack([cos, -sin * height / width, zero, sin * width / height, cos, zero], axis=1)
-    matrices = torch.from_numpy(rows.reshape(-1, 2, 3)).to(images.device)
+    matrices = to_device(rows.reshape(-1, 2, 3), images.device)
     grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)

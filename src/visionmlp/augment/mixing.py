@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from visionmlp.augment.draws import Draws
+from visionmlp.augment.transfer import to_device
 
 
 def erase(images: Tensor, chance: float, draws: Draws) -> Tensor:
@@ -22,7 +23,7 @@ def erase(images: Tensor, chance: float, draws: Draws) -> Tensor:
         tall, wide = min(round(math.sqrt(area * aspect)), height), min(round(math.sqrt(area / aspect)), width)
         top, left = random.integers(height - tall + 1), random.integers(width - wide + 1)
         noise = random.standard_normal((channels, tall, wide), np.float32)
-        images[row, :, top : top + tall, left : left + wide] = torch.from_numpy(noise)
+        images[row, :, top : top + tall, left : left + wide] = to_device(noise, images.device)
     return images
 
 

@@ -124,6 +124,7 @@ class MachineSettings(Options):
         None, "images that a process takes at once; gradients add up to --batch-size (default: what fits)"
     )
     grad_checkpointing: bool = _flag(False, "recompute activations, to save memory")
+    compile: bool = _flag(False, "train through torch.compile, which takes minutes to start; meant for a GPU")
     workers: NonNegativeInt | None = _flag(None, "processes that decode and augment (default: as needed)")
     checkpoint_every: Seconds = _flag(300.0, "time between saves inside an epoch (default 5m)", "TIME")
     tensorboard: bool = _flag(False, "write TensorBoard logs")

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -18,9 +19,11 @@ from torch.nn import functional
 from visionmlp.augment.geometry import flip, translate, warp
 from visionmlp.augment.mixing import erase, mix
 from visionmlp.augment.pictures import augment_pictures
+from visionmlp.augment.transfer import to_device
 from visionmlp.config.recipe import Recipe
 from visionmlp.data import Part, Preprocessing
 from visionmlp.training.batch_plan import Piece
+from visionmlp.training.device_images import normalised, whole_part
 
 _MOST_WORKERS = 8
 
@@ -55,11 +58,10 @@ class Feed:
                 pictures = [preprocessing.fit(picture) for picture in pictures]
         return augment_pictures(pictures, recipe, piece.draws, preprocessing.size, preprocessing.mean)
 
-    def finish(self, piece: Piece, pixels: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
+    def finish(self, piece: Piece, images: Tensor) -> tuple[Tensor, Tensor]:
         """The work that is done on the whole piece. Gives the network's input and a distribution over the classes."""
         recipe, draws = self.recipe, piece.draws
-        images = torch.from_numpy(self.preprocessing.normalize(pixels)).to(device)
-        labels = torch.from_numpy(self.part.labels[piece.indices]).to(device)
+        labels = to_device(self.part.labels[piece.indices], images.device)
         targets = functional.one_hot(labels, self.class_count).float()
         targets = targets * (1 - recipe.label_smoothing) + recipe.label_smoothing / self.class_count
         if recipe.flip:
@@ -75,10 +77,22 @@ class Feed:
         return images[piece.own], targets[piece.own]
 
     def stream(self, pieces: Iterator[Piece], device: torch.device) -> Generator[tuple[Piece, Tensor, Tensor]]:
-        workers = self._worker_count(device)
-        if not workers:
+        if self._is_light and (kept := whole_part(self.part, self.preprocessing, device)) is not None:
             for piece in pieces:
-                yield piece, *self.finish(piece, self.load(piece), device)
+                yield piece, *self.finish(piece, kept[to_device(piece.indices, device)])
+            return
+        with closing(self._loaded(pieces, self._worker_count(device))) as loaded:
+            for piece, pixels in loaded:
+                yield piece, *self.finish(piece, normalised(pixels, self.preprocessing, device))
+
+    @property
+    def _is_light(self) -> bool:
+        """Whether `load` has nothing to do but gather the pictures."""
+        return not (needs_whole_pictures(self.recipe) or self.recipe.rand_augment)
+
+    def _loaded(self, pieces: Iterator[Piece], workers: int) -> Generator[tuple[Piece, np.ndarray]]:
+        if not workers:
+            yield from ((piece, self.load(piece)) for piece in pieces)
             return
         pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(self,))
         try:
@@ -87,7 +101,7 @@ class Feed:
             while waiting:
                 piece, pixels = waiting.popleft()
                 waiting.extend(islice(submitted, 1))
-                yield piece, *self.finish(piece, pixels.result(), device)
+                yield piece, pixels.result()
         except BrokenExecutor:
             # The pool ends the other workers with SIGTERM, which they ignore.
             for worker in list(pool._processes.values()):
@@ -99,9 +113,9 @@ class Feed:
     def _worker_count(self, device: torch.device) -> int:
         if self.recipe.workers is not None:
             return self.recipe.workers
-        is_light = not (needs_whole_pictures(self.recipe) or self.recipe.rand_augment)
         # On a CPU, workers would take their cores from the network. Unless forked, each would copy all the images.
-        if self.part.in_memory and (is_light or device.type == "cpu" or multiprocessing.get_start_method() != "fork"):
+        would_help = not self._is_light and device.type != "cpu" and multiprocessing.get_start_method() == "fork"
+        if self.part.in_memory and not would_help:
             return 0
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return min(_MOST_WORKERS, max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1))

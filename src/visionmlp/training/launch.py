@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._dynamo.exc import TorchDynamoException
 
 from visionmlp.bundle import read_model_folder
 from visionmlp.config.recipe import MachineSettings
@@ -69,12 +70,12 @@ def train(
             processes = start_processes(request.recipe.device)
         # The caller's own random numbers go on as if we had drawn none.
         held.enter_context(torch.random.fork_rng([processes.device] if processes.device.type == "cuda" else []))
-        with _explaining_lack_of_memory(processes.device):
+        with _explaining_machine_faults(processes.device):
             return _run(folder, request, manifest, processes)
 
 
 @contextmanager
-def _explaining_lack_of_memory(device: torch.device) -> Iterator[None]:
+def _explaining_machine_faults(device: torch.device) -> Iterator[None]:
     try:
         yield
     except BrokenExecutor as error:
@@ -82,10 +83,13 @@ def _explaining_lack_of_memory(device: torch.device) -> Iterator[None]:
             "A worker that loads images died, perhaps for lack of memory. Add --resume with fewer --workers, or 0."
         ) from error
     except RuntimeError as error:
-        if not any(words in str(error) for words in _OUT_OF_MEMORY):
-            raise
-        advice = "Add --resume with a lower --micro-batch-size, or with --grad-checkpointing."
-        raise UserError(f"{device} ran out of memory. {advice}") from error
+        if any(words in str(error) for words in _OUT_OF_MEMORY):
+            advice = "Add --resume with a lower --micro-batch-size, or with --grad-checkpointing."
+            raise UserError(f"{device} ran out of memory. {advice}") from error
+        if isinstance(error, TorchDynamoException):
+            cause = " ".join(str(error).partition("\n\n")[0].split())
+            raise UserError(f"--compile failed ({cause}). Add --resume with --no-compile.") from error
+        raise
 
 
 def _run(folder: RunFolder, request: Request, manifest: dict[str, Any] | None, processes: Processes) -> TrainResult:

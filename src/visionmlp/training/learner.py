@@ -1,5 +1,6 @@
 """The network with all that changes when it learns: optimiser, moving average and loss scale."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
@@ -19,6 +20,8 @@ from visionmlp.training.muon import Float32ForBfloat16
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # These need second derivatives or another package, or keep state that a checkpoint cannot hold.
 _UNFIT_OPTIMIZERS = ["adahessian", "apex*", "bnb*", "fused*", "kron*", "*adafactorbv*"]
+_FUSED_OPTIMIZERS = ("adam", "adamw")
+_FUSING_DEVICES = ("cuda",)
 
 
 def check_optimizer(name: str) -> None:
@@ -35,10 +38,11 @@ class Learner:
         self.model = model.to(processes.device)
         _set_what_learns(model, recipe)
         self.ema = ModelEmaV3(model, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
-        self.optimizer = create_optimizer_v2(model, recipe.optimizer, recipe.lr, recipe.weight_decay)
+        self.optimizer = _create_optimizer(model, recipe, processes.device)
         self.dtype = _compute_dtype(recipe.precision, processes.device)
         self.scaler = torch.amp.GradScaler(processes.device.type, enabled=self.dtype == torch.float16)
         self.replica = processes.replicate(model)
+        self._forward = _compiled(self.replica) if recipe.compile else self.replica
 
     @property
     def candidates(self) -> dict[str, nn.Module]:
@@ -57,7 +61,7 @@ class Learner:
         seed_torch(int(random.integers(2**63)), self.processes.device)
         with nullcontext() if piece.is_last else self.processes.keeping_gradients_local(self.replica):
             with self.autocast():
-                logits = self.replica(images)
+                logits = self._forward(images)
             loss = self._summed_loss(logits.float(), targets) / piece.batch_length
             # The processes' gradients are averaged, and we want their sum.
             self.scaler.scale(loss * self.processes.count).backward()
@@ -90,7 +94,10 @@ class Learner:
         for name, model in self.candidates.items():
             model.load_state_dict(state["weights"][name])
         moments = {int(index): values for index, values in state["optimizer"].items()}
-        self.optimizer.load_state_dict({"state": moments, "param_groups": state["optimizer_groups"]})
+        # The run may have been saved on another kind of device.
+        fused = {name: value for name, value in self.optimizer.defaults.items() if name == "fused"}
+        groups = [group | fused for group in state["optimizer_groups"]]
+        self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 
@@ -108,6 +115,19 @@ def seed_torch(seed: int, device: torch.device) -> None:
             torch.cuda.manual_seed(seed)
     elif device.type == "mps":
         torch.mps.manual_seed(seed)
+
+
+def _create_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
+    is_fused = recipe.optimizer in _FUSED_OPTIMIZERS and device.type in _FUSING_DEVICES
+    options: dict[str, Any] = {"fused": True} if is_fused else {}
+    return create_optimizer_v2(model, recipe.optimizer, recipe.lr, recipe.weight_decay, **options)
+
+
+def _compiled(replica: nn.Module) -> Callable[[Tensor], Tensor]:
+    # PyTorch stops compiling a function after a few variants, and would count those of this process's earlier runs.
+    torch.compiler.reset()
+    # Pieces have only a few shapes, and kernels for one shape are faster.
+    return torch.compile(replica, dynamic=False)
 
 
 def _set_what_learns(model: Any, recipe: Recipe) -> None:

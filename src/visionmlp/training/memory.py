@@ -36,12 +36,14 @@ def _kept_bytes(learner: Learner, images: Tensor) -> int:
         if isinstance(output, Tensor):
             outputs.append(output.nbytes)
 
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: images), learner.autocast():
-        model(images)
-    # In a pass of their own, since a block with hooks keeps what it would otherwise compute again.
-    for module in model.modules():
-        module.register_forward_hook(note_output)
+    hooks = [module.register_forward_hook(note_output) for module in model.modules()]
     with torch.no_grad(), learner.autocast():
+        model(images)
+    # A block with hooks keeps what it would otherwise compute again. A compiled one may keep as much.
+    if not learner.recipe.compile:
+        for hook in hooks:
+            hook.remove()
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: images), learner.autocast():
         model(images)
     # A frozen or checkpointed network keeps little, but still needs room for the block at work.
     return sum(storage.nbytes() for storage in kept.values()) + 4 * max(outputs)
