@@ -37,7 +37,7 @@ def test_the_heat_lies_where_the_classs_evidence_is(flips):
     [
         ("resnet10t", (64, 96), (2, 3)),
         ("test_vit", (32, 48), (2, 3)),  # Its last patch tokens have no gradient.
-        ("mixer_s16_224", (32, 32), (2, 2)),
+        ("mixer_s16_224", (32, 32), (8, 8)),
         ("test_mambaout", (64, 64), (2, 2)),  # channels last
     ],
 )

@@ -47,6 +47,6 @@ def _write_images(folder: Path, size: tuple[int, int]) -> list[Path]:
     for name, (rows, columns) in shapes.items():
         blotches = Image.fromarray(random.integers(200, size=(4, 4, 3), dtype=np.uint8)).resize((columns, rows))
         grain = random.integers(32, size=(rows, columns, 3), dtype=np.uint8)
-        image = Image.fromarray(np.minimum(blotches, 223) + grain)
+        image = Image.fromarray(np.asarray(blotches).clip(max=223) + grain)
         image.convert("L" if name == "grey.png" else "RGB").save(folder / name)
     return [folder / name for name in shapes]

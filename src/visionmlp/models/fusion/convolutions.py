@@ -54,7 +54,7 @@ def prefer_channels_last(network: nn.Module) -> None:
     if is_stock and type(network) in (ResNet, EfficientNet, MobileNetV3):
         for conv in network.modules():
             if type(conv) in (nn.Conv2d, Conv2dSame):
-                conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                conv.to(memory_format=torch.channels_last)
 
 
 def absorb(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:

@@ -1,6 +1,6 @@
 """Residual steps that update a map in place, a piece at a time. Maps are (B, H, W, C)."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +30,7 @@ class InPlace(nn.Sequential):
         with torch.inference_mode():  # which spares each of the many small operations autograd's bookkeeping
             for piece in pieces(x, 0, MAP_VALUES, x.numel() // len(x)):
                 for step in self:
-                    step.update(piece)
+                    cast(Step, step).update(piece)
         return x
 
 
@@ -47,7 +47,7 @@ def pieces(x: Tensor, axis: int, budget: int, values_each: int) -> tuple[Tensor,
     return x.tensor_split(count, axis) if count > 1 and x.is_cpu else (x,)
 
 
-gelu_ = torch._C._nn.gelu_
+gelu_ = torch._C._nn.gelu_  # type: ignore[attr-defined]
 
 
 class ChannelMLP(Step):

@@ -11,7 +11,7 @@ settings:
   recipe: fast
   model: caterpillar_nano
   model_args: {widths: [32, 64], depths: [1, 2]}
-  epochs: 1
+  epochs: 3
 data:
   fashion: {source: fashion-mnist, expect: {images: 55000, classes: 10, size: 28, channels: 1}}
 arms:
