@@ -73,15 +73,47 @@ def test_a_failing_arm_stops_only_itself_and_its_children_and_can_be_mended(tmp_
     assert visionmlp.load(out / "runs/child/data.seed0").model.architecture.shift == 2
 
 
+def test_an_arm_that_diverged_at_once_can_be_mended(tmp_path, data, cli, no_plots):
+    plan, out = write_plan(tmp_path / "plan.yaml", {"one": {"lr": 1e30, "batch_size": 4}}), tmp_path / "study"
+    assert cli("study", plan, "--out", out).status == 1
+    assert cli("study", write_plan(plan, {"one": {"batch_size": 4}}), "--out", out).status == 0
+
+
+def test_test_images_that_a_parent_has_learnt_are_named(tmp_path, cli, no_plots):
+    clinic(tmp_path / "eyes.csv")
+    sets = {"before": {"source": "eyes.csv", "role": "pretraining"}, "eyes": {"source": "eyes.csv", "folds": 2}}
+    plan = write_plan(tmp_path / "plan.yaml", {"parent": {"data": ["before"]}, "child": {"init_from": "parent"}}, sets)
+    status, printed, progress = cli("study", plan, "--out", tmp_path / "study")
+    assert status == 0
+    assert "Some test pictures or patients of eyes were" in printed
+    assert "test images, so the test score flatters" in progress
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--init", "model"], "would lose its model"),
+        (["--data", "data="], "names no source"),
+        (["--data", "."], "lies inside"),
+    ],
+)
+def test_flags_that_would_mislead_are_refused(tmp_path, data, cli, monkeypatch, flags, cause):
+    monkeypatch.chdir(tmp_path)
+    plan = write_plan(tmp_path / "plan.yaml", {"one": {"model_args": {"shift": 2}}})
+    status, _, message = cli("study", plan, "--out", "study", *flags)
+    assert (status, cause in message) == (2, True)
+
+
 def test_each_site_is_left_out_in_turn(tmp_path, cli, no_plots):
     clinic(tmp_path / "eyes.csv")
-    plan, out = write_plan(tmp_path / "plan.yaml", {"one": None}, "eyes.csv"), tmp_path / "study"
+    plan, out = write_plan(tmp_path / "plan.yaml", {"one": {"paper": {"mean": "79.2"}}}, "eyes.csv"), tmp_path / "study"
     assert cli("study", plan, "--out", out, "--leave-one-site-out").status == 0
     for run in rows_of(out / "runs.csv"):
         split = rows_of(out / "runs" / run["run"] / "split.csv")
         assert all((row["part"] == "test") == (row["site"] == run["site"]) for row in split)
     *sites, mean = rows_of(out / "table.csv")
     assert [row["test_set"] for row in (*sites, mean)] == ["eyes at A", "eyes at B", "eyes at C", "mean-external"]
+    assert mean["paper"] == "79.2"
     assert float(mean["mean"]) == pytest.approx(statistics.fmean(float(row["mean"]) for row in sites))
 
 

@@ -57,6 +57,15 @@ def test_recomputed_gradients_are_the_cpus(model, dtype, error):
     assert torch.dist(*gradients) < error * gradients[1].norm()
 
 
+@each_family
+def test_a_fused_model_gives_the_cpus_logits(model):
+    torch.manual_seed(0)
+    network = visionmlp.create_model(model["model"], img_size=16, num_classes=4, **model["model_args"]).eval()
+    images = torch.randn(8, 3, 16, 16)
+    expected = network(images)
+    assert_close(visionmlp.fuse(network.cuda())(images.cuda()).cpu(), expected, atol=1e-2, rtol=0)  # TF32 is coarse
+
+
 @pytest.mark.parametrize("change", [{}, {"compile": True, "optimizer": "adamw"}])
 def test_a_run_learns(tmp_path, data, change):
     result = visionmlp.train(data, tmp_path / "run", **TINY | {"device": "cuda"} | change, epochs=8, batch_size=8)

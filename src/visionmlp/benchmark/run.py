@@ -31,7 +31,7 @@ def measure(names: Sequence[str], options: BenchOptions) -> Results:
     if options.uses_onnx:
         require_onnx("onnx", "onnxruntime", "onnxscript")
     device = pick_device("cpu" if options.uses_onnx else options.device)
-    with _using_threads(options.threads), torch.random.fork_rng(devices=[]):
+    with _using_threads(options.threads), _without_tf32(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         prepared = [pair for name in dict.fromkeys(names) for pair in _prepare(name, options, device)]
         if not prepared:
@@ -105,3 +105,13 @@ def _using_threads(count: int | None) -> Iterator[None]:
     finally:
         if count:
             torch.set_num_threads(before)
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """By default a GPU rounds float32 convolutions to TF32, but not matrix products, which would favour some rows."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before

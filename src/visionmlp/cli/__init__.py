@@ -1,6 +1,7 @@
 """The `visionmlp` command. Each sub-command is one file here, and imports heavy libraries only when it runs."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -39,6 +40,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # as in our files, whatever the locale
     try:
         arguments = _parse(sys.argv[1:] if argv is None else argv)
         return vars(arguments).pop("run")(arguments) or 0

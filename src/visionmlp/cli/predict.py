@@ -1,7 +1,6 @@
 """`visionmlp predict`: CSV on standard output."""
 
 import argparse
-import io
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -40,8 +39,6 @@ def run(arguments: argparse.Namespace) -> None:
                 unreadable.append(sample.id)
                 log.warning(str(error))
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # as in our files, whatever the locale
     print_csv(sys.stdout, [prediction_header(classifier.classes)])
     for name, prediction, probabilities in classifier.classify(decoded(), options.batch_size):
         print_csv(sys.stdout, [prediction_row(name, prediction, list(probabilities.values()))])

@@ -66,6 +66,10 @@ class TrainingData:
     def write_split(self, run_folder: Path) -> None:
         saved_split.write_split(Path(run_folder), self._survey.source, self._survey.split_rows())
 
+    def count_learnt_by(self, run_folder: Path) -> int:
+        """The test images that an earlier run trained or validated on, by their picture or their patient."""
+        return SavedSplit.read(run_folder).count_learnt(str(self._survey.source.data), self._survey.split_rows())
+
     def changes_since(self, run_folder: Path) -> list[str]:
         """How the images, their labels and their parts differ from the split that the run saved."""
         return saved_split.differences(SavedSplit.read(Path(run_folder)).rows, self._survey.split_rows())

@@ -60,6 +60,13 @@ class SavedSplit:
             raise UserError(f"{table} is damaged ({error}). Restore it, or use the run's model folder.") from error
         return cls(content["data"], DataOptions.parse(content["options"], about), rows)
 
+    def count_learnt(self, source: str, rows: Iterable[SplitRow]) -> int:
+        """How many test rows of another split show a picture, or a patient, that this run trained or validated on."""
+        seen = [row for row in self.rows if row.part in ("train", "val")]
+        pictures = {row.picture for row in seen}
+        patients = {row.patient for row in seen if row.patient and source == self.data}
+        return sum(row.picture in pictures or row.patient in patients for row in rows if row.part == "test")
+
     def options_for(self, source: Source) -> DataOptions:
         """The run's way of reading, for a source that may be the run's in another place. What the user gives wins."""
         options = self.options

@@ -38,6 +38,8 @@ def adjust(plan: Plan, flags: Mapping[str, Any]) -> Study:
     plan = _with_data(plan, options)
     plan = _with_arms(plan, options)
     plan = _with_model(plan, settings.pop("model", None), settings.pop("model_args", {}))
+    if settings.get("init"):
+        _refuse_one_start_for_other_models(plan)
     others = plan.test_on_others if options.test_on_others is None else options.test_on_others
     used = {name for arm in plan.arms for name in plan.data_of(arm)}
     data = {name: one for name, one in plan.data.items() if name in used or one.role == "external"}
@@ -80,6 +82,8 @@ def _sort_sources(plan: Plan, words: Sequence[str]) -> tuple[dict[str, str], lis
     supplied, own = {}, []
     for word in words:
         name, has_name, source = word.partition("=")
+        if not word or (has_name and not source and not Path(word).exists()):
+            raise UserError(f"--data {word!r} names no source.")
         if has_name and not Path(word).exists():
             check_name(name, plan.data, "data set", "--data")
             supplied[name] = source
@@ -169,3 +173,12 @@ def _with_model(plan: Plan, model: str | None, arguments: Mapping[str, Any]) -> 
     # The plan's shared arguments were meant for its own model.
     shared = {name: value for name, value in plan.settings.items() if not (model and name == "model_args")}
     return plan.model_copy(update={"arms": arms, "settings": shared})
+
+
+def _refuse_one_start_for_other_models(plan: Plan) -> None:
+    for name, arm in plan.arms.items():
+        if arm.settings.get("model") or arm.settings.get("model_args"):
+            raise UserError(
+                f"--init brings its own model, so the arm {name} would lose its model or model_args. "
+                "Give each arm its own `init` in a plan, or replace a pre-training arm with --trained."
+            )

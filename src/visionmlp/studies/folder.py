@@ -1,6 +1,7 @@
 """The study's folder: its lock, and the record of what each of its runs was asked to be."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from visionmlp.errors import UserError
 from visionmlp.files import PARTIAL_SUFFIX, check_format_version, read_json, write_json
 from visionmlp.studies.adjusting import Study
 from visionmlp.studies.runs import Run
+from visionmlp.training.run_folder import RunFolder
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
@@ -43,6 +45,7 @@ class StudyFolder:
         try:
             asked = {run.name: run.identity() for run in runs}
             stored = self._stored_runs(study.plan.title) if self.manifest.exists() else {}
+            self._clear_failed_starts(name for name in stored if _change(stored[name], asked.get(name)))
             begun = {name: was for name, was in stored.items() if (self.path / "runs" / name).exists()}
             self._refuse_changes(stored, begun, asked)
             # A test set that is left out this time keeps its scores, and so its record.
@@ -52,6 +55,13 @@ class StudyFolder:
             yield
         finally:
             lock.release()
+
+    def _clear_failed_starts(self, names: Iterable[str]) -> None:
+        """A run that failed before it saved any weights holds no work, so its arm may be mended."""
+        for name in names:
+            run = RunFolder(self.path / "runs" / name)
+            if run.manifest.exists() and not any(map(Path.exists, (run.checkpoint, run.model, run.path / "scores"))):
+                shutil.rmtree(run.path)
 
     def _refuse_other_content(self) -> None:
         if self.path.is_file():

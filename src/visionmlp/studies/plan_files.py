@@ -45,6 +45,9 @@ def load_plan(name: str) -> Plan:
     }
     parts = {"settings": anchored(settings, path.parent), "data": data, "arms": arms}
     plan = Plan.parse({"title": path.stem} | values | parts, path)
+    titles = [arm.title or name for name, arm in plan.arms.items()]
+    if repeated := next((title for title in titles if titles.count(title) > 1), None):
+        raise UserError(f"{path}: two arms have the title {repeated!r}, so the table could not tell them apart.")
     for arm in plan.arms:
         _check_references(plan, arm, f"{path}, arm {arm}")
     return plan

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,8 @@ _WIDEST_LINEAR_RANGE = 5
 
 
 def write_plot(path: Path, table: Table) -> None:
-    with rc_context({"text.parse_math": False}), replacing(path) as partial:
+    with rc_context({"text.parse_math": False}), replacing(path) as partial, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         draw(table).savefig(partial, format="png", dpi=130)
 
 

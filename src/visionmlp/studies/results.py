@@ -16,7 +16,7 @@ class Outcome:
     multiply_adds: int | None
     seconds: float
     scores: dict[str, dict[str, float | None]]  # by test set and metric
-    seen: dict[str, int]  # by test set: its pictures that the run also trained or validated on
+    seen: dict[str, int]  # by test set: its pictures that the run, or one that it started from, trained or validated on
 
 
 @dataclass(frozen=True)
@@ -90,12 +90,12 @@ def build_table(study: Study, runs: Sequence[Run], outcomes: Outcomes) -> Table:
             value = outcome.scores[test.name].get(study.metric) if isinstance(outcome, Outcome) else None
             scores.append(_Score(_block(study, run, test.name), run, outcome, None if value is None else unit * value))
     blocks = list(dict.fromkeys(score.block for score in scores))
-    rows = []
-    for block, members in ({block: [block] for block in blocks} | _means(blocks)).items():
+    rows, means = [], _means(blocks)
+    for block, members in ({block: [block] for block in blocks} | means).items():
         for arm in study.plan.arms:
             own = [score for score in scores if score.run.arm == arm and score.block in members]
             if {score.block for score in own} == set(members):
-                rows.append(_row(study, block, arm, own))
+                rows.append(_row(study, block, arm, own, is_only_mean=list(means) == [block]))
     return Table(study, rows, [(run, outcomes.get(run.name)) for run in runs])
 
 
@@ -114,11 +114,11 @@ def _means(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
     return {Block(name, "mean"): members for name, members in means.items() if external and len(members) > 1}
 
 
-def _row(study: Study, block: Block, name: str, scores: Sequence[_Score]) -> Row:
+def _row(study: Study, block: Block, name: str, scores: Sequence[_Score], is_only_mean: bool) -> Row:
     arm = study.plan.arms[name]
     finished = [score.outcome for score in scores if isinstance(score.outcome, Outcome)]
     values = _means_by_seed(scores) if block.kind == "mean" else [one.value for one in scores if one.value is not None]
-    paper = arm.paper.get(block.name, {})
+    paper = arm.paper.get(block.name) or (arm.paper.get("mean", {}) if is_only_mean else {})
     figures = {study.plan.metric: paper} if isinstance(paper, str) else paper
     return Row(
         block,

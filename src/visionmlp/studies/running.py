@@ -35,6 +35,9 @@ def run_study(study: Study, out: str) -> Table:
     folder = StudyFolder(Path(out).expanduser())
     if study.real_labels and not Path(study.real_labels).is_file():
         raise UserError(f"--real-labels: {study.real_labels} is not a file.")
+    for source in (Path(data.source) for data in study.plan.data.values() if data.source):
+        if source.is_absolute() and folder.path.resolve().is_relative_to(source.resolve()):
+            raise UserError(f"--out lies inside {source}, where its plots would count as images. Choose another.")
     facts = gather_facts(study, may_assume=False)
     study = noting_other_data(study, facts)
     runs = list_runs(study, facts)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from visionmlp.config.data import DataOptions
 from visionmlp.config.recipe import MachineSettings
+from visionmlp.data.saved_split import SavedSplit
 from visionmlp.distributed import Processes
 from visionmlp.errors import UserError
 from visionmlp.evaluation import evaluate
@@ -56,10 +57,21 @@ class Runner:
                 multiply_adds,
                 manifest["result"]["seconds"],
                 {name: {key: one["metrics"][key]["value"] for key in one["metrics"]} for name, one in sets.items()},
-                {name: one["seen"]["pictures"] for name, one in sets.items()},
+                {test.name: sets[test.name]["seen"]["pictures"] + self._learnt_before(run, test) for test in run.tests},
             )
         except (LookupError, TypeError) as error:
             raise UserError(f"The scores in {self.folder.of(run)} are damaged. Delete its folder `scores`.") from error
+
+    def _learnt_before(self, run: Run, test: TestSet) -> int:
+        """The test images that the runs behind this one's first weights have learnt, as far as their folders tell."""
+        folders = [self.folder.of(one) for one in run.ancestry[:-1]]
+        if init := run.ancestry[0].recipe.init:
+            folders.append(Path(init).parent if Path(init).name == "model" else Path(init))
+        earlier = [SavedSplit.read(folder) for folder in folders if (folder / "split.csv").is_file()]
+        if not earlier or test.name != run.data:
+            return sum(row.part == "train" for split in earlier if split.data == test.source for row in split.rows)
+        own = SavedSplit.read(self.folder.of(run))
+        return sum(split.count_learnt(own.data, own.rows) for split in earlier)
 
     def _scores(self, run: Run, test: TestSet) -> Path:
         is_reassessed = self.real_labels and test.name == run.data

@@ -75,7 +75,7 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """A table for each test set, so that each fits a page. It needs no package."""
+    """A table for each test set, so that each fits a page. It needs no package, but XeLaTeX for non-Latin names."""
     study, header = table.study, _header(table)
     lines = []
     for block, rows in table.blocks.items():
@@ -118,11 +118,11 @@ def _legend(table: Table) -> str:
 def _copies(table: Table) -> str:
     seen = (name for _, one in table.runs if isinstance(one, Outcome) for name, count in one.seen.items() if count)
     names = ", ".join(dict.fromkeys(seen))
-    return names and f"Some test pictures of {names} are copies of training or validation pictures, which flatters."
+    return names and f"Some test pictures or patients of {names} were also trained or validated on, which flatters."
 
 
 def _first_line(cause: str) -> str:
-    return cause.partition("\n")[0]
+    return cause.partition("\n")[0].removesuffix(":")
 
 
 def _csv_rows(table: Table) -> Iterator[Sequence[object]]:

@@ -21,6 +21,7 @@ from visionmlp.models import (
     spec_of,
     takes_any_size,
 )
+from visionmlp.terminal import log
 from visionmlp.training.batch_plan import batch_count
 from visionmlp.training.feed import largest_size, needs_whole_pictures
 from visionmlp.training.request import Request
@@ -47,6 +48,11 @@ def set_up_new(request: Request) -> Setup:
     base = start.preprocessing if start else Preprocessing(**pretrained_input(name)) if recipe.pretrained else None
     data = _prepare_data(request, name, base)
     choose_positive_class(data.classes, recipe.positive_class)
+    if start and start.run and (learnt := data.count_learnt_by(start.run)):
+        log.warning(
+            f"--init {recipe.init} was trained or validated on the picture or patient of {learnt:,} of this run's "
+            "test images, so the test score flatters. On the same data, give that run's --seed and splitting flags."
+        )
     model = _first_weights(name, recipe, data, start)
     if recipe.train_sizes and not takes_any_size(model):
         raise UserError(f"--train-sizes needs a model that takes any size, such as medmlp_nano. {name} takes one size.")
