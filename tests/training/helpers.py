@@ -30,7 +30,7 @@ EVERY_DRAW = {
 }
 # All that a step can do on the device.
 ON_DEVICE = {"flip": 0.5, "translate": 0.1, "rotate": 9, "zoom": 0.1, "erasing": 0.25, "mixup": 0.8, "cutmix": 1.0}
-ON_DEVICE |= {"drop_path": 0.1, "clip_grad": 1, "ema_decay": 0.9, "batch_size": 8, "workers": 0}
+ON_DEVICE |= {"noise": 0.1, "drop_path": 0.1, "clip_grad": 1, "ema_decay": 0.9, "batch_size": 8, "workers": 0}
 
 
 def write_npz(path, train=40, val=11, test=9, side=8, channels=1, classes=2, seed=0):

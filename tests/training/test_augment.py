@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from visionmlp.augment.draws import Draws
 from visionmlp.augment.geometry import flip, translate, warp
-from visionmlp.augment.mixing import erase, mix
+from visionmlp.augment.mixing import add_noise, erase, mix
 from visionmlp.augment.pictures import augment_pictures
 from visionmlp.config.recipe import Recipe
 
@@ -17,7 +17,7 @@ def noise(count, channels=3):
     return torch.rand(count, channels, 10, 14, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize("augment", [flip, translate, erase])
+@pytest.mark.parametrize("augment", [flip, translate, erase, add_noise])
 @given(step=STEPS, start=st.integers(0, 15))
 def test_an_image_is_changed_the_same_way_in_any_piece_of_its_batch(augment, step, start):
     whole = augment(noise(40), 0.5, Draws(0, step, range(40)))
@@ -32,6 +32,11 @@ def test_each_image_has_its_own_flip():
     mirrored, same = ((flipped == version).flatten(1).all(1) for version in (images.flip(-1), images))
     assert (mirrored ^ same).all()
     assert 70 < mirrored.sum() < 130
+
+
+def test_each_image_has_its_own_level_of_noise():
+    deviations = add_noise(torch.zeros(200, 3, 32, 32), 0.5, Draws(0, 0, range(200))).flatten(1).std(1)
+    assert deviations.quantile(torch.tensor([0, 0.5, 1])).tolist() == pytest.approx([0, 0.25, 0.5], abs=0.04)
 
 
 def test_translation_reaches_as_far_as_asked_along_each_side():

@@ -1,6 +1,6 @@
-"""Random erasing, mixup and CutMix on normalised batches.
+"""Noise, random erasing, mixup and CutMix on normalised batches.
 
-timm has all three, but draws from global state, refuses odd batches, and mixes only within one process's share.
+timm has the last three, but draws from global state, refuses odd batches, and mixes only within one process's share.
 """
 
 import math
@@ -11,6 +11,13 @@ from torch import Tensor
 
 from visionmlp.augment.draws import Draws
 from visionmlp.augment.transfer import to_device
+
+
+def add_noise(images: Tensor, strongest: float, draws: Draws) -> Tensor:
+    """Add normal noise to every value, with a deviation of up to `strongest` that each image draws for itself."""
+    deviations = draws.uniform("noise level", 1, 1, 1, high=strongest)
+    noise = [draws.for_image("noise", row).standard_normal(images.shape[1:], np.float32) for row in range(len(images))]
+    return images + to_device(deviations * np.stack(noise), images.device)
 
 
 def erase(images: Tensor, chance: float, draws: Draws) -> Tensor:

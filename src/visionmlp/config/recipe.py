@@ -110,6 +110,7 @@ class AugmentSettings(Options):
     translate: Fraction = _flag(0.0, "the largest shift, as a share of the side")
     rotate: Annotated[float, Field(ge=0, le=180)] = _flag(0.0, "the largest turn, either way", "DEGREES")
     zoom: Share = _flag(0.0, "enlarge or shrink by a factor of up to 1 + this")
+    noise: Amount = _flag(0.0, "the largest deviation of added noise; a normalised image has about 1")
     erasing: Share = _flag(0.0, "the chance that a box is replaced by noise")
     mixup: Amount = _flag(0.0, "mixup's alpha")
     cutmix: Amount = _flag(0.0, "CutMix's alpha")

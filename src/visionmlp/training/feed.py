@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from visionmlp.augment.geometry import flip, translate, warp
-from visionmlp.augment.mixing import erase, mix
+from visionmlp.augment.mixing import add_noise, erase, mix
 from visionmlp.augment.pictures import augment_pictures
 from visionmlp.augment.transfer import to_device
 from visionmlp.config.recipe import Recipe
@@ -64,6 +64,8 @@ class Feed:
         labels = to_device(self.part.labels[piece.indices], images.device)
         targets = functional.one_hot(labels, self.class_count).float()
         targets = targets * (1 - recipe.label_smoothing) + recipe.label_smoothing / self.class_count
+        if recipe.noise:
+            images = add_noise(images, recipe.noise, draws)
         if recipe.flip:
             images = flip(images, recipe.flip, draws)
         if recipe.rotate or recipe.zoom:
