@@ -3,7 +3,7 @@
 # Run by us: yes. docs/results.md has the figures.
 format_version: 1
 model: medmlp_nano
-img_size: 48
+img_size: 72
 standardize: histogram
 test_flips: true
 batch_size: 32
@@ -17,6 +17,9 @@ balance: true
 select_by: auroc
 keep_last: true
 flip: 0.5
-translate: 0.15
+translate: 0.25
 rotate: 8
 zoom: 0.2
+noise: 1.2
+mixup: 0.8
+cutmix: 1.0
