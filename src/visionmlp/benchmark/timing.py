@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from visionmlp.layers.products import linear
 from visionmlp.terminal import progress
 
 Call = Callable[[], object]
@@ -41,9 +42,9 @@ def time_in_turns(calls: Sequence[Call], rounds: int, device: torch.device) -> l
 def matrix_product(device: torch.device, dtype: torch.dtype) -> tuple[Call, int]:
     """A product large enough to run at the machine's best rate, and its multiply-adds."""
     side = MATRIX_SIDES[device.type]
-    left, right, out = torch.randn(3, side, side, device=device, dtype=dtype)
-    torch.mm(left, right, out=out)
-    return lambda: torch.mm(left, right, out=out), side**3
+    left, right = torch.randn(2, side, side, device=device, dtype=dtype)
+    linear(left, right)
+    return lambda: linear(left, right), side**3
 
 
 def _wait_for(device: torch.device) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionmlp.layers.adafc import AdaFC
+from visionmlp.layers.products import linear, plus_linear, weight_and_bias_gradients, weight_gradient
 from visionmlp.layers.recompute.function import Tensors
 from visionmlp.layers.recompute.norms import LayerNorm
 from visionmlp.layers.shift import opposite, shift_groups, shift_into_zeros
@@ -34,18 +35,17 @@ class TwoLayers:
 
     def forward(self, z: Tensor, weights: Tensors) -> Tensors:
         first, first_bias, second, second_bias = weights
-        hidden = torch.addmm(first_bias, _flat(z), first.t())
-        torch.addmm(second_bias, functional.gelu(hidden), second.t(), out=_flat(z))
+        hidden = linear(_flat(z), first, first_bias)
+        linear(functional.gelu(hidden), second, second_bias, out=_flat(z))
         return [hidden]
 
     def backward(self, gradient: Tensor, z: Tensor, kept: Tensors, weights: Tensors, for_z: Tensor) -> Tensors:
         (hidden,), (first, _, second, _), gradient = kept, weights, _flat(gradient)
-        active = functional.gelu(hidden)
-        for_second = _for_linear(gradient, active)
-        for_hidden = torch.mm(gradient, second, out=active)
+        for_second = weight_and_bias_gradients(gradient, functional.gelu(hidden))
+        for_hidden = linear(gradient, second.t())
         _gelu_backward(for_hidden, hidden, grad_input=for_hidden)
-        torch.mm(for_hidden, first, out=_flat(for_z))
-        return *_for_linear(for_hidden, _flat(z)), *for_second
+        linear(for_hidden, first.t(), out=_flat(for_z))
+        return *weight_and_bias_gradients(for_hidden, _flat(z)), *for_second
 
 
 @dataclass(frozen=True)
@@ -66,16 +66,18 @@ class GeluThenSPC:
 
     def forward(self, z: Tensor, weights: Tensors) -> Tensors:
         reduce, fuse, bias = weights
-        shifted = _flat(shift_into_zeros(functional.gelu(z) @ reduce.t(), self.spc.offsets))
-        torch.addmm(bias, shifted, fuse.t(), out=_flat(z))
+        shifted = _flat(shift_into_zeros(_per_position(functional.gelu(z), reduce), self.spc.offsets))
+        linear(shifted, fuse, bias, out=_flat(z))
         return [shifted]
 
     def backward(self, gradient: Tensor, z: Tensor, kept: Tensors, weights: Tensors, for_z: Tensor) -> Tensors:
         (shifted,), (reduce, fuse, _) = kept, weights
-        for_reduced = _flat(shift_into_zeros(gradient @ fuse, opposite(self.spc.offsets)))
-        torch.mm(for_reduced, reduce, out=_flat(for_z))
+        for_reduced = _flat(shift_into_zeros(_per_position(gradient, fuse.t()), opposite(self.spc.offsets)))
+        linear(for_reduced, reduce.t(), out=_flat(for_z))
         _gelu_backward(for_z, z, grad_input=for_z)
-        return for_reduced.t() @ _flat(functional.gelu(z)), *_for_linear(_flat(gradient), shifted)
+        return weight_gradient(for_reduced, _flat(functional.gelu(z))), *weight_and_bias_gradients(
+            _flat(gradient), shifted
+        )
 
 
 @dataclass(frozen=True)
@@ -94,21 +96,22 @@ class GeluThenSparseMLP:
         active = functional.gelu(z)
         rows = mix_middle_axis(_as_rows(active), *weights[0:2]).view_as(z)
         columns = mix_middle_axis(_as_columns(active), *weights[2:4]).view_as(z)
-        own, of_rows, of_columns = weights[4].t().chunk(3)
-        torch.mm(_flat(active), own, out=_flat(z)).addmm_(_flat(rows), of_rows).addmm_(_flat(columns), of_columns)
+        own, of_rows, of_columns = weights[4].chunk(3, dim=1)
+        result = plus_linear(linear(_flat(active), own), _flat(rows), of_rows)
+        _flat(z).copy_(plus_linear(result, _flat(columns), of_columns))
         return rows, columns
 
     def backward(self, gradient: Tensor, z: Tensor, kept: Tensors, weights: Tensors, for_z: Tensor) -> Tensors:
         active, gradient = functional.gelu(z), _flat(gradient)
         own, *thirds = weights[4].chunk(3, dim=1)
-        torch.mm(gradient, own, out=_flat(for_z))
+        linear(gradient, own.t(), out=_flat(for_z))
         for_mixes = []
         for as_lines, along, third in zip((_as_rows, _as_columns), weights[0:4:2], thirds, strict=True):
-            for_lines = as_lines((gradient @ third).view_as(z))
+            for_lines = as_lines(linear(gradient, third.t()).view_as(z))
             as_lines(for_z).baddbmm_(along.t().expand(len(for_lines), -1, -1), for_lines)
             for_mixes += [torch.bmm(for_lines, as_lines(active).mT).sum(0), for_lines.sum((0, 2))]
         _gelu_backward(for_z, z, grad_input=for_z)
-        return *for_mixes, torch.cat([gradient.t() @ _flat(mixed) for mixed in (active, *kept)], dim=1)
+        return *for_mixes, torch.cat([weight_gradient(gradient, _flat(mixed)) for mixed in (active, *kept)], dim=1)
 
 
 def _as_rows(x: Tensor) -> Tensor:
@@ -123,9 +126,8 @@ def _flat(x: Tensor) -> Tensor:
     return x.view(-1, x.shape[-1])
 
 
-def _for_linear(gradient: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradients of a linear layer's weight and bias."""
-    return gradient.t() @ x, gradient.sum(0)
+def _per_position(x: Tensor, weight: Tensor) -> Tensor:
+    return linear(_flat(x), weight).view(*x.shape[:-1], -1)
 
 
 @dataclass(frozen=True)
@@ -152,9 +154,9 @@ class BothAxes:
     def forward(self, z: Tensor, weights: Tensors) -> Tensors:
         maps, kept = [], []
         for axis, norm, (encode, encode_bias, decode, decode_bias, *affine) in self._axes(weights):
-            kept.append(torch.addmm(encode_bias, self._lines(z, axis), encode.t()))
+            kept.append(linear(self._lines(z, axis), encode, encode_bias))
             normed = norm.formula(kept[-1], *affine).to(z.dtype)
-            maps.append(self._runs(torch.addmm(decode_bias, normed, decode.t()), z, axis))
+            maps.append(self._runs(linear(normed, decode, decode_bias), z, axis))
         torch.add(*maps, out=z.view_as(maps[0]))
         return kept
 
@@ -164,11 +166,11 @@ class BothAxes:
         for hidden, (axis, norm, (encode, _, decode, _, weight, bias)) in zip(kept, self._axes(weights), strict=True):
             for_lines = self._lines(gradient, axis)
             normed, statistics = norm.forward(hidden, weight, bias)
-            for_hidden, *for_affine = norm.backward(for_lines @ decode, hidden, weight, bias, statistics)
+            for_hidden, *for_affine = norm.backward(linear(for_lines, decode.t()), hidden, weight, bias, statistics)
             for_hidden = for_hidden.to(z.dtype)
-            maps.append(self._runs(for_hidden @ encode, z, axis))
-            for_weights += _for_linear(for_hidden, self._lines(z, axis))
-            for_weights += [*_for_linear(for_lines, normed.to(z.dtype)), *for_affine]
+            maps.append(self._runs(linear(for_hidden, encode.t()), z, axis))
+            for_weights += weight_and_bias_gradients(for_hidden, self._lines(z, axis))
+            for_weights += [*weight_and_bias_gradients(for_lines, normed.to(z.dtype)), *for_affine]
         torch.add(*maps, out=for_z.view_as(maps[0]))
         return for_weights
 

@@ -7,10 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionmlp.layers import SPC
+from visionmlp.layers.products import gelu_, gelu_of_linear, linear, plus_linear
 from visionmlp.layers.shift import shift_groups
 from visionmlp.models.fusion.convolutions import absorb
 from visionmlp.models.fusion.folding import frozen, precise, scale_and_shift
-from visionmlp.models.fusion.steps import ChannelMLP, Step, gelu_
+from visionmlp.models.fusion.steps import ChannelMLP, Step
 from visionmlp.models.parts import DepthwiseConv
 
 
@@ -49,17 +50,17 @@ class FoldedSPC(nn.Module):
         shifted = functional.pad(runs, (0, 0, 1, 0)).index_select(1, self.sources)
         return shifted.view(reduced.shape) @ self.fuse + self.bias
 
-    def on_rows(self, rows: Tensor, batch: int) -> Tensor:
-        """`forward` on (B·H·W, C), with no padded copy, and one look-up for all images."""
+    def then_gelu(self, rows: Tensor, batch: int) -> Tensor:
+        """GELU of `forward` on (B·H·W, C), with no padded copy, and one look-up for all images."""
         merged, directions, sources = self.reduce.shape[1], self.directions, self.sources
         if batch > 1:
             starts = torch.arange(0, batch * len(sources), len(sources), device=sources.device)
             sources = torch.addcmul(sources, starts[:, None], sources.sign()).view(-1)
         reduced = rows.new_empty(len(rows) + 1, merged)
         reduced[0].zero_()
-        torch.mm(rows, self.reduce, out=reduced[1:])
+        linear(rows, self.reduce.t(), out=reduced[1:])
         runs = reduced.view(-1, merged // directions)[directions - 1 :]  # the first is a run of zeros
-        return torch.addmm(self.bias, runs.index_select(0, sources).view(-1, merged), self.fuse)
+        return gelu_of_linear(runs.index_select(0, sources).view(-1, merged), self.fuse.t(), self.bias)
 
 
 def _local_then_norm(local: nn.Module, norm: nn.BatchNorm2d, size: tuple[int, int], like: Tensor) -> nn.Module:
@@ -96,18 +97,19 @@ class TokenMix(Step):
         columns = (self.along_height @ (u @ self.for_columns).flatten(2)).view(x.shape)
         return x + (u @ self.for_input + rows + columns + self.bias)
 
-    def update(self, x: Tensor) -> None:
+    def update(self, x: Tensor) -> Tensor:
         batch, height, width, channels = x.shape
         flat = x.view(-1, channels)
         u = gelu_(torch.addcmul(self.norm.shift, flat, self.norm.scale))
         if isinstance(self.local, FoldedSPC):
-            u = gelu_(self.local.on_rows(u, batch))
+            u = self.local.then_gelu(u, batch)
         else:
             u = functional.gelu(self.local(u.view(x.shape))).reshape(-1, channels)
         x.add_(self.bias)
-        flat.addmm_(u, self.for_input)
-        mixed = torch.mm(u, self.for_rows)
+        x = plus_linear(flat, u, self.for_input.t()).view(x.shape)
+        mixed = linear(u, self.for_rows.t())
         rows = self.along_width.expand(batch * height, -1, -1)
         x.view(-1, width, channels).baddbmm_(rows, mixed.view(-1, width, channels))
-        torch.mm(u, self.for_columns, out=mixed)
+        mixed = linear(u, self.for_columns.t())
         x.view(batch, height, -1).baddbmm_(self.along_height.expand(batch, -1, -1), mixed.view(batch, height, -1))
+        return x

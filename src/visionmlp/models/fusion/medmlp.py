@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionmlp.layers.adafc import blend_groups
+from visionmlp.layers.products import linear
 from visionmlp.models.fusion.folding import after_layer_norm, frozen, precise
 from visionmlp.models.fusion.steps import ChannelMLP, Step, pieces
 
@@ -78,8 +79,8 @@ class FoldedAxis(nn.Module):
         encode, decode, bias = self.kept(lines.shape[3])
         gathered = _in_pairs(lines).contiguous()
         flat = (torch.view_as_real(gathered) if gathered.is_complex() else gathered).view(-1, len(encode))
-        hidden = self._normalised(torch.addmm(self.encode_bias, flat, encode))
-        _in_pairs(target).add_(_in_pairs(functional.linear(hidden, decode, bias).view(lines.shape)))
+        hidden = self._normalised(linear(flat, encode.t(), self.encode_bias))
+        _in_pairs(target).add_(_in_pairs(linear(hidden, decode, bias).view(lines.shape)))
 
     def add_to_columns(self, target: Tensor, columns: Tensor) -> None:
         """The same for a segment of 1, with no transposed copy. Both are (N, L, M), with a line in each column."""
@@ -113,13 +114,13 @@ class AxesMix(Step):
         rows = self.along_width(runs.transpose(2, 3)).transpose(2, 3)
         return x + (columns + rows).flatten(-2)
 
-    def update(self, x: Tensor) -> None:
+    def update(self, x: Tensor) -> Tensor:
         batch, height, width, channels = x.shape
         normed = self.norm(x)
         if self.segment == 1:
             self.along_height.add_to_columns(x.view(batch, height, -1), normed.view(batch, height, -1))
             self.along_width.add_to_columns(x.view(-1, width, channels), normed.view(-1, width, channels))
-            return
+            return x
         runs = (batch, height, width, -1, self.segment)
         for mix, order in ((self.along_height, (0, 2, 3, 1, 4)), (self.along_width, (0, 1, 3, 2, 4))):
             # Strips of lines keep the transposed copies of a large map within the cache.
@@ -129,3 +130,4 @@ class AxesMix(Step):
             )
             for target, strip in zip(targets, strips, strict=True):
                 mix.add_to(target, strip)
+        return x

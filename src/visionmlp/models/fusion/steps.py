@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from visionmlp.layers.products import gelu_of_linear, plus_linear
 from visionmlp.models.fusion.folding import after_layer_norm, frozen
 
 # Values for each thread. A piece of images goes through a whole stage, and a piece of rows through one MLP.
@@ -14,9 +15,9 @@ HIDDEN_VALUES = 2**17
 
 
 class Step(nn.Module):
-    """X + f(X), in two forms. `forward` changes nothing and can be traced; `update` overwrites a contiguous X."""
+    """X + f(X), in two forms. `forward` changes nothing and can be traced; `update` may overwrite its contiguous X."""
 
-    def update(self, x: Tensor) -> None:
+    def update(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
 
@@ -29,8 +30,10 @@ class InPlace(nn.Sequential):
         x = input.clone(memory_format=torch.contiguous_format)  # An ordinary tensor, which a caller may train on.
         with torch.inference_mode():  # which spares each of the many small operations autograd's bookkeeping
             for piece in pieces(x, 0, MAP_VALUES, x.numel() // len(x)):
+                result = piece
                 for step in self:
-                    cast(Step, step).update(piece)
+                    result = cast(Step, step).update(result)
+                piece.copy_(result)
         return x
 
 
@@ -45,9 +48,6 @@ def pieces(x: Tensor, axis: int, budget: int, values_each: int) -> tuple[Tensor,
     """Nearly equal views along `axis`, whose entries need `values_each` of the budget. A GPU takes all at once."""
     count = -(-x.shape[axis] // max(1, budget * torch.get_num_threads() // values_each))
     return x.tensor_split(count, axis) if count > 1 and x.is_cpu else (x,)
-
-
-gelu_ = torch._C._nn.gelu_  # type: ignore[attr-defined]
 
 
 class ChannelMLP(Step):
@@ -67,8 +67,13 @@ class ChannelMLP(Step):
         normed = functional.layer_norm(x, self.ones.shape, self.ones, self.zeros, self.eps)
         return x + (functional.gelu(normed @ self.widen + self.widen_bias) @ self.narrow + self.narrow_bias)
 
-    def update(self, x: Tensor) -> None:
+    def update(self, x: Tensor) -> Tensor:
         channels, hidden = self.widen.shape
-        for rows in pieces(x.view(-1, channels), 0, HIDDEN_VALUES, hidden):
+        for rows in (parts := pieces(x.view(-1, channels), 0, HIDDEN_VALUES, hidden)):
             normed = torch.layer_norm(rows, (channels,), self.ones, self.zeros, self.eps)
-            rows.addmm_(gelu_(torch.addmm(self.widen_bias, normed, self.widen)), self.narrow).add_(self.narrow_bias)
+            active = gelu_of_linear(normed, self.widen.t(), self.widen_bias)
+            result = plus_linear(rows, active, self.narrow.t(), self.narrow_bias)
+            if len(parts) == 1:
+                return result.view(x.shape)
+            rows.copy_(result)
+        return x
