@@ -16,7 +16,7 @@ _FEWEST_MULTIPLY_ADDS = 2**21
 
 @cache
 def is_onednn_faster() -> bool:
-    processor = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    processor = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
     has_operator = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     return has_operator and "AMD" in processor and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
