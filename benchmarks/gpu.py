@@ -47,7 +47,7 @@ def plan(small: bool) -> dict[str, str]:
         f"--optimizer adamw --lr 1e-3 --flip 0.5 --translate 0.1 --mixup 0.2 {machine} --out {{folder}}/run"
     )
     return {
-        "Tests": f"-m pytest -q {tests}",
+        "Tests": f"-m pytest -q -n 0 {tests}",
         "Inference": f"-m visionmlp bench {bench} --forms plain,eager,fused",
         "A training step": f"-m visionmlp bench {bench} --train --forms plain,eager",
         "A run": train,
