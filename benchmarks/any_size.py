@@ -5,8 +5,8 @@ from pathlib import Path
 
 import visionmlp
 from visionmlp.config.data import DataOptions
+from visionmlp.core.processes import start_processes
 from visionmlp.data import prepare_evaluation
-from visionmlp.distributed import start_processes
 from visionmlp.inference import compute_logits
 
 

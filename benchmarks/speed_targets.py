@@ -4,7 +4,7 @@ import argparse
 from statistics import median
 from typing import Any
 
-from visionmlp.benchmark.results import Results, Row
+from visionmlp.artifacts.bench_file import Results, Row
 from visionmlp.benchmark.run import measure
 from visionmlp.benchmark.table import as_markdown, markdown_table, with_range
 from visionmlp.config.benchmark import BenchOptions

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from visionmlp import UserError
-from visionmlp.distributed import pick_device, start_processes
+from visionmlp.core.processes import pick_device, start_processes
 
 
 def test_a_card_whose_driver_is_too_old_is_not_picked(monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from visionmlp.files import escape_cell, print_csv, replacing, unescape_cell
+from visionmlp.core.files import escape_cell, print_csv, replacing, unescape_cell
 
 
 @given(st.lists(st.text("=+-@'\t\r\n\", 1.ex", min_size=1), min_size=1))

@@ -6,14 +6,14 @@ What this module and `visionmlp.layers` export is public. Every other module is 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 from visionmlp.version import __version__
 
 if TYPE_CHECKING:
     from visionmlp.evaluation import evaluate
     from visionmlp.inference import Classifier, load
     from visionmlp.models import create_model, list_models, replace_convolutions
-    from visionmlp.models.fusion import fuse
+    from visionmlp.speed.fusion import fuse
     from visionmlp.training import train
 
 __all__ = [
@@ -34,7 +34,7 @@ _HOMES = {
     "Classifier": "inference",
     "create_model": "models",
     "evaluate": "evaluation",
-    "fuse": "models.fusion",
+    "fuse": "speed.fusion",
     "list_models": "models",
     "load": "inference",
     "replace_convolutions": "models",

@@ -6,11 +6,11 @@ import torch
 
 from tests.layers.helpers import noise, randomised
 from visionmlp import create_model
+from visionmlp.artifacts.bench_file import Results
 from visionmlp.benchmark import timing
 from visionmlp.benchmark.forms import Forms
 from visionmlp.benchmark.memory import allocated_by
 from visionmlp.benchmark.plain import plain_caterpillar
-from visionmlp.benchmark.results import Results
 from visionmlp.benchmark.table import as_markdown
 from visionmlp.config.benchmark import BenchOptions
 from visionmlp.models.cost import cost_of, count_cost

@@ -2,7 +2,7 @@ import torch
 
 from tests.layers.helpers import noise, randomised
 from visionmlp import create_model
-from visionmlp.bundle import ModelFolder
+from visionmlp.artifacts.model_folder import ModelFolder
 from visionmlp.data import Preprocessing
 
 TINY = {

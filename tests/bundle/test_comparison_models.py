@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from tests.layers.helpers import noise, randomised
 from tests.models.helpers import COMPARED, shrunk
 from visionmlp import create_model
-from visionmlp.bundle import ModelFolder, read_model_folder, write_model_folder
+from visionmlp.artifacts.model_folder import ModelFolder, read_model_folder, write_model_folder
 from visionmlp.data import Preprocessing
 from visionmlp.models import spec_of
 
@@ -34,7 +34,7 @@ def test_a_folder_opens_as_it_was_written_with_us_and_with_timm(name, arguments,
 @pytest.mark.parametrize("name", COMPARED)
 def test_an_onnx_graph_gives_the_same_logits_for_any_batch(name):
     onnxruntime = pytest.importorskip("onnxruntime")
-    from visionmlp.export.graph import to_onnx
+    from visionmlp.exporting.graph import to_onnx
 
     # Hire-MLP's second block is the first to shift, and Strip-MLP's third stage the first with a skip.
     few_blocks = {"hiremlp_t": {"depths": 2}, "stripmlp_lt": {"widths": (4, 8, 16)}}

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from tests.bundle.helpers import SIZE, TINY, ramps, tiny_folder
 from visionmlp import UserError
-from visionmlp.bundle import read_model_folder, write_model_folder
+from visionmlp.artifacts.model_folder import read_model_folder, write_model_folder
 from visionmlp.models import spec_of, takes_any_size
 from visionmlp.models.registry import VARIANTS
 

@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from tests.bundle.helpers import colour_images, published_logits, published_state
-from visionmlp.bundle import read_model_folder
+from visionmlp.artifacts.model_folder import read_model_folder
 from visionmlp.models import spec_of
 
 SMALL = ((16, 16), (2, 2, 2, 1))

@@ -1,7 +1,7 @@
 import pytest
 
 from visionmlp import UserError
-from visionmlp.config.recipe_files import _PACKAGED, load_recipe, override, packaged_recipes, write_recipe
+from visionmlp.artifacts.recipe_file import _PACKAGED, load_recipe, override, packaged_recipes, write_recipe
 from visionmlp.models import check_model_name
 
 

@@ -11,7 +11,8 @@ import pytest
 
 from tests.data.helpers import all_pixels, ids, noise, prepare, read
 from visionmlp import UserError
-from visionmlp.data import find_images, limits
+from visionmlp.core import limits
+from visionmlp.data import find_images
 from visionmlp.data.sources import builtin
 from visionmlp.data.sources.downloads import Published, fetch
 

@@ -9,8 +9,9 @@ from PIL import ExifTags, Image
 
 from tests.data.helpers import all_pixels, folders, for_scoring, ids, noise, prepare, save
 from visionmlp import UserError
-from visionmlp.data import PreprocessingRequest, limits
-from visionmlp.data.decoding import decode
+from visionmlp.core import limits
+from visionmlp.data import PreprocessingRequest
+from visionmlp.images import decode
 
 RAMP = np.linspace(0, 4095, 16 * 24).round().astype(np.uint16).reshape(16, 24)
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.data.helpers import labels_by_id, noise
 from visionmlp import UserError
-from visionmlp.data.decoding import decode
+from visionmlp.images import decode
 
 pydicom = pytest.importorskip("pydicom")
 

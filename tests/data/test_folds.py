@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from tests.data.helpers import clinic, folders, ids, prepare
 from visionmlp import UserError
+from visionmlp.artifacts.split_file import SavedSplit
 from visionmlp.config.data import SplitOptions
 from visionmlp.data import Sample
-from visionmlp.data.saved_split import SavedSplit
-from visionmlp.data.splitting import split
+from visionmlp.data.splits.drawing import split
 
 
 def in_folds(labels, patients, pictures, folds, seed=0):

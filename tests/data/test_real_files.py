@@ -5,7 +5,7 @@ import pytest
 
 from tests.data.helpers import ids, prepare
 from visionmlp import UserError
-from visionmlp.data.decoding import decode
+from visionmlp.images import decode
 
 
 def test_every_sample_file_decodes_or_names_its_cause(shared):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.data.helpers import read, save
 from visionmlp import UserError
-from visionmlp.files import escape_cell
+from visionmlp.core.files import escape_cell
 
 HEADER = ["image", "label", "patient"]
 text = st.text("aZ07 .,;|\t\"'=+-<éß€", min_size=1, max_size=6).filter(lambda cell: cell == cell.strip())

@@ -5,8 +5,8 @@ import pytest
 
 from tests.data.helpers import clinic, labels_by_id, read, save, sheet
 from visionmlp import UserError
-from visionmlp.data import limits
-from visionmlp.files import write_csv
+from visionmlp.core import limits
+from visionmlp.core.files import write_csv
 
 CLEAN = "image,label\n1.png,ödem\n2.png,well\n"
 EXPECTED = {"1.png": "ödem", "2.png": "well"}

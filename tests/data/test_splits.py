@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.data.helpers import clinic, folders, ids, noise, prepare, save, sheet
 from visionmlp import UserError
 from visionmlp.data import Sample
-from visionmlp.data.splitting import assign_parts
+from visionmlp.data.splits.drawing import assign_parts
 
 
 def split(labels, patients=None, pictures=None, given=None, seed=0):

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from visionmlp.bundle import ModelFolder, write_model_folder
+from visionmlp.artifacts.model_folder import ModelFolder, write_model_folder
 from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.core.files import write_csv, write_json
 from visionmlp.data import Preprocessing, PreprocessingRequest, prepare_training
-from visionmlp.files import write_csv, write_json
 from visionmlp.models import create_model
 
 CLASSES = ("glaucoma", "normal")

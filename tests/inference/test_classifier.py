@@ -9,8 +9,8 @@ import visionmlp
 from tests.inference.helpers import CLASSES, make_model, make_sheet, noise, read_rows
 from visionmlp import UserError
 from visionmlp.config.data import DataOptions
+from visionmlp.core.processes import start_processes
 from visionmlp.data import prepare_evaluation
-from visionmlp.distributed import start_processes
 from visionmlp.inference import compute_logits
 
 CALIBRATION = {"temperature": 2.0, "positive_class": "glaucoma", "threshold": 0.4, "validation_images": 50}

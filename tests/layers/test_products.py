@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from tests.layers.helpers import noise, randomised
 from visionmlp import create_model, fuse
-from visionmlp.layers import products
+from visionmlp.speed import products
 
 pytestmark = pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
 each_family = pytest.mark.parametrize("name", ["caterpillar_nano", "medmlp_nano"])
@@ -32,7 +32,7 @@ def in_both_precisions(name):
 @pytest.mark.parametrize("values", [1, 2**17])
 def test_a_fused_model_keeps_its_logits(name, values, monkeypatch):
     for budget in ("MAP_VALUES", "HIDDEN_VALUES"):
-        monkeypatch.setattr(f"visionmlp.models.fusion.steps.{budget}", values)
+        monkeypatch.setattr(f"visionmlp.speed.fusion.steps.{budget}", values)
     (single, images), (double, same_images) = in_both_precisions(name)
     assert_close(fuse(single)(images).double(), double.eval()(same_images), atol=1e-4, rtol=0)
 

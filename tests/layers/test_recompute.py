@@ -15,9 +15,9 @@ from tests.layers.helpers import noise, randomised
 from visionmlp import create_model
 from visionmlp.benchmark.plain import plain_caterpillar
 from visionmlp.layers import SPC
-from visionmlp.layers.recompute import function
-from visionmlp.models.caterpillar import CaterpillarBlock
-from visionmlp.models.medmlp import MedMLPBlock
+from visionmlp.models.families.caterpillar import CaterpillarBlock
+from visionmlp.models.families.medmlp import MedMLPBlock
+from visionmlp.speed.recompute import function
 
 SHAPE = (3, 4, 5, 8)
 

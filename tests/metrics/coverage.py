@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.metrics.helpers import figures, outcomes
-from visionmlp.metrics import Calibration
-from visionmlp.metrics.estimate import differences, mean_over_sets
-from visionmlp.metrics.outcomes import Task
+from visionmlp.tasks import Calibration
+from visionmlp.tasks.estimate import differences, mean_over_sets
+from visionmlp.tasks.outcomes import Task
 
 
 class Study(NamedTuple):

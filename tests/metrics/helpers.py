@@ -1,9 +1,9 @@
 import numpy as np
 
-from visionmlp.metrics import Calibration
-from visionmlp.metrics.outcomes import Outcomes
-from visionmlp.metrics.resampling import Resampling
-from visionmlp.metrics.scores import score
+from visionmlp.tasks import Calibration
+from visionmlp.tasks.classification.metrics import score
+from visionmlp.tasks.outcomes import Outcomes
+from visionmlp.tasks.resampling import Resampling
 
 
 def outcomes(labels, probabilities, patients=None):

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_curve
 
 from visionmlp import UserError
-from visionmlp.metrics import Calibration, choose_positive_class, fit_calibration
-from visionmlp.metrics.classes import find_grades
+from visionmlp.tasks import Calibration, choose_positive_class, fit_calibration
+from visionmlp.tasks.classification.class_names import find_grades
 
 CLASSES = ("normal", "ill")
 

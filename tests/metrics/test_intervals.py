@@ -4,8 +4,8 @@ from scipy.stats import binomtest
 
 from tests.metrics.coverage import Study, coverage
 from tests.metrics.helpers import figures, outcomes, random_outcomes
-from visionmlp.metrics.estimate import Estimate, differences, mean_over_sets
-from visionmlp.metrics.outcomes import Task
+from visionmlp.tasks.estimate import Estimate, differences, mean_over_sets
+from visionmlp.tasks.outcomes import Task
 
 BINARY = Task(("normal", "ill"), positive=1)
 

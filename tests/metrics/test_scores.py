@@ -10,10 +10,11 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 from tests.metrics.helpers import figures, outcomes, random_outcomes
-from visionmlp.metrics import curves, selection_score
-from visionmlp.metrics.outcomes import Task, number_patients
-from visionmlp.metrics.resampling import Resampling
-from visionmlp.metrics.scores import score
+from visionmlp.tasks import selection_score
+from visionmlp.tasks.classification import curves
+from visionmlp.tasks.classification.metrics import score
+from visionmlp.tasks.outcomes import Task, number_patients
+from visionmlp.tasks.resampling import Resampling
 
 BINARY = Task(("normal", "ill"), positive=1)
 seeds = st.integers(0, 10_000)
@@ -163,7 +164,5 @@ def test_a_selection_score_is_none_for_one_class():
 
 
 def test_metrics_and_the_classifier_do_not_import_torch():
-    code = (
-        "import sys, visionmlp.metrics.scores, visionmlp.inference, visionmlp.evaluation; print('torch' in sys.modules)"
-    )
+    code = "import sys, visionmlp.tasks.classification.metrics, visionmlp.inference, visionmlp.evaluation; print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

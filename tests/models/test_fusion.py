@@ -12,8 +12,8 @@ from tests.models.helpers import shrunk
 from visionmlp import UserError, create_model, fuse
 from visionmlp.layers.shift import Padding
 from visionmlp.layers.spc import Merge
-from visionmlp.models.caterpillar import Combine
-from visionmlp.models.fusion import medmlp, steps
+from visionmlp.models.families.caterpillar import Combine
+from visionmlp.speed.fusion import medmlp, steps
 
 ABLATIONS = [
     {},

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from tests.layers.helpers import noise
 from tests.models.helpers import parameters
 from visionmlp import UserError, create_model
-from visionmlp.bundle import ModelFolder, read_model_folder, write_model_folder
+from visionmlp.artifacts.model_folder import ModelFolder, read_model_folder, write_model_folder
 from visionmlp.data import Preprocessing
 from visionmlp.models import adapt, spec_of
 
@@ -52,7 +52,9 @@ def narrow(name, side, **arguments):
 
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_parameters(name, monkeypatch):
-    monkeypatch.setattr("visionmlp.models.timm_models.check_runs", lambda *_: None)  # Slow on the meta device.
+    monkeypatch.setattr(
+        "visionmlp.models.baselines.timm_models.check_runs", lambda *_: None
+    )  # Slow on the meta device.
     assert tuple(parameters(name, img_size=side, num_classes=classes) for side, classes in TASKS) == PARAMETERS[name]
 
 
@@ -68,7 +70,9 @@ def test_sides_of_the_maps(name):
 def test_a_folder_reopens_the_same_and_can_be_fine_tuned(name, tmp_path, monkeypatch):
     model, x = narrow(name, 28, in_chans=1), noise(2, 1, 28, 28).float()
     write_model_folder(tmp_path, ModelFolder(model, ("a", "b"), Preprocessing((28, 28), 1, (0.5,), (0.5,))))
-    monkeypatch.setattr("visionmlp.models.small_images.pyramid_strides", lambda side: (2, 1, 1, 1))  # Another rule.
+    monkeypatch.setattr(
+        "visionmlp.models.baselines.small_images.pyramid_strides", lambda side: (2, 1, 1, 1)
+    )  # Another rule.
     read = read_model_folder(tmp_path).model
     assert torch.equal(read(x), model(x))
     assert json.dumps(spec_of(read).arguments, sort_keys=True) == json.dumps(spec_of(model).arguments, sort_keys=True)

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import visionmlp
 from tests.inference.helpers import CLASSES, make_run, make_sheet
-from visionmlp.report.page import render_report
-from visionmlp.report.text import summarize
+from visionmlp.evaluation.report.page import render_report
+from visionmlp.evaluation.report.text import summarize
 
 STORED = Path(__file__).parents[1] / "stored" / "evaluation-v1"
 

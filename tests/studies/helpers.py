@@ -2,9 +2,9 @@ import csv
 
 import yaml
 
+from visionmlp.artifacts.plan_file import load_plan
 from visionmlp.studies.adjusting import adjust
 from visionmlp.studies.data_facts import gather_facts
-from visionmlp.studies.plan_files import load_plan
 from visionmlp.studies.runs import list_runs
 
 TINY = {"model_args": {"widths": [4], "depths": [1]}, "optimizer": "sgd", "epochs": 1, "device": "cpu"}

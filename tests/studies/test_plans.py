@@ -4,9 +4,9 @@ import torch
 from tests.data.helpers import clinic
 from tests.studies.helpers import planned, write_plan
 from visionmlp import create_model
+from visionmlp.artifacts.plan_file import load_plan, packaged_plans
 from visionmlp.studies.data_facts import Facts, noting_other_data
 from visionmlp.studies.estimate import network_of
-from visionmlp.studies.plan_files import load_plan, packaged_plans
 
 
 @pytest.fixture(scope="module")

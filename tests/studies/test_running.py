@@ -9,8 +9,8 @@ import visionmlp
 from tests.data.helpers import clinic, prepare
 from tests.studies.helpers import planned, rows_of, write_plan
 from tests.training.helpers import assert_same_run, write_npz
-from visionmlp.files import read_json
-from visionmlp.training.learner import Learner
+from visionmlp.core.files import read_json
+from visionmlp.training.state import Learner
 
 STORED = Path(__file__).parents[1] / "stored/study-v1"
 

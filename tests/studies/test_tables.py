@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from tests.studies.helpers import planned, rows_of, write_plan
-from visionmlp.files import unescape_cell
+from visionmlp.core.files import unescape_cell
 from visionmlp.studies.plot import write_plot
 from visionmlp.studies.results import Failure, Outcome, build_table
 from visionmlp.studies.runs import slug

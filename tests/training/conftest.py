@@ -1,7 +1,7 @@
 import pytest
 
 from tests.training.helpers import write_npz
-from visionmlp.training.learner import Learner
+from visionmlp.training.state import Learner
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ import time
 import numpy as np
 import torch
 
-from visionmlp.distributed import Processes
-from visionmlp.training.batch_plan import pieces
-from visionmlp.training.checkpoint import read_checkpoint
-from visionmlp.training.feed import Feed
-from visionmlp.training.learner import Learner
+from visionmlp.artifacts.checkpoint import read_checkpoint
+from visionmlp.core.processes import Processes
+from visionmlp.training.batches.loader import Feed
+from visionmlp.training.batches.plan import pieces
 from visionmlp.training.request import new_request
 from visionmlp.training.setup import set_up_new
+from visionmlp.training.state import Learner
 
 TINY = {"model": "caterpillar_nano", "model_args": {"widths": [8, 8], "depths": [1, 1]}, "device": "cpu"}
 TINY_MEDMLP = {**TINY, "model": "medmlp_nano", "model_args": {"widths": [8, 8], "depths": [1, 1], "segments": [2, 2]}}

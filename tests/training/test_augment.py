@@ -4,11 +4,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from visionmlp.augment.draws import Draws
-from visionmlp.augment.geometry import flip, translate, warp
-from visionmlp.augment.mixing import add_noise, erase, mix
-from visionmlp.augment.pictures import augment_pictures
 from visionmlp.config.recipe import Recipe
+from visionmlp.training.augment.draws import Draws
+from visionmlp.training.augment.geometry import flip, translate, warp
+from visionmlp.training.augment.mixing import add_noise, erase, mix
+from visionmlp.training.augment.per_image import augment_pictures
 
 STEPS = st.integers(0, 10_000)
 

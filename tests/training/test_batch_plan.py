@@ -5,9 +5,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from visionmlp.artifacts.recipe_file import load_recipe
 from visionmlp.config.recipe import Recipe
-from visionmlp.config.recipe_files import load_recipe
-from visionmlp.training.batch_plan import batch_count, epoch_batches, pieces
+from visionmlp.training.batches.plan import batch_count, epoch_batches, pieces
 from visionmlp.training.schedule import learning_rate
 
 

@@ -12,8 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import visionmlp
 from tests.training.helpers import ON_DEVICE, TINY, TINY_MEDMLP, as_flags, assert_same_run, state_of, stepper
 from visionmlp.data import Preprocessing
-from visionmlp.training import device_images, learner
-from visionmlp.training.feed import Feed
+from visionmlp.training import state as learner
+from visionmlp.training.batches import on_device as device_images
+from visionmlp.training.batches.loader import Feed
 
 ONE_BLOCK = TINY | {"model_args": {"widths": [8], "depths": [1]}}
 SHORT = {"epochs": 2, "batch_size": 16, "optimizer": "adamw", "lr": 1e-3}

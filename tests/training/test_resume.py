@@ -12,8 +12,8 @@ import visionmlp
 from tests.inference.helpers import CLASSES, make_sheet
 from tests.training.helpers import EVERY_DRAW, TINY, as_flags, assert_same_run, finish, start, state_of, wait_for
 from visionmlp import UserError
-from visionmlp.config.recipe_files import load_recipe
-from visionmlp.files import read_json, write_json
+from visionmlp.artifacts.recipe_file import load_recipe
+from visionmlp.core.files import read_json, write_json
 from visionmlp.training.loop import steps_between_looks
 from visionmlp.training.record import Record
 from visionmlp.training.stopping import stop_requests

@@ -8,7 +8,7 @@ import torch
 
 import visionmlp
 from tests.training.helpers import state_of
-from visionmlp.config.recipe_files import load_recipe
+from visionmlp.artifacts.recipe_file import load_recipe
 
 STORED = Path(__file__).parents[1] / "stored/run-v1"
 

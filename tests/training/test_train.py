@@ -9,10 +9,10 @@ from PIL import Image
 
 import visionmlp
 from tests.training.helpers import TINY, TINY_MEDMLP, as_flags, state_of, write_npz
-from visionmlp.config.recipe_files import load_recipe, packaged_recipes
+from visionmlp.artifacts.recipe_file import load_recipe, packaged_recipes
 from visionmlp.models import spec_of
 from visionmlp.training.history import TensorBoardLog
-from visionmlp.training.learner import Learner
+from visionmlp.training.state import Learner
 
 
 def history_of(run):

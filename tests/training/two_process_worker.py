@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 import visionmlp
 from visionmlp.models import parts
-from visionmlp.training.learner import Learner
+from visionmlp.training.state import Learner
 
 update = Learner.update
 

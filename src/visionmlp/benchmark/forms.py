@@ -11,7 +11,7 @@ from torch.nn import functional
 from visionmlp.benchmark.plain import plain_caterpillar
 from visionmlp.benchmark.timing import Call
 from visionmlp.config.benchmark import ONNX_FORMS, BenchOptions, Form
-from visionmlp.models.fusion import fuse
+from visionmlp.speed.fusion import fuse
 
 
 class Work(NamedTuple):
@@ -43,8 +43,8 @@ class Forms:
         return torch.compile(network, dynamic=False) if form == "compiled" else network
 
     def _session(self, form: Form) -> Any:
-        from visionmlp.export.graph import to_onnx
-        from visionmlp.export.quantization import quantize
+        from visionmlp.exporting.graph import to_onnx
+        from visionmlp.exporting.quantization import quantize
         from visionmlp.inference.onnx_backend import OnnxBackend
 
         graph = to_onnx(plain_caterpillar(self._model), self._shape) if form == "plain-onnx" else self._fused_graph
@@ -54,7 +54,7 @@ class Forms:
 
     @cached_property
     def _fused_graph(self) -> Any:
-        from visionmlp.export.graph import to_onnx
+        from visionmlp.exporting.graph import to_onnx
 
         return to_onnx(fuse(self._model, traceable=True), self._shape)
 

@@ -13,8 +13,8 @@ from timm.layers import DropPath
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visionmlp.errors import UserError
-from visionmlp.models.caterpillar import Caterpillar
+from visionmlp.core.errors import UserError
+from visionmlp.models.families.caterpillar import Caterpillar
 
 _ABLATIONS = ("directions", "shift", "padding", "merge", "combine", "local")
 

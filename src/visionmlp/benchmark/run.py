@@ -9,18 +9,18 @@ import torch
 from timm.models import get_model_input_config
 from torch import nn
 
+from visionmlp.artifacts.bench_file import Machine, Results, Row
 from visionmlp.benchmark.forms import Forms, Work
 from visionmlp.benchmark.memory import allocated_by
 from visionmlp.benchmark.plain import has_plain_form
-from visionmlp.benchmark.results import Machine, Results, Row
 from visionmlp.benchmark.timing import matrix_product, time_in_turns
 from visionmlp.config.benchmark import ONNX_FORMS, BenchOptions, Form
-from visionmlp.distributed import pick_device
-from visionmlp.errors import UserError
-from visionmlp.inference.onnx_backend import first_line, require_onnx
+from visionmlp.core.errors import UserError, first_line
+from visionmlp.core.processes import pick_device
+from visionmlp.core.terminal import log
+from visionmlp.inference.onnx_backend import require_onnx
 from visionmlp.models import check_model_name, create_model
 from visionmlp.models.cost import cost_of
-from visionmlp.terminal import log
 
 _PASSES_A_STEP = 3  # Each product of the forward pass has two in the backward pass.
 

@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from visionmlp.benchmark.results import Results, Row
+from visionmlp.artifacts.bench_file import Results, Row
 
 _UNKNOWN = "-"
 

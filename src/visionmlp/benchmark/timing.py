@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from visionmlp.layers.products import linear
-from visionmlp.terminal import progress
+from visionmlp.core.terminal import progress
+from visionmlp.speed.products import linear
 
 Call = Callable[[], object]
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from visionmlp.cli.flags import Parser
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
+from visionmlp.core.naming import naming_flags
 from visionmlp.version import __version__
 
 _COMMANDS = {
@@ -43,8 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # as in our files, whatever the locale
     try:
-        arguments = _parse(sys.argv[1:] if argv is None else argv)
-        return vars(arguments).pop("run")(arguments) or 0
+        with naming_flags():
+            arguments = _parse(sys.argv[1:] if argv is None else argv)
+            return vars(arguments).pop("run")(arguments) or 0
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from visionmlp.cli.flags import add_options
 from visionmlp.config.benchmark import BenchOptions
-from visionmlp.errors import UserError
-from visionmlp.files import write_json
+from visionmlp.core.errors import UserError
+from visionmlp.core.files import write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import DEFAULT_MODEL, ModelSettings, OptimisationSettings
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 
 if TYPE_CHECKING:
     from visionmlp.data import PreprocessingRequest
@@ -34,11 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from visionmlp.data.contact_sheet import write_contact_sheet
+    from visionmlp.data.audit.contact_sheet import write_contact_sheet
+    from visionmlp.data.audit.summary import summarize
     from visionmlp.data.for_training import survey
-    from visionmlp.data.samples import PARTS
+    from visionmlp.data.manifest import PARTS
     from visionmlp.data.sources import find_source
-    from visionmlp.data.summary import summarize
 
     values = vars(arguments)
     picture = _new_file(arguments.contact_sheet)

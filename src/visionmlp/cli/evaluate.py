@@ -5,7 +5,7 @@ import argparse
 from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions
 from visionmlp.config.evaluation import EvaluateOptions
-from visionmlp.terminal import is_first_process
+from visionmlp.core.terminal import is_first_process
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from visionmlp.evaluation import evaluate
-    from visionmlp.report.text import summarize
+    from visionmlp.evaluation.report.text import summarize
 
     results = evaluate(**vars(arguments))
     if is_first_process():

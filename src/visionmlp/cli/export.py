@@ -21,6 +21,6 @@ def run(arguments: argparse.Namespace) -> None:
     options, reading = ExportOptions.take(vars(arguments)), DataOptions.take(vars(arguments))
     require_onnx("onnx", "onnxruntime", "onnxscript")
 
-    from visionmlp.export.run import export
+    from visionmlp.exporting.run import export
 
     print(export(arguments.model.expanduser(), arguments.out.expanduser(), options, reading))

@@ -3,8 +3,9 @@
 import argparse
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from visionmlp.config.options import Options, flag
-from visionmlp.errors import UserError, did_you_mean
+from visionmlp.config.options import Options
+from visionmlp.core.errors import UserError, did_you_mean
+from visionmlp.core.naming import flag
 
 
 class Parser(argparse.ArgumentParser):

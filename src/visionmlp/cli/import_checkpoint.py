@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     choices = _Choices.take(vars(arguments))
 
-    from visionmlp.bundle.importing import import_checkpoint
+    from visionmlp.importing.run import import_checkpoint
 
     import_checkpoint(arguments.checkpoint, arguments.out, choices.weights, choices.classes, choices.model_args)
     print(arguments.out)

@@ -23,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from visionmlp.errors import UserError
+    from visionmlp.core.errors import UserError
+    from visionmlp.core.terminal import log
     from visionmlp.models import list_models
-    from visionmlp.terminal import log
 
     counting = _Counting.take(vars(arguments))
     names = [name for name in list_models() if any(word.lower() in name for word in arguments.words or [""])]

@@ -7,9 +7,9 @@ from typing import Any
 
 from visionmlp.cli.flags import add_options
 from visionmlp.config.evaluation import PredictOptions
-from visionmlp.errors import UserError
-from visionmlp.files import print_csv
-from visionmlp.terminal import log
+from visionmlp.core.errors import UserError
+from visionmlp.core.files import print_csv
+from visionmlp.core.terminal import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

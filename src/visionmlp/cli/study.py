@@ -2,11 +2,11 @@
 
 import argparse
 
+from visionmlp.artifacts.plan_file import packaged_plans
 from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import AugmentSettings, MachineSettings, ModelSettings, OptimisationSettings
 from visionmlp.config.study import StudyOptions
-from visionmlp.studies.plan_files import packaged_plans
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from visionmlp.errors import UserError
+    from visionmlp.artifacts.plan_file import load_plan
+    from visionmlp.core.errors import UserError
     from visionmlp.studies.adjusting import adjust
-    from visionmlp.studies.plan_files import load_plan
 
     flags = vars(arguments)
     plan, out, only_estimate, _ = (flags.pop(name) for name in ("plan", "out", "estimate", "resume"))
@@ -45,9 +45,9 @@ def run(arguments: argparse.Namespace) -> int:
     if out is None and not only_estimate:
         raise UserError("Name a folder for the study with --out, or ask for its cost with --estimate.")
 
+    from visionmlp.core.terminal import is_first_process
     from visionmlp.studies.running import estimate_study, run_study
     from visionmlp.studies.tables import as_markdown
-    from visionmlp.terminal import is_first_process
 
     if only_estimate:
         print(estimate_study(study))

@@ -2,11 +2,11 @@
 
 import argparse
 
+from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, packaged_recipes
 from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import AugmentSettings, MachineSettings, ModelSettings, OptimisationSettings
-from visionmlp.config.recipe_files import DEFAULT_RECIPE, packaged_recipes
-from visionmlp.terminal import clock, is_first_process
+from visionmlp.core.terminal import clock, is_first_process
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

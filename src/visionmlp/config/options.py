@@ -7,7 +7,8 @@ from typing import Annotated, Any, Self
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
 
-from visionmlp.errors import UserError, did_you_mean
+from visionmlp.core.errors import UserError, did_you_mean
+from visionmlp.core.naming import option
 
 
 class Options(BaseModel):
@@ -46,14 +47,10 @@ class Options(BaseModel):
         name = str(failure["loc"][0])
         if failure["type"] == "extra_forbidden":
             return f"Unknown setting {name!r}.{did_you_mean(name, cls.model_fields)}"
-        shown = flag(name) if as_flag else name
+        shown = option(name) if as_flag else name
         if failure["type"] == "missing":
             return f"{shown} is missing a value."
         return f"{shown} cannot be {failure['input']!r}: {cause[0].lower()}{cause[1:]}."
-
-
-def flag(setting: str) -> str:
-    return "--" + setting.replace("_", "-")
 
 
 def _height_and_width(value: Any) -> Any:

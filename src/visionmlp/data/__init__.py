@@ -3,10 +3,10 @@
 from visionmlp.data.fitting import PreprocessingRequest
 from visionmlp.data.for_evaluation import EvaluationData, prepare_evaluation
 from visionmlp.data.for_training import TrainingData, prepare_training
-from visionmlp.data.parts import Part
-from visionmlp.data.preprocessing import Preprocessing
-from visionmlp.data.samples import Sample
+from visionmlp.data.image_set import Part
+from visionmlp.data.manifest import Sample
 from visionmlp.data.sources import find_images
+from visionmlp.images.preprocessing import Preprocessing
 
 __all__ = [
     "EvaluationData",

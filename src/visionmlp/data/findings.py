@@ -1,10 +1,10 @@
 """What is wrong or doubtful in a data set. `check` prints all of it; other commands warn, or stop."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from visionmlp.errors import UserError
-from visionmlp.terminal import log
+from visionmlp.core.errors import UserError
+from visionmlp.core.terminal import log
 
 _CASES_IN_A_WARNING = 3
 _CASES_IN_AN_ERROR = 100
@@ -21,15 +21,6 @@ class Finding:
         if most is not None and len(self.cases) > most:
             lines.append(f"and {len(self.cases) - most:,} more (`visionmlp check` lists all)")
         return "\n  ".join(lines)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
-
-
-def listed(names: Iterable[str], most: int = 20) -> str:
-    quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
 
 
 def stop_if_fatal(findings: Sequence[Finding]) -> None:

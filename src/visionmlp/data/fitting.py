@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from visionmlp.data.decoding import UnreadableImage, decode
-from visionmlp.data.parts import Part
-from visionmlp.data.preprocessing import SMALLEST_STD, Preprocessing, Resize, Standardize
-from visionmlp.data.samples import Sample
+from visionmlp.core.threads import in_threads
+from visionmlp.data.image_set import Part
+from visionmlp.data.manifest import Sample
 from visionmlp.data.scanning import Shape, shape_of
-from visionmlp.data.workers import in_threads
+from visionmlp.images import UnreadableImage, decode
+from visionmlp.images.preprocessing import SMALLEST_STD, Preprocessing, Resize, Standardize
 
 GLANCE = 32
 _IMAGES_FOR_STATISTICS = 5000

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
+from visionmlp.artifacts.split_file import EXCLUDED, SavedSplit, SplitRow
 from visionmlp.config.data import DataOptions
-from visionmlp.data.audit import audit_pictures
-from visionmlp.data.decoding import UnreadableImage, decode
-from visionmlp.data.findings import Finding, announce, counted, listed, stop_if_fatal
+from visionmlp.core.errors import UserError, counted, listed
+from visionmlp.data.audit.checks import audit_pictures
+from visionmlp.data.findings import Finding, announce, stop_if_fatal
 from visionmlp.data.fitting import GLANCE, spread
+from visionmlp.data.image_set import Part
 from visionmlp.data.labels import in_model_spelling, natural_order
-from visionmlp.data.parts import Part
-from visionmlp.data.preprocessing import Preprocessing
-from visionmlp.data.samples import Listing, Sample, split_named
-from visionmlp.data.saved_split import EXCLUDED, SavedSplit, SplitRow
+from visionmlp.data.manifest import Listing, Sample, split_named
 from visionmlp.data.scanning import Scan, scan
 from visionmlp.data.sources import Source, find_source
-from visionmlp.errors import UserError
+from visionmlp.images import UnreadableImage, decode
+from visionmlp.images.preprocessing import Preprocessing
 
 _WORDS = {"train": "training", "val": "validation", "test": "test"}
 

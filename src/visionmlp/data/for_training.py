@@ -5,21 +5,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from visionmlp.artifacts import split_file as saved_split
+from visionmlp.artifacts.split_file import EXCLUDED, SavedSplit, SplitRow
 from visionmlp.config.data import DataOptions, SplitOptions
-from visionmlp.data import saved_split
-from visionmlp.data.audit import audit_classes, audit_patients, audit_pictures
-from visionmlp.data.findings import Finding, announce, counted, stop_if_fatal
+from visionmlp.core.errors import counted
+from visionmlp.core.terminal import log
+from visionmlp.data.audit.checks import audit_classes, audit_patients, audit_pictures
+from visionmlp.data.findings import Finding, announce, stop_if_fatal
 from visionmlp.data.fitting import PreprocessingRequest, choose_geometry, glance_at, with_statistics
+from visionmlp.data.image_set import Part
 from visionmlp.data.labels import classes_of
-from visionmlp.data.parts import Part
-from visionmlp.data.preprocessing import Preprocessing
+from visionmlp.data.manifest import PARTS, Listing
 from visionmlp.data.reuse import reused
-from visionmlp.data.samples import PARTS, Listing
-from visionmlp.data.saved_split import EXCLUDED, SavedSplit, SplitRow
 from visionmlp.data.scanning import Scan, scan
 from visionmlp.data.sources import Source, find_source
-from visionmlp.data.splitting import beyond_share, given_parts, split
-from visionmlp.terminal import log
+from visionmlp.data.splits.drawing import beyond_share, given_parts, split
+from visionmlp.images.preprocessing import Preprocessing
 
 WholeSide = Callable[[Preprocessing], int]
 

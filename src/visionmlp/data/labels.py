@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
-from visionmlp.data.findings import Finding, listed
-from visionmlp.data.samples import PARTS, Listing, Sample
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError, listed
+from visionmlp.data.findings import Finding
+from visionmlp.data.manifest import PARTS, Listing, Sample
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 _DIGITS = re.compile(r"(\d+)", re.ASCII)

@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from visionmlp.config.data import DataOptions
-from visionmlp.data import limits
-from visionmlp.data.decoding import KEPT_SIDE, Picture, UnreadableImage, decode
-from visionmlp.data.findings import Finding, counted
+from visionmlp.core import limits
+from visionmlp.core.errors import counted
+from visionmlp.core.terminal import log, progress
+from visionmlp.core.threads import in_threads
+from visionmlp.data.findings import Finding
+from visionmlp.data.image_set import Part
 from visionmlp.data.labels import labels_of
-from visionmlp.data.parts import Part
-from visionmlp.data.preprocessing import Preprocessing
-from visionmlp.data.samples import Sample
-from visionmlp.data.workers import in_threads
-from visionmlp.terminal import log, progress
+from visionmlp.data.manifest import Sample
+from visionmlp.images import KEPT_SIDE, Picture, UnreadableImage, decode
+from visionmlp.images.preprocessing import Preprocessing
 
 Shape = tuple[int, int, int]  # height, width, channels
 

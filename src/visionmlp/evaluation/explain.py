@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from visionmlp.config.evaluation import ExplainOptions
+from visionmlp.core.errors import UserError
+from visionmlp.core.files import write_bytes, write_csv
+from visionmlp.core.terminal import log, progress
 from visionmlp.data import Sample, find_images
-from visionmlp.errors import UserError
 from visionmlp.evaluation.maps import compute_maps
 from visionmlp.evaluation.outputs import model_names, refuse_overwriting
-from visionmlp.files import write_bytes, write_csv
+from visionmlp.evaluation.report.explanation import Explanation, draw_explanations
 from visionmlp.inference import Classifier, load
 from visionmlp.inference.exported import is_export
-from visionmlp.metrics.classes import find_class
-from visionmlp.report.explanation import Explanation, draw_explanations
-from visionmlp.terminal import log, progress
+from visionmlp.tasks.classification.class_names import find_class
 
 _INDEX = "explanations.csv"
 _SHOWN_SIDE = 256

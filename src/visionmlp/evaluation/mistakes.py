@@ -5,8 +5,8 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from visionmlp.evaluation.report.page import Mistake
 from visionmlp.evaluation.sets import PredictedSet
-from visionmlp.report.page import Mistake
 
 _SHOWN = 12
 

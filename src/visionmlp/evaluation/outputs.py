@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 
 
 def refuse_overwriting(out: Path, names: Iterable[str]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 
 _VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_(\d{8})[^/\\]*$", re.IGNORECASE)
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from visionmlp.evaluation.sets import PredictedSet
 from visionmlp.inference import Classifier
-from visionmlp.metrics import curves
-from visionmlp.metrics.estimate import CONFIDENCE, Estimate, differences, mean_over_sets
-from visionmlp.metrics.outcomes import Outcomes, Task
-from visionmlp.metrics.resampling import Resampling
-from visionmlp.metrics.scores import Scores, score
+from visionmlp.tasks.classification import curves
+from visionmlp.tasks.classification.metrics import Scores, score
+from visionmlp.tasks.estimate import CONFIDENCE, Estimate, differences, mean_over_sets
+from visionmlp.tasks.outcomes import Outcomes, Task
+from visionmlp.tasks.resampling import Resampling
 from visionmlp.version import __version__
 
 FORMAT_VERSION = 1

@@ -10,24 +10,23 @@ import numpy as np
 
 from visionmlp.config.data import DataOptions
 from visionmlp.config.evaluation import EvaluateOptions
+from visionmlp.core.errors import UserError, counted, did_you_mean
+from visionmlp.core.files import write_csv, write_json, write_text
+from visionmlp.core.processes import Processes, expected_processes, start_processes
+from visionmlp.core.terminal import log
 from visionmlp.data import prepare_evaluation
-from visionmlp.data.findings import counted
-from visionmlp.distributed import Processes, expected_processes, start_processes
-from visionmlp.errors import UserError, did_you_mean
 from visionmlp.evaluation.mistakes import confident_mistakes
 from visionmlp.evaluation.outputs import distinct_names, model_names, refuse_overwriting
 from visionmlp.evaluation.predictions import prediction_rows
 from visionmlp.evaluation.real_labels import match_real_labels, read_real_labels, real_hits
+from visionmlp.evaluation.report.page import render_report
 from visionmlp.evaluation.results import Scorer, build_results
 from visionmlp.evaluation.sets import PredictedSet, divide_by_kind, kinds_of, outcomes_of
-from visionmlp.files import write_csv, write_json, write_text
 from visionmlp.inference import Classifier, load
 from visionmlp.inference.exported import is_export
 from visionmlp.inference.logits import part_logits
-from visionmlp.metrics.classes import choose_positive_class, find_grades
-from visionmlp.metrics.outcomes import Task
-from visionmlp.report.page import render_report
-from visionmlp.terminal import log
+from visionmlp.tasks.classification.class_names import choose_positive_class, find_grades
+from visionmlp.tasks.outcomes import Task
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from visionmlp.artifacts.split_file import SavedSplit
 from visionmlp.data import EvaluationData, Sample
 from visionmlp.data.labels import folded
-from visionmlp.data.saved_split import SavedSplit
 from visionmlp.inference import Classifier
-from visionmlp.metrics.outcomes import Outcomes, number_patients
+from visionmlp.tasks.outcomes import Outcomes, number_patients
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class FusedBackend:
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         if self._running is None:
-            from visionmlp.models.fusion import fuse
+            from visionmlp.speed.fusion import fuse
 
             self._running = TorchBackend(fuse(self._ordinary.model))
         return self._running.logits(images)

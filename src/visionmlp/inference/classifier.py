@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from visionmlp.core.errors import UserError
 from visionmlp.data import Preprocessing, find_images
-from visionmlp.errors import UserError
 from visionmlp.inference.backend import Backend
 from visionmlp.inference.logits import batch_logits, default_batch_size
-from visionmlp.metrics import Calibration
+from visionmlp.tasks import Calibration
 
 
 class Prediction(NamedTuple):

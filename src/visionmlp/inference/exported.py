@@ -12,12 +12,12 @@ from pydantic import ConfigDict, Field, NonNegativeInt
 
 from visionmlp.config.evaluation import LoadOptions
 from visionmlp.config.options import Options
+from visionmlp.core.errors import UserError
+from visionmlp.core.files import check_format_version, read_json
+from visionmlp.core.terminal import log
 from visionmlp.data import Preprocessing
-from visionmlp.errors import UserError
-from visionmlp.files import check_format_version, read_json
 from visionmlp.inference.classifier import Classifier, resizing_words, stored_calibration
 from visionmlp.inference.onnx_backend import AXES, INPUT, OUTPUT, OnnxBackend, require_onnx
-from visionmlp.terminal import log
 
 if TYPE_CHECKING:
     from onnx import ModelProto

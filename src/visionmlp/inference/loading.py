@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from visionmlp.config.evaluation import LoadOptions
+from visionmlp.core.terminal import log
 from visionmlp.inference.backend import FusedBackend
 from visionmlp.inference.classifier import Classifier, resizing_words, stored_calibration
 from visionmlp.inference.exported import is_export, load_export
-from visionmlp.terminal import log
 
 if TYPE_CHECKING:
-    from visionmlp.bundle import ModelFolder
+    from visionmlp.artifacts.model_folder import ModelFolder
 
 
 def load(
@@ -24,8 +24,8 @@ def load(
 
 
 def _load_folder(path: Path, options: LoadOptions) -> Classifier:
-    from visionmlp.bundle import read_model_folder
-    from visionmlp.distributed import pick_device
+    from visionmlp.artifacts.model_folder import read_model_folder
+    from visionmlp.core.processes import pick_device
     from visionmlp.models import spec_of
 
     device = pick_device(options.device)

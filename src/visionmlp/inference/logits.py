@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from visionmlp.core.terminal import progress
 from visionmlp.data import Part, Preprocessing
 from visionmlp.inference.backend import Backend, TorchBackend
-from visionmlp.terminal import progress
 
 if TYPE_CHECKING:
-    from visionmlp.distributed import Processes
+    from visionmlp.core.processes import Processes
 
 _PIXELS_A_BATCH = 2**20
 _LARGEST_BATCH = 128

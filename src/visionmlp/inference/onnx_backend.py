@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError, first_line
 
 INPUT, OUTPUT = "images", "logits"
 AXES = ("batch", "channels", "height", "width")
@@ -67,7 +67,3 @@ def _threads_asked_for() -> int:
     """ONNX Runtime ignores the variable with which users, schedulers and torchrun limit PyTorch. 0 is every core."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return int(asked) if asked.isdecimal() else 0
-
-
-def first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(". ")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 
 
 class AdaFC(nn.Module):

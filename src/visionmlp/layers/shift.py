@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 
 Padding = Literal["zeros", "replicate", "circular", "reflect"]
 Offsets = tuple[tuple[int, int], ...]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 from visionmlp.layers.shift import Padding, shift_groups, shift_map
 
 Merge = Literal["reduce_concat_fuse", "reduce_concat", "concat_fuse", "sum_fuse", "sum"]

@@ -10,7 +10,7 @@ from timm.layers import ClassifierHead
 from torch import nn
 
 from visionmlp.config.options import CommaSeparated, ImageSize, Options
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 
 IMAGENET_STEM_STRIDE = 4
 _SMALLEST_HALVED_SIDE = 8

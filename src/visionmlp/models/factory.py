@@ -8,8 +8,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import nn
 
 from visionmlp.config.options import ImageSize, Options
-from visionmlp.errors import UserError, did_you_mean
-from visionmlp.models import timm_models
+from visionmlp.core.errors import UserError, did_you_mean
+from visionmlp.models.baselines import timm_models
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.registry import VARIANTS
 

@@ -6,11 +6,11 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 from visionmlp.models.cost import Cost
 from visionmlp.models.factory import create_model
+from visionmlp.models.families.resnet_spc import ResNetSPC
 from visionmlp.models.registry import VARIANTS
-from visionmlp.models.resnet_spc import ResNetSPC
 
 
 def quick_cost(name: str, **arguments: Any) -> Cost:

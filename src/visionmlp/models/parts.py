@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visionmlp.layers.recompute import LayerNorm, TwoLayers, can_recompute, norm_then_branch
+from visionmlp.speed.recompute import LayerNorm, TwoLayers, can_recompute, norm_then_branch
 
 if TYPE_CHECKING:
     from visionmlp.models.architecture import Architecture

@@ -9,7 +9,7 @@ from timm.models import checkpoint_seq
 from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 from visionmlp.models.architecture import Architecture
 from visionmlp.models.parts import channels_first, channels_last
 

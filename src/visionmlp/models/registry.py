@@ -7,9 +7,10 @@ from typing import Any
 from timm.models import build_model_with_cfg, register_model
 from torch import Tensor, nn
 
-from visionmlp.errors import UserError
-from visionmlp.models import caterpillar, comparison, medmlp, resnet_spc
+from visionmlp.core.errors import UserError
+from visionmlp.models import comparison
 from visionmlp.models.architecture import Variant
+from visionmlp.models.families import caterpillar, medmlp, resnet_spc
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.resample import resample_spatial
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from visionmlp.models.factory import forget_spec
-from visionmlp.models.resnet_spc import SPCUnit
+from visionmlp.models.families.resnet_spc import SPCUnit
 
 _DIRECTIONS = 4
 

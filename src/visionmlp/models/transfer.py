@@ -4,11 +4,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
+from visionmlp.core.terminal import log
 from visionmlp.models.factory import check_arguments, create_model, create_timm_model, spec_of
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.resample import remix_channels, resample_spatial
-from visionmlp.terminal import log
 
 _REGULARISATION = ("drop_rate", "drop_path_rate", "attn_drop_rate")
 # What the weights can follow. Any other argument changes which weights there are, or what they mean.

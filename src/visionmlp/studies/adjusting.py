@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from visionmlp.artifacts.plan_file import anchored, check_name, located
 from visionmlp.config.data import DataOptions, SplitOptions
-from visionmlp.config.options import flag
 from visionmlp.config.recipe import MachineSettings, ModelSettings
 from visionmlp.config.study import MEANS, Arm, DataSet, Expected, Metric, Plan, StudyOptions
-from visionmlp.errors import UserError
-from visionmlp.studies.plan_files import anchored, check_name, located
+from visionmlp.core.errors import UserError
+from visionmlp.core.naming import flag
 
 # These say where and how a run is made, and not what is run.
 _UNLABELLED = {*MachineSettings.model_fields, *DataOptions.model_fields}

@@ -7,16 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from visionmlp.config.data import DataOptions
-from visionmlp.data.decoding import UnreadableImage, decode
+from visionmlp.core.errors import UserError
 from visionmlp.data.findings import stop_if_fatal
 from visionmlp.data.fitting import GLANCE, glance_at, spread
 from visionmlp.data.labels import folded, labels_of, natural_order
-from visionmlp.data.samples import Sample
+from visionmlp.data.manifest import Sample
 from visionmlp.data.scanning import Shape
 from visionmlp.data.sources import find_source
 from visionmlp.data.sources.builtin import builtin_named
-from visionmlp.data.splitting import SHARES, given_parts, validation_share
-from visionmlp.errors import UserError
+from visionmlp.data.splits.drawing import SHARES, given_parts, validation_share
+from visionmlp.images import UnreadableImage, decode
 from visionmlp.studies.adjusting import Study
 
 _SAME_SIZE = 0.75  # Published copies of a data set are split in different ways.

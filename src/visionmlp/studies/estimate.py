@@ -10,23 +10,22 @@ from typing import Any
 
 import torch
 
-from visionmlp.bundle import read_model_folder
+from visionmlp.artifacts.model_folder import read_model_folder
 from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
+from visionmlp.core.errors import UserError, counted
+from visionmlp.core.processes import Processes
+from visionmlp.core.terminal import clock
 from visionmlp.data import Preprocessing, PreprocessingRequest
-from visionmlp.data.findings import counted
 from visionmlp.data.fitting import choose_geometry
-from visionmlp.distributed import Processes
-from visionmlp.errors import UserError
 from visionmlp.models import create_model, pretrained_input, size_range, spec_of
 from visionmlp.models.cost import Cost, count_cost
 from visionmlp.studies.data_facts import Facts
 from visionmlp.studies.runs import Run
 from visionmlp.studies.tables import amount, markdown_rows
-from visionmlp.terminal import clock
-from visionmlp.training.batch_plan import batch_count
-from visionmlp.training.learner import Learner
+from visionmlp.training.batches.plan import batch_count
 from visionmlp.training.memory import fitting_micro_batch
 from visionmlp.training.schedule import default_epochs
+from visionmlp.training.state import Learner
 
 # A backward pass costs about twice the forward one.
 _PASSES_A_STEP = 3

@@ -9,11 +9,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from visionmlp.errors import UserError
-from visionmlp.files import PARTIAL_SUFFIX, check_format_version, read_json, write_json
+from visionmlp.artifacts.run_folder import RunFolder
+from visionmlp.core.errors import UserError
+from visionmlp.core.files import PARTIAL_SUFFIX, check_format_version, read_json, write_json
 from visionmlp.studies.adjusting import Study
 from visionmlp.studies.runs import Run
-from visionmlp.training.run_folder import RunFolder
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from visionmlp.files import replacing
+from visionmlp.core.files import replacing
 from visionmlp.studies.results import Row, Table
 from visionmlp.studies.tables import amount, metric_title
 

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 
-from visionmlp.data.findings import counted
+from visionmlp.core.errors import UserError, counted
+from visionmlp.core.processes import Processes, pick_device, start_processes
+from visionmlp.core.terminal import log
 from visionmlp.data.reuse import reusing_data
-from visionmlp.distributed import Processes, pick_device, start_processes
-from visionmlp.errors import UserError
 from visionmlp.studies.adjusting import Study
 from visionmlp.studies.data_facts import gather_facts, noting_other_data
 from visionmlp.studies.estimate import describe_cost
@@ -19,7 +19,6 @@ from visionmlp.studies.results import Failure, Outcome, Table, build_table
 from visionmlp.studies.runs import Run, list_runs
 from visionmlp.studies.scoring import Runner
 from visionmlp.studies.tables import write_tables
-from visionmlp.terminal import log
 
 
 def estimate_study(study: Study) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import MachineSettings, Recipe
-from visionmlp.config.recipe_files import DEFAULT_RECIPE, load_recipe, override
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 from visionmlp.studies.adjusting import Study
 from visionmlp.studies.data_facts import Facts, reading_of
 

@@ -5,19 +5,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from visionmlp.artifacts.run_folder import RunFolder
+from visionmlp.artifacts.split_file import SavedSplit
 from visionmlp.config.data import DataOptions
 from visionmlp.config.recipe import MachineSettings
-from visionmlp.data.saved_split import SavedSplit
-from visionmlp.distributed import Processes
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
+from visionmlp.core.files import read_json
+from visionmlp.core.processes import Processes
 from visionmlp.evaluation import evaluate
-from visionmlp.files import read_json
 from visionmlp.studies.estimate import Network
 from visionmlp.studies.folder import StudyFolder
 from visionmlp.studies.results import Outcome
 from visionmlp.studies.runs import Run, TestSet, slug
 from visionmlp.training import train
-from visionmlp.training.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

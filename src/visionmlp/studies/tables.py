@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from visionmlp.config.study import Metric
-from visionmlp.files import write_csv, write_text
+from visionmlp.core.files import write_csv, write_text
 from visionmlp.studies.results import Failure, Outcome, Row, Table, is_percentage
 
 _METRIC_TITLES = {"auroc": "AUROC", "ppv": "PPV", "npv": "NPV", "real_accuracy": "ReaL accuracy"}

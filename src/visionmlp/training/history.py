@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from visionmlp.errors import UserError
-from visionmlp.files import replacing, write_csv
+from visionmlp.core.errors import UserError
+from visionmlp.core.files import replacing, write_csv
 
 History = Sequence[Mapping[str, Any]]
 

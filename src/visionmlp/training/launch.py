@@ -11,26 +11,26 @@ from typing import Any
 import torch
 from torch._dynamo.exc import TorchDynamoException
 
-from visionmlp.bundle import read_model_folder
+from visionmlp.artifacts.checkpoint import read_checkpoint
+from visionmlp.artifacts.model_folder import read_model_folder
+from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe
+from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.config.recipe import MachineSettings
-from visionmlp.config.recipe_files import DEFAULT_RECIPE, load_recipe
-from visionmlp.distributed import Processes, start_processes
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
+from visionmlp.core.processes import Processes, start_processes
+from visionmlp.core.terminal import clock, log
 from visionmlp.inference import compute_logits
-from visionmlp.terminal import clock, log
-from visionmlp.training.batch_plan import batch_count
-from visionmlp.training.checkpoint import read_checkpoint
-from visionmlp.training.feed import largest_size
+from visionmlp.training.batches.loader import largest_size
+from visionmlp.training.batches.plan import batch_count
 from visionmlp.training.history import check_tensorboard
-from visionmlp.training.learner import Learner, check_optimizer, seed_torch
 from visionmlp.training.loop import Loop
 from visionmlp.training.memory import fitting_micro_batch
 from visionmlp.training.outputs import Outputs
 from visionmlp.training.record import Record, Scores, TrainResult
 from visionmlp.training.request import Request, new_request, resumed_request
-from visionmlp.training.run_folder import RunFolder
 from visionmlp.training.scoring import score
 from visionmlp.training.setup import Setup, set_up_again, set_up_new
+from visionmlp.training.state import Learner, check_optimizer, seed_torch
 
 _CHANGES_SHOWN = 10
 # Only CUDA has an error class for it.

@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
+from visionmlp.core.terminal import clock, log, progress
 from visionmlp.inference import compute_logits
-from visionmlp.metrics import fit_calibration
-from visionmlp.terminal import clock, log, progress
-from visionmlp.training.batch_plan import Piece, batch_count, pieces
-from visionmlp.training.feed import Feed
-from visionmlp.training.learner import Learner
+from visionmlp.tasks import fit_calibration
+from visionmlp.training.batches.loader import Feed
+from visionmlp.training.batches.plan import Piece, batch_count, pieces
 from visionmlp.training.outputs import Outputs
 from visionmlp.training.record import Best, Record, Scores
 from visionmlp.training.schedule import learning_rate, share_done
 from visionmlp.training.scoring import describe, merit, score
 from visionmlp.training.setup import Setup
+from visionmlp.training.state import Learner
 from visionmlp.training.stopping import stop, stop_requests
 
 _MOST_STEPS_BETWEEN_LOOKS = 10

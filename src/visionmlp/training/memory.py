@@ -5,7 +5,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
-from visionmlp.training.learner import Learner
+from visionmlp.training.state import Learner
 
 # Fixed, and not a share of what is free, so that a run on a CPU is the same on every machine.
 _HOST_BYTES = 3 * 2**30

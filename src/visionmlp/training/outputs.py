@@ -11,15 +11,15 @@ import timm
 import torch
 from torch import nn
 
-from visionmlp.bundle import ModelFolder, write_model_folder
+from visionmlp.artifacts.checkpoint import write_checkpoint
+from visionmlp.artifacts.model_folder import ModelFolder, write_model_folder
+from visionmlp.artifacts.recipe_file import write_recipe
+from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.config.recipe import MachineSettings
-from visionmlp.config.recipe_files import write_recipe
 from visionmlp.models import spec_of
-from visionmlp.training.checkpoint import write_checkpoint
 from visionmlp.training.history import TensorBoardLog, plot_history, write_history
 from visionmlp.training.record import Best, Record
 from visionmlp.training.request import Request
-from visionmlp.training.run_folder import RunFolder
 from visionmlp.training.setup import Setup
 from visionmlp.version import __version__
 

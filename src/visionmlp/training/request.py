@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.options import Options
 from visionmlp.config.recipe import MachineSettings, Recipe
-from visionmlp.config.recipe_files import DEFAULT_RECIPE, load_recipe, override
-from visionmlp.errors import UserError, did_you_mean
+from visionmlp.core.errors import UserError, did_you_mean
 
 DEFAULT_DATA = "digits"
 

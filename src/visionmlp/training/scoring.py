@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from visionmlp.metrics.selection import SelectionMetric, selection_score
+from visionmlp.tasks.selection import SelectionMetric, selection_score
 from visionmlp.training.record import Scores
 
 

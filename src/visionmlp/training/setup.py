@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import nn
 
-from visionmlp.bundle import ModelFolder, read_model_folder
+from visionmlp.artifacts.model_folder import ModelFolder, read_model_folder
 from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
+from visionmlp.core.errors import UserError
+from visionmlp.core.terminal import log
 from visionmlp.data import Preprocessing, PreprocessingRequest, TrainingData, prepare_training
-from visionmlp.errors import UserError
-from visionmlp.metrics import choose_positive_class
 from visionmlp.models import (
     adapt,
     check_model_name,
@@ -21,9 +21,9 @@ from visionmlp.models import (
     spec_of,
     takes_any_size,
 )
-from visionmlp.terminal import log
-from visionmlp.training.batch_plan import batch_count
-from visionmlp.training.feed import largest_size, needs_whole_pictures
+from visionmlp.tasks import choose_positive_class
+from visionmlp.training.batches.loader import largest_size, needs_whole_pictures
+from visionmlp.training.batches.plan import batch_count
 from visionmlp.training.request import Request
 from visionmlp.training.schedule import default_epochs
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-from visionmlp.terminal import is_first_process
+from visionmlp.core.terminal import is_first_process
 
 
 @contextmanager

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from visionmlp.config.data import DataOptions
-from visionmlp.config.options import flag, read_yaml
-from visionmlp.data import limits
-from visionmlp.data.findings import Finding, listed
+from visionmlp.config.options import read_yaml
+from visionmlp.core import limits
+from visionmlp.core.errors import UserError, did_you_mean, listed
+from visionmlp.core.naming import flag
+from visionmlp.core.terminal import log
+from visionmlp.data.findings import Finding
 from visionmlp.data.labels import apply_label_map, labels_of, natural_order, unify_spellings
+from visionmlp.data.manifest import Listing, Sample
 from visionmlp.data.reuse import reused
-from visionmlp.data.samples import Listing, Sample
 from visionmlp.data.sources.arrays import read_npz, read_npz_images
 from visionmlp.data.sources.builtin import builtin_named, builtin_sources
 from visionmlp.data.sources.cifar import cifar_folder_in, read_cifar
@@ -20,8 +23,6 @@ from visionmlp.data.sources.idx import idx_files_in, read_idx_folder
 from visionmlp.data.sources.locating import absolute
 from visionmlp.data.sources.sheets import read_sheet
 from visionmlp.data.sources.walking import is_image, walk
-from visionmlp.errors import UserError, did_you_mean
-from visionmlp.terminal import log
 
 _SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 _YAML_SUFFIXES = (".yaml", ".yml")

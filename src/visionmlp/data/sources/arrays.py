@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from visionmlp.data import limits
-from visionmlp.data.findings import listed
-from visionmlp.data.samples import Listing, Sample, split_named
-from visionmlp.data.sources.text import read_text
-from visionmlp.errors import UserError
+from visionmlp.core import limits
+from visionmlp.core.errors import UserError, listed
+from visionmlp.core.text import read_text
+from visionmlp.data.manifest import Listing, Sample, split_named
 
 _KEYS = "It needs `images` and `labels`, or `train_images`, `train_labels` and the same for `val` and `test`."
 

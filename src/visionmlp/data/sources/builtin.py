@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from visionmlp.config.options import read_yaml
-from visionmlp.data.samples import Listing
+from visionmlp.core.errors import UserError
+from visionmlp.data.manifest import Listing
 from visionmlp.data.sources.arrays import read_npz, rows_as_samples
 from visionmlp.data.sources.cifar import read_cifar
 from visionmlp.data.sources.downloads import Published, data_folder, fetch
 from visionmlp.data.sources.idx import idx_listing, read_idx
-from visionmlp.errors import UserError
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 _FASHION_HOME = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from visionmlp.data import limits
-from visionmlp.data.findings import listed
-from visionmlp.data.samples import Listing
+from visionmlp.core import limits
+from visionmlp.core.errors import UserError, listed
+from visionmlp.data.manifest import Listing
 from visionmlp.data.sources.arrays import rows_as_samples
-from visionmlp.errors import UserError
 
 
 class _Layout(NamedTuple):

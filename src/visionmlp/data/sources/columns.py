@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from visionmlp.config.data import DataOptions
-from visionmlp.data.findings import listed
+from visionmlp.core.errors import UserError, did_you_mean, listed
 from visionmlp.data.labels import folded
-from visionmlp.errors import UserError, did_you_mean
 
 ROLES = ("image", "label", "patient", "site", "split")
 REQUIRED = ROLES[:2]

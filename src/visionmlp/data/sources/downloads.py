@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from visionmlp.errors import UserError
-from visionmlp.files import replacing
-from visionmlp.terminal import log, progress
+from visionmlp.core.errors import UserError
+from visionmlp.core.files import replacing
+from visionmlp.core.terminal import log, progress
 
 _TIMEOUT_SECONDS = 30
 

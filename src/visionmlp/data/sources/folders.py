@@ -3,11 +3,11 @@
 from collections import defaultdict
 from pathlib import Path
 
-from visionmlp.data.findings import Finding, counted, listed
+from visionmlp.core.errors import UserError, counted, listed
+from visionmlp.data.findings import Finding
 from visionmlp.data.labels import folded, natural_order
-from visionmlp.data.samples import Listing, Sample, split_named
+from visionmlp.data.manifest import Listing, Sample, split_named
 from visionmlp.data.sources.walking import entries_of, is_folder, is_image, walk
-from visionmlp.errors import UserError
 
 _SHEETS = (".csv", ".tsv", ".xlsx")
 _LAYOUT = "Put them in one folder a class, or give --data a label sheet (CSV, TSV or XLSX) that names them."

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from visionmlp.data import limits
-from visionmlp.data.samples import Listing
+from visionmlp.core import limits
+from visionmlp.core.errors import UserError
+from visionmlp.data.manifest import Listing
 from visionmlp.data.sources.arrays import class_names_in, rows_as_samples
 from visionmlp.data.sources.walking import entries_of
-from visionmlp.errors import UserError
 
 _NAME = re.compile(r"(?:.*[-_])?(train|t10k|test)[-_](images|labels)[-.]idx\d[-.]ubyte(?:\.gz)?", re.IGNORECASE)
 _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}

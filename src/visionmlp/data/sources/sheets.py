@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from visionmlp.config.data import DataOptions
-from visionmlp.data.findings import Finding, counted, listed
+from visionmlp.core.errors import UserError, counted, listed
+from visionmlp.core.text import GUESSED_ENCODING
+from visionmlp.data.findings import Finding
 from visionmlp.data.labels import alike
-from visionmlp.data.samples import Listing, Sample, split_named
+from visionmlp.data.manifest import Listing, Sample, split_named
 from visionmlp.data.sources.columns import find_columns
 from visionmlp.data.sources.locating import Locator, absolute
 from visionmlp.data.sources.tables import Table, read_table
-from visionmlp.data.sources.text import GUESSED_ENCODING
-from visionmlp.errors import UserError
 
 _SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 # How a spreadsheet saves a long id as CSV. The lost digits merge patients.

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from visionmlp.config.data import DataOptions
-from visionmlp.data import limits
-from visionmlp.data.findings import listed
+from visionmlp.core import limits
+from visionmlp.core.errors import UserError, listed
+from visionmlp.core.files import unescape_cell
+from visionmlp.core.text import read_text
 from visionmlp.data.labels import match_name
 from visionmlp.data.sources.columns import REQUIRED, roles_in
-from visionmlp.data.sources.text import read_text
-from visionmlp.errors import UserError
-from visionmlp.files import unescape_cell
 
 Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
 

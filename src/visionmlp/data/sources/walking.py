@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from visionmlp.data.decoding.dicom import is_dicom
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
+from visionmlp.images.dicom import is_dicom
 
 # The last line cannot be decoded. Those files are listed all the same, so that they are named and not passed over.
 IMAGE_SUFFIXES = frozenset({

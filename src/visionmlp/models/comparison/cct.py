@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from timm.layers import Attention, ClassifierHead, DropPath, LayerNorm2d, Mlp
 from torch import Tensor, nn
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 from visionmlp.models.architecture import Architecture, Rate, StageFloats, StageInts, Variant
 from visionmlp.models.parts import channels_last, named
 

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal, Self
 
 from torch import nn
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 from visionmlp.models.architecture import IMAGENET_STEM_STRIDE, StageFloats
 from visionmlp.models.comparison.three_branch import ThreeBranchArchitecture
 from visionmlp.models.parts import PatchConv, named

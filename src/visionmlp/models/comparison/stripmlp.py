@@ -8,7 +8,7 @@ from timm.layers import DropPath
 from timm.layers.grn import GlobalResponseNorm
 from torch import Tensor, nn
 
-from visionmlp.errors import UserError
+from visionmlp.core.errors import UserError
 from visionmlp.models.architecture import Architecture, StageFloats, Variant
 from visionmlp.models.comparison.strip_mixer import StripMixer, depthwise
 from visionmlp.models.parts import PatchConv, named

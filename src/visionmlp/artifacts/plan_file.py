@@ -1,0 +1,134 @@
+"""Plans as YAML: the packaged ones, and users' own."""
+
+import string
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from visionmlp.artifacts.recipe_file import packaged_recipes
+from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.options import read_yaml
+from visionmlp.config.recipe import Recipe
+from visionmlp.config.study import MEANS, Arm, DataSet, Plan
+from visionmlp.core.errors import UserError, did_you_mean
+from visionmlp.core.files import check_format_version
+
+FORMAT_VERSION = 1
+_PACKAGED = Path(__file__).parents[1] / "config" / "plans"
+# All arms meet the same images in the same parts, so only a data set says how it is read and split.
+_ARM_SETTINGS = {"recipe", "train_share", *Recipe.model_fields} - {"seed"}
+_DATA_SETTINGS = {*_ARM_SETTINGS, *DataOptions.model_fields, *SplitOptions.model_fields} - {"fold", "test_on_val"}
+
+Entry = TypeVar("Entry", Arm, DataSet)
+
+
+def packaged_plans() -> list[str]:
+    names = (path.stem for path in _PACKAGED.glob("*.yaml"))
+    return sorted(names, key=lambda name: (name.rstrip(string.digits), len(name), name))
+
+
+def load_plan(name: str) -> Plan:
+    packaged = packaged_plans()
+    path = _PACKAGED / f"{name}.yaml" if name in packaged else Path(name).expanduser()
+    if not path.is_file():
+        raise UserError(
+            f"The plan {name!r} is neither a file nor one of {', '.join(packaged)}.{did_you_mean(name, packaged)}"
+        )
+    values = read_yaml(path)
+    version = str(values.pop("format_version", 1))
+    check_format_version(path, int(version) if version.isdecimal() else None, FORMAT_VERSION)
+    settings = _checked(values.get("settings"), _DATA_SETTINGS, (), f"{path}, settings")
+    data = {name: _data_set(entry, path, name) for name, entry in _entries(values, "data", path).items()}
+    arms = {
+        name: _entry(Arm, entry, _ARM_SETTINGS, path, f"arm {name}")
+        for name, entry in _entries(values, "arms", path).items()
+    }
+    parts = {"settings": anchored(settings, path.parent), "data": data, "arms": arms}
+    plan = Plan.parse({"title": path.stem} | values | parts, path)
+    titles = [arm.title or name for name, arm in plan.arms.items()]
+    if repeated := next((title for title in titles if titles.count(title) > 1), None):
+        raise UserError(f"{path}: two arms have the title {repeated!r}, so the table could not tell them apart.")
+    for arm in plan.arms:
+        _check_references(plan, arm, f"{path}, arm {arm}")
+    return plan
+
+
+def located(source: str, folder: Path) -> str:
+    """A built-in name, or an absolute path."""
+    from visionmlp.data.sources.builtin import builtin_named
+    from visionmlp.data.sources.locating import absolute
+
+    return builtin_named(source) or str(absolute(source.replace("\\", "/"), folder))
+
+
+def anchored(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """`settings`, with their paths taken from `folder`."""
+    paths = [name for name in ("recipe", "init", "images") if settings.get(name)]
+    if settings.get("recipe") in packaged_recipes():
+        paths.remove("recipe")
+    return {**settings, **{name: str((folder / Path(str(settings[name])).expanduser()).resolve()) for name in paths}}
+
+
+def check_name(name: str, known: Collection[str], what: str, where: str) -> None:
+    if name not in known:
+        raise UserError(f"{where}: there is no {what} {name!r}.{did_you_mean(name, known)} Known: {', '.join(known)}.")
+
+
+def _entries(values: Mapping[str, Any], key: str, path: Path) -> dict[str, Any]:
+    entries = values.get(key)
+    if key == "data" and isinstance(entries, str):
+        entries = {Path(entries).stem: entries}
+    if not entries or not isinstance(entries, dict) or not all(isinstance(name, str) and name for name in entries):
+        raise UserError(f"{path} needs `{key}:`, and indented below it a line `name: ...` for each.")
+    return entries
+
+
+def _checked(values: Any, settings: Collection[str], fields: Collection[str], where: str) -> dict[str, Any]:
+    if not isinstance(values, dict | None):
+        raise UserError(f"{where} must hold lines of the form `name: value`.")
+    for name in values or ():
+        if name in settings or name in fields:
+            continue
+        hint = did_you_mean(str(name), [*settings, *fields])
+        if name == "seed" or name in _DATA_SETTINGS:
+            hint = f" It belongs {'in `seeds`' if name == 'seed' else 'to a data set'}."
+        raise UserError(f"{where}: {name!r} is not a setting here.{hint}")
+    if not isinstance((values or {}).get("model_args", {}), dict):
+        raise UserError(f"{where}: write model_args as {{name: value, ...}}.")
+    return values or {}
+
+
+def _entry(kind: type[Entry], entry: Any, allowed: Collection[str], path: Path, what: str) -> Entry:
+    """An entry's own fields stand among its training settings."""
+    fields = kind.model_fields.keys() - {"settings"}
+    values = _checked(entry, allowed, fields, f"{path}, {what}")
+    own = {name: value for name, value in values.items() if name in fields}
+    settings = anchored({name: value for name, value in values.items() if name not in fields}, path.parent)
+    return kind.parse(own | {"settings": settings}, f"{path}, {what}")
+
+
+def _data_set(entry: Any, path: Path, name: str) -> DataSet:
+    if name in MEANS:
+        raise UserError(f"{path}: the table uses the name {name!r} itself. Give that data set another.")
+    values = {"source": entry} if isinstance(entry, str) else entry
+    data = _entry(DataSet, values, _DATA_SETTINGS, path, f"data set {name}")
+    return data.model_copy(update={"source": located(data.source, path.parent) if data.source else None})
+
+
+def _check_references(plan: Plan, name: str, where: str) -> None:
+    arm = plan.arms[name]
+    if not plan.data_of(name):
+        raise UserError(f"{where} has no data to train on: no data set has the role train.")
+    for data in arm.data:
+        check_name(data, plan.with_role("train") + plan.with_role("pretraining"), "training data set", where)
+    blocks = [*plan.data, *MEANS, *(f"{one} to {other}" for one in plan.data for other in plan.data if one != other)]
+    for block in arm.paper:
+        check_name(block, blocks, "test set", f"{where}, paper")
+    if arm.init_from and (clash := arm.settings.keys() & {"init", "pretrained", "model", "model_args"}):
+        raise UserError(f"{where}: init_from brings its own model, so leave out {', '.join(sorted(clash))}.")
+    chain = [name]
+    while parent := plan.arms[chain[-1]].init_from:
+        check_name(parent, plan.arms, "arm", where)
+        if parent in chain:
+            raise UserError(f"{where}: init_from goes in a circle: {', '.join([*chain, parent])}.")
+        chain.append(parent)

@@ -1,0 +1,70 @@
+"""Recipes as YAML: the packaged ones, users' own, and the one that a run saves."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from visionmlp.config.options import read_yaml
+from visionmlp.config.recipe import Recipe
+from visionmlp.core.errors import UserError, did_you_mean
+from visionmlp.core.files import check_format_version, write_text
+
+FORMAT_VERSION = 1
+DEFAULT_RECIPE = "fast"
+_PACKAGED = Path(__file__).parents[1] / "config" / "recipes"
+_TIMES = ("time", "checkpoint_every")
+
+
+def packaged_recipes() -> list[str]:
+    return sorted(path.stem for path in _PACKAGED.glob("*.yaml"))
+
+
+def load_recipe(name: str | Path) -> Recipe:
+    return _load(_locate(str(name), Path()), ())
+
+
+def override(recipe: Recipe, settings: Mapping[str, Any], where: Path | None = None) -> Recipe:
+    """`recipe` with `settings` laid over it."""
+    values = recipe.model_dump()
+    if settings.get("epochs") and settings.get("time"):
+        raise UserError(f"{where}: give epochs or time, not both." if where else "Give --epochs or --time, not both.")
+    # A setting also puts aside the earlier one that it stands in for.
+    for given, replaced in (("epochs", "time"), ("time", "epochs"), ("init", "model")):
+        if settings.get(given):
+            values[replaced] = None
+    values.update(settings)
+    if isinstance(values["init"], Path):
+        values["init"] = str(values["init"])
+    if isinstance(values["model_args"], dict):
+        values["model_args"] = recipe.model_args | values["model_args"]
+    return Recipe.parse(values, where)
+
+
+def write_recipe(path: Path, recipe: Recipe) -> None:
+    values = recipe.model_dump(mode="json")
+    values |= {name: f"{values[name]:f}".rstrip("0").rstrip(".") + "s" for name in _TIMES if values[name]}
+    content = {"format_version": FORMAT_VERSION, **values}
+    write_text(path, yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True))
+
+
+def _locate(name: str, folder: Path) -> Path:
+    if name in (packaged := packaged_recipes()):
+        return _PACKAGED / f"{name}.yaml"
+    if (path := folder / Path(name).expanduser()).is_file():
+        return path
+    raise UserError(
+        f"The recipe {name!r} is neither a file nor one of {', '.join(packaged)}.{did_you_mean(name, packaged)}"
+    )
+
+
+def _load(path: Path, extending: tuple[Path, ...]) -> Recipe:
+    if path.resolve() in extending:
+        raise UserError(f"{path} extends itself, directly or through other recipes.")
+    values = read_yaml(path)
+    version = str(values.pop("format_version", 1))
+    check_format_version(path, int(version) if version.isdecimal() else None, FORMAT_VERSION)
+    parent = values.pop("extends", None)
+    base = _load(_locate(str(parent), path.parent), (*extending, path.resolve())) if parent else Recipe()
+    return override(base, values, path)

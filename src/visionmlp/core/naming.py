@@ -1,0 +1,54 @@
+"""How a message names a setting or a command: as a flag on the command line, and as a keyword in Python."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
+_PYTHON_NAMES = {"import": "import_checkpoint", "models": "describe_models"}
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Within this block, messages speak to someone who typed a command."""
+    token = _on_command_line.set(True)
+    try:
+        yield
+    finally:
+        _on_command_line.reset(token)
+
+
+def flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def flag_with_value(setting: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return flag(setting if value else f"no_{setting}")
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
+    words = value if isinstance(value, list | tuple) else [value]
+    return " ".join([flag(setting), *(shlex.quote(str(word)) for word in words)])
+
+
+def option(setting: str, value: Any = None) -> str:
+    """`--device cpu` or `device='cpu'`. Without a value, the name alone."""
+    if _on_command_line.get():
+        return flag(setting) if value is None else flag_with_value(setting, value)
+    return f"`{setting}`" if value is None else f"{setting}={_python_value(value)}"
+
+
+def command(name: str, **settings: Any) -> str:
+    """`visionmlp train --resume` or `visionmlp.train(resume=True)`."""
+    options = [option(setting, value) for setting, value in settings.items()]
+    if _on_command_line.get():
+        return " ".join(["visionmlp", name, *options])
+    function = f"visionmlp.{_PYTHON_NAMES.get(name, name)}"
+    return f"{function}({', '.join(options)})" if options else function
+
+
+def _python_value(value: Any) -> str:
+    return repr(os.fspath(value) if isinstance(value, os.PathLike) else value)

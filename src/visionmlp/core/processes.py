@@ -1,0 +1,166 @@
+"""The device, and the processes that `torchrun` started. The only file that knows Accelerate.
+
+One process that works alone needs no torch, so that an exported model is evaluated without it.
+"""
+
+import atexit
+import os
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from visionmlp.core.errors import UserError
+
+if TYPE_CHECKING:
+    import torch
+    from torch import nn
+
+T = TypeVar("T")
+
+# One process may read a large source or write a report long after the others. NCCL would wait 10 minutes.
+_LONGEST_WAIT = timedelta(hours=2)
+
+
+def pick_device(name: str = "auto") -> "torch.device":
+    """CUDA, else MPS, else the CPU; or the device named, if this machine has it."""
+    import torch
+
+    # The count alone includes cards whose driver is too old for this PyTorch.
+    cards = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    counts = {"cuda": cards, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    if name == "auto":
+        return torch.device(next(kind for kind, count in counts.items() if count))
+    kind, _, index = name.partition(":")
+    if kind not in counts or not (index or "0").isdecimal():
+        raise UserError(f"Unknown device {name!r}. Use auto, cpu, mps, cuda or cuda:N.")
+    if int(index or 0) >= counts[kind]:
+        raise UserError(f"PyTorch finds no device {name} on this machine. Use --device auto or --device cpu.")
+    return torch.device(name)
+
+
+@dataclass(frozen=True)
+class Processes:
+    """This process among those that work together. Every process must make the same calls in the same order."""
+
+    _device: "torch.device | str" = "cpu"
+    rank: int = 0
+    count: int = 1
+    _accelerator: Any = None
+
+    @property
+    def device(self) -> "torch.device":
+        import torch
+
+        return torch.device(self._device)
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, item: T) -> list[T]:
+        """Every process's item, in order of rank."""
+        if self.count == 1:
+            return [item]
+        from accelerate.utils import gather_object
+
+        return gather_object([item])
+
+    def on_first(self, action: Callable[[], T]) -> T:
+        """Run `action` in the first process alone. All get its result, or its UserError, so that none waits in vain."""
+        if self.count == 1:
+            return action()
+        from accelerate.utils import broadcast_object_list
+
+        try:
+            outcome: Any = action() if self.is_first else None
+        except UserError as error:
+            outcome = error
+        (outcome,) = broadcast_object_list([outcome])
+        if isinstance(outcome, UserError):
+            raise outcome
+        return outcome
+
+    def on_each(self, action: Callable[[], T]) -> T:
+        """Run `action`, which must not call the others, in every process. A UserError in one is raised in all."""
+        try:
+            result = action()
+        except UserError as error:
+            self.gather(str(error))
+            raise
+        for rank, message in enumerate(self.gather(None)):
+            if message is not None:
+                raise UserError(f"In process {rank}: {message}")
+        return result
+
+    def check_same_data(self, labels: Sequence[np.ndarray]) -> None:
+        """Each node reads its own copy. With other `labels` in any part, it would take other steps than the rest."""
+        summaries = self.gather([(len(part), zlib.crc32(part.tobytes())) for part in labels])
+        for rank, summary in enumerate(summaries):
+            if summary != summaries[0]:
+                raise UserError(f"Process {rank} finds other images or labels than process 0. Copy the data again.")
+
+    def add_up(self, values: Sequence[float]) -> list[float]:
+        if self.count == 1:
+            return list(values)
+        import torch
+
+        return self._accelerator.reduce(torch.tensor(values, dtype=torch.float64, device=self.device), "sum").tolist()
+
+    def replicate(self, model: "nn.Module") -> "nn.Module":
+        """Wrap `model` so that its gradients are averaged over the processes."""
+        return model if self.count == 1 else self._accelerator.prepare_model(model)
+
+    def keeping_gradients_local(self, replica: "nn.Module") -> AbstractContextManager[None]:
+        return nullcontext() if self.count == 1 else self._accelerator.no_sync(replica)
+
+    def share_buffers(self, model: "nn.Module") -> None:
+        """Give all the first process's BatchNorm statistics: each has just updated them from its own images."""
+        if self.count > 1:
+            from torch.distributed import broadcast
+
+            for buffer in model.buffers():
+                broadcast(buffer, src=0)
+
+
+def expected_processes() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def start_processes(device: str = "auto") -> Processes:
+    import torch
+
+    chosen = pick_device(device)
+    expected = expected_processes()
+    if expected == 1:
+        return Processes(chosen)
+    if chosen.index is not None:
+        raise UserError(f"Each process takes its own GPU, so --device {device} cannot hold. Use CUDA_VISIBLE_DEVICES.")
+    if chosen.type == "cuda" and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > torch.cuda.device_count():
+        raise UserError(f"This machine has {torch.cuda.device_count()} GPUs: lower --nproc-per-node to that.")
+    accelerator = _accelerator(cpu=chosen.type != "cuda") if "LOCAL_RANK" in os.environ else None
+    if accelerator is None or accelerator.num_processes != expected:
+        raise UserError(
+            f"WORLD_SIZE is {expected}, but this process runs alone. Start it with torchrun, or unset that."
+        )
+    return Processes(accelerator.device, accelerator.process_index, expected, accelerator)
+
+
+@cache
+def _accelerator(cpu: bool) -> Any:
+    from accelerate import Accelerator, InitProcessGroupKwargs
+
+    patience = InitProcessGroupKwargs(timeout=_LONGEST_WAIT)
+    try:
+        accelerator = Accelerator(cpu=cpu, mixed_precision="no", kwargs_handlers=[patience])
+    except NotImplementedError as error:  # For RTX 4000 cards; it names the variables to set.
+        raise UserError(str(error)) from error
+    # NCCL's teardown can wait for the others, so a process that failed alone would not end, nor torchrun notice.
+    if cpu:
+        atexit.register(accelerator.state.destroy_process_group)
+    return accelerator

@@ -1,0 +1,1 @@
+"""Dividing a source into training, validation and test images, and remembering which was which."""

@@ -1,0 +1,40 @@
+"""report.html: one file with no script, which loads nothing."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Any, NamedTuple
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from visionmlp.evaluation.report import plots, summary, tables, wording
+
+
+class Mistake(NamedTuple):
+    id: str
+    label: str
+    prediction: str
+    probability: float  # of the prediction
+    pixels: np.ndarray  # uint8 (H, W, C)
+
+
+def render_report(results: Mapping[str, Any], mistakes: Sequence[Sequence[Mistake]] | None) -> str:
+    """`mistakes` has an entry for each of the sets. With None, the page holds no picture and no file name."""
+    environment = Environment(
+        loader=PackageLoader("visionmlp.evaluation.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        results=results,
+        plots=plots,
+        summary=summary,
+        tables=tables,
+        wording=wording,
+        main=wording.main_metrics(results),
+        further=tables.further_metrics(results),
+        several=len(results["models"]) > 1,
+    )
+    return environment.get_template("report.html").render(mistakes=mistakes, today=date.today().isoformat())

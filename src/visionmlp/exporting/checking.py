@@ -1,0 +1,52 @@
+"""Comparing an export with its model, all the way from image files to probabilities."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from PIL import Image
+
+from visionmlp.core.errors import UserError
+from visionmlp.inference import Classifier
+from visionmlp.inference.logits import batch_logits
+
+_TOLERANCE = 1e-3
+_BATCH_SIZES = (1, 3)  # neither is the one that was traced
+
+
+def check_agreement(model: Classifier, export: Classifier) -> float:
+    """The largest difference in a probability, on images made for the purpose. One that matters is refused."""
+    with TemporaryDirectory() as folder:
+        files = _write_images(Path(folder), model.preprocessing.size)
+        expected = _probabilities(model, files, len(files))
+        gap = max(np.abs(_probabilities(export, files, size) - expected).max() for size in _BATCH_SIZES)
+        pixels = np.stack([model.preprocessing.pixels(file) for file in files])
+    # A confident model hides wrong logits behind probabilities of 0 and 1.
+    wanted, found = (batch_logits(one.backend, one.preprocessing, pixels, flips=False) for one in (model, export))
+    logit_gap = np.abs(found - wanted).max()
+    if not (gap <= _TOLERANCE and logit_gap <= _TOLERANCE * max(1, np.abs(wanted).max())):
+        height, width = model.preprocessing.size
+        raise UserError(
+            f"at {height}×{width} px its ONNX form differs from it, by up to {gap:.2g} in a probability "
+            f"and {logit_gap:.2g} in a logit"
+        )
+    return float(gap)
+
+
+def _probabilities(classifier: Classifier, files: list[Path], batch_size: int) -> np.ndarray:
+    """In the order of the class names, so that a wrong name counts as a difference."""
+    predictions = classifier.predict(files, batch_size)
+    return np.array([[share for _, share in sorted(one.probabilities.items())] for one in predictions])
+
+
+def _write_images(folder: Path, size: tuple[int, int]) -> list[Path]:
+    """Blotches with grain: in colour at the model's size, and wide, tall and grey ones that it must resize."""
+    random = np.random.default_rng(0)
+    height, width = size
+    shapes = {"own.png": (height, width), "wide.jpg": (height + 3, 2 * width), "grey.png": (2 * height, width + 1)}
+    for name, (rows, columns) in shapes.items():
+        blotches = Image.fromarray(random.integers(200, size=(4, 4, 3), dtype=np.uint8)).resize((columns, rows))
+        grain = random.integers(32, size=(rows, columns, 3), dtype=np.uint8)
+        image = Image.fromarray(np.asarray(blotches).clip(max=223) + grain)
+        image.convert("L" if name == "grey.png" else "RGB").save(folder / name)
+    return [folder / name for name in shapes]

@@ -1,0 +1,112 @@
+"""From a torch module to an ONNX graph that says nothing of the machine that made it."""
+
+import io
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from visionmlp.core.errors import UserError, first_line
+from visionmlp.inference.onnx_backend import AXES, INPUT, OUTPUT
+
+_OPSET = 20  # the first with Gelu
+_SETTINGS: dict[str, Any] = {
+    "input_names": [INPUT],
+    "output_names": [OUTPUT],
+    "opset_version": _OPSET,
+    "verbose": False,
+}
+_LARGEST_FILE = 2**31  # protobuf's limit
+
+
+def to_onnx(model: nn.Module, shape: tuple[int, int, int], free_size: bool = False) -> onnx.ModelProto:
+    """The module as it is given, for batches of any length of (channels, height, width) images."""
+    if sum(tensor.nbytes for tensor in model.state_dict().values()) >= _LARGEST_FILE:
+        raise UserError("its weights exceed 2 GB, the most that one ONNX file holds")
+    single = nn.Sequential(model).eval()  # One argument, whatever else its `forward` takes.
+    # A batch of 1 would be taken for a constant.
+    images = torch.zeros(2, *(_general_shape(model, shape) if free_size else shape))
+    axes = {axis: AXES[axis] for axis in ((0, 2, 3) if free_size else (0,))}
+    with quietly(), torch.no_grad():
+        graph = (free_size and _by_tracing(single, images, axes)) or _by_capturing(single, images, axes)
+    remove_notes(graph)
+    return graph
+
+
+def _by_capturing(model: nn.Module, images: Tensor, axes: dict[int, str]) -> onnx.ModelProto:
+    try:
+        program = torch.onnx.export(model, (images,), dynamic_shapes=(axes,), dynamo=True, **_SETTINGS)
+    except torch.onnx.OnnxExporterError as error:
+        raise UserError(f"PyTorch cannot express it in ONNX ({first_line(error.__cause__ or error)})") from error
+    assert program is not None
+    return program.model_proto
+
+
+def _by_tracing(model: nn.Module, images: Tensor, axes: dict[int, str]) -> onnx.ModelProto | None:
+    """PyTorch's older exporter takes seconds over a free height and width, where the newer takes minutes.
+
+    It is deprecated, so whatever stops it leaves the work to the newer.
+    """
+    written: Any = io.BytesIO()
+    free = {INPUT: axes, OUTPUT: {0: AXES[0]}}
+    try:
+        with _TracedSizes():
+            torch.onnx.export(model, (images,), written, dynamic_axes=free, dynamo=False, **_SETTINGS)
+    except Exception:
+        return None
+    return onnx.load_model_from_string(written.getvalue())
+
+
+class _TracedSizes(TorchFunctionMode):
+    """A tracer gives sizes as tensors. `sym_max` refuses those, and after `unflatten` they become constants."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+        if function is torch.sym_max:
+            size, other = sorted(arguments, key=torch.is_tensor, reverse=True)
+            return size.clamp(min=other) if torch.is_tensor(size) else max(size, other)
+        if function is Tensor.unflatten:
+            x, axis, lengths = arguments
+            return x.reshape(*x.shape[:axis], *lengths, *x.shape[axis % x.ndim + 1 :])
+        return function(*arguments, **named or {})
+
+
+def _general_shape(model: nn.Module, shape: tuple[int, int, int]) -> tuple[int, int, int]:
+    """A shape at which no layer takes a short cut, since only the way taken is recorded.
+
+    Every strided layer must pad it, and every map is longer than the one that AdaFC's basis was made for.
+    """
+    stride = math.prod(layer.stride[0] for layer in model.modules() if isinstance(layer, nn.Conv2d))
+    side = (max(shape[1:]) // stride + 2) * stride + 1
+    return shape[0], side, side + stride
+
+
+def remove_notes(message: Any) -> None:
+    """The exporter notes a stack trace, with local paths, on every node."""
+    for field in message.DESCRIPTOR.fields:
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            value = getattr(message, field.name)
+            if hasattr(value, "DESCRIPTOR"):
+                value = [value] if message.HasField(field.name) else []
+            for inner in value:
+                remove_notes(inner)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporter and the quantiser warn at length of things that no user can act on."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,1 @@
+"""Turning a published checkpoint into a model folder."""

@@ -1,0 +1,98 @@
+"""Reading the tensors of a training checkpoint without running any code that it holds."""
+
+import argparse
+import pickle
+import re
+import warnings
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path, PosixPath, PurePosixPath
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visionmlp.artifacts.weights import read_tensors
+from visionmlp.core.errors import UserError
+
+WeightsKind = Literal["ema", "plain"]
+
+# In the order of preference, which is that of timm's own loader.
+_ENTRIES: dict[WeightsKind, tuple[str, ...]] = {
+    "ema": ("state_dict_ema", "model_ema"),
+    "plain": ("state_dict", "model"),
+}
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
+_SAFETENSORS_HEADER_START = 8
+
+
+class Checkpoint(NamedTuple):
+    state: dict[str, Tensor]
+    kind: WeightsKind
+    has_both_kinds: bool
+    training_arguments: Mapping[str, Any]
+
+
+def read_checkpoint(path: Path, kind: WeightsKind | None = None) -> Checkpoint:
+    """The weights of the given kind. By default the moving average if the file has one, else the plain weights."""
+    content = _load(path)
+    if not isinstance(content, Mapping):
+        raise UserError(f"{path} holds a {type(content).__name__}, not a checkpoint's dictionary of weights.")
+    found = {
+        found_kind: content[entry]
+        for found_kind, entries in _ENTRIES.items()
+        for entry in reversed(entries)
+        if isinstance(content.get(entry), Mapping) and content[entry]
+    } or {"plain": content}
+    kind = kind or next(iter(found))
+    if kind not in found:
+        raise UserError(f"{path} has no {kind} weights, only {next(iter(found))} ones. Leave out --weights.")
+    state = {_WRAPPERS.sub("", str(key)): value for key, value in found[kind].items() if isinstance(value, Tensor)}
+    arguments = content.get("args")
+    arguments = vars(arguments) if isinstance(arguments, argparse.Namespace) else arguments
+    return Checkpoint(state, kind, len(found) > 1, arguments if isinstance(arguments, Mapping) else {})
+
+
+def _load(path: Path) -> object:
+    try:
+        with path.open("rb") as file:
+            # Told by content, since downloads get renamed.
+            is_safetensors = file.read(_SAFETENSORS_HEADER_START + 1)[_SAFETENSORS_HEADER_START:] == b"{"
+            file.seek(0)
+            return read_tensors(path) if is_safetensors else _unpickle_safely(file, path)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Give a .pth.tar, .pth or .safetensors file.") from error
+
+
+def _unpickle_safely(file: Any, path: Path) -> object:
+    try:
+        _verify_archive(file)
+        with torch.serialization.safe_globals(_harmless_types()), warnings.catch_warnings(action="ignore"):
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # Arbitrary bytes fail in the unpickler with nearly any kind of error.
+        needed = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
+        if needed:
+            raise UserError(
+                f"{path} was not opened: it needs {needed[1]}, and loading that could run code from the file. "
+                "If you trust it, load it in Python and save only its state_dict."
+            ) from error
+        raise UserError(f"{path} is damaged, or is not a PyTorch or safetensors file. Download it again.") from error
+
+
+def _verify_archive(file: Any) -> None:
+    """PyTorch writes a checksum for each tensor, unless told to write 0, but does not check it when it loads."""
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            if any(member.CRC for member in archive.infolist()) and (member_name := archive.testzip()):
+                raise zipfile.BadZipFile(member_name)
+    file.seek(0)
+
+
+def _harmless_types() -> list[Any]:
+    """What training scripts leave beside the weights: their arguments, and a score as a NumPy number."""
+    scalar = np.float64().__reduce__()[0]
+    names = (f"numpy.{module}.multiarray.scalar" for module in ("core", "_core"))
+    dtypes = (type(np.dtype(kind)) for kind in ("float32", "float64", "int32", "int64"))
+    paths = (PosixPath, PurePosixPath)
+    return [argparse.Namespace, np.dtype, *dtypes, *paths, *((scalar, name) for name in names)]

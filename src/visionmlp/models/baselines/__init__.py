@@ -1,0 +1,1 @@
+"""timm's models, as baselines."""

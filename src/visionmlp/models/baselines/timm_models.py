@@ -1,0 +1,130 @@
+"""timm's own models, as baselines: building them from a user's words, with errors that say what to change."""
+
+import ast
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import timm
+import torch
+from timm.models import PretrainedCfg
+from torch import nn
+
+from visionmlp.core.errors import UserError
+from visionmlp.models.baselines.small_images import SMALLEST_SIDE, SWITCH, find_baseline, with_rule
+from visionmlp.models.baselines.timm_changes import constructing
+
+_SMALLEST_SIDE = 32
+_WORDS = {"true": True, "false": False}
+# timm's models have no error of their own for arguments that they cannot work with.
+_REFUSALS = (TypeError, ValueError, AssertionError, RuntimeError, LookupError, ArithmeticError, AttributeError)
+
+
+def published_config(name: str) -> PretrainedCfg:
+    return timm.models.get_pretrained_cfg(name) or PretrainedCfg()
+
+
+def size_range(name: str) -> tuple[int, int]:
+    config = published_config(name)
+    side = max(config.input_size[1:])
+    if find_baseline(name):
+        return SMALLEST_SIDE, side
+    if config.fixed_input_size:
+        return side, side
+    return min(side, max(config.min_input_size[1:]) if config.min_input_size else _SMALLEST_SIDE), side
+
+
+def resolve_arguments(
+    name: str, size: tuple[int, int] | None, arguments: Mapping[str, Any], pretrained: bool
+) -> dict[str, Any]:
+    """The arguments as timm wants them: values in place of text, and `img_size` only where the weights depend on it."""
+    resolved = {key: _from_text(value) for key, value in arguments.items()}
+    # Some models have no stochastic depth or dropout, and refuse even a rate of 0.
+    resolved = {key: value for key, value in resolved.items() if value or key not in ("drop_path_rate", "drop_rate")}
+    if name.partition(".")[0] == "fbnetc_100":
+        # timm sets this only when it loads weights, so a saved model would reopen with another.
+        resolved.setdefault("bn_eps", 1e-3)
+    config = published_config(name)
+    if config.fixed_input_size:
+        height, width = size or config.input_size[1:]
+        resolved["img_size"] = height if height == width else [height, width]
+    return with_rule(name, size, resolved, pretrained)
+
+
+def stored_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A built model's arguments as a model folder holds them, for timm to read too."""
+    return {key: value for key, value in arguments.items() if key != SWITCH}
+
+
+def restored_arguments(name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored arguments are complete: no rule for small images may add to them."""
+    return {**stored, SWITCH: False} if find_baseline(name) else dict(stored)
+
+
+def build(
+    name: str, arguments: Mapping[str, Any], pretrained: bool, weights: dict[str, Any] | None = None
+) -> nn.Module:
+    """`weights` describes a state to load in place of the published one, in the terms of timm's `PretrainedCfg`."""
+    if pretrained and weights is None and not published_config(name).has_weights:
+        raise UserError(f"timm has no pretrained weights for {name}. See timm.list_pretrained() for those that it has.")
+    arguments = stored_arguments(arguments) if find_baseline(name) else {**arguments}
+    if isinstance(arguments.get("img_size"), list):
+        arguments["img_size"] = tuple(arguments["img_size"])
+    try:
+        return _create(name, arguments, pretrained=pretrained, pretrained_cfg_overlay=weights)
+    except _REFUSALS as error:
+        if misfit := re.search(r"size mismatch for (\S+):", str(error)):
+            raise UserError(
+                f"timm cannot fit these weights of {name} to {_listed(arguments)}: {misfit[1]} has another shape. "
+                "Keep the image size and the arguments that the weights were trained with."
+            ) from error
+        raise UserError(f"timm cannot build {name} with {_listed(arguments)}: {_first_line(error)}") from error
+    except Exception as error:
+        # A failed download raises whatever the hub's HTTP library does.
+        if not pretrained or weights is not None:
+            raise
+        raise UserError(
+            f"Cannot download the weights of {name}: {_first_line(error)} Check the connection to huggingface.co."
+        ) from error
+
+
+def _create(name: str, arguments: dict[str, Any], **loading: Any) -> nn.Module:
+    baseline = find_baseline(name)
+    if baseline is None or not (baseline.is_locked or baseline.changes.keys() & arguments.keys()):
+        return timm.create_model(name, **loading, **arguments)
+    timms = {key: value for key, value in arguments.items() if key not in baseline.changes}
+    direct, overrides = ({}, timms) if baseline.is_locked else (timms, {})
+    with constructing(name, overrides, lambda model: baseline.change(model, arguments)):
+        return timm.create_model(name, **loading, **direct)
+
+
+def check_runs(model: nn.Module, name: str, channels: int, size: tuple[int, int]) -> None:
+    """Try one image, since timm accepts sizes at construction that then fail deep inside the model."""
+    try:
+        with torch.no_grad():
+            model.eval()(torch.zeros(1, channels, *size))
+    except _REFUSALS as error:
+        raise UserError(
+            f"{name} cannot take images of {size[0]}×{size[1]} px: {_first_line(error)} "
+            f"It is made for {size_range(name)[1]} px; choose a size nearer to that."
+        ) from error
+    model.train()
+
+
+def _from_text(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_from_text, value))
+    if not isinstance(value, str):
+        return value
+    try:
+        return ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return _WORDS.get(value, value)
+
+
+def _listed(arguments: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in arguments.items())
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + "."

@@ -1,0 +1,132 @@
+"""MedMLP (Zhou et al., MICCAI 2024). Part of it is reconstructed; docs/models.md says which."""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import PositiveInt
+from timm.layers import DropPath, LayerNorm2d
+from torch import Tensor, nn
+
+from visionmlp.config.options import CommaSeparated
+from visionmlp.core.errors import UserError
+from visionmlp.layers import AdaFC
+from visionmlp.models.architecture import Architecture, StageFloats, StageInts, Unbracketed, Variant, nano
+from visionmlp.models.parts import PatchConv, channel_mlp, mix_channels, named, recomputing_pays
+from visionmlp.speed.recompute import BothAxes, LayerNorm, can_recompute, norm_then_branch
+
+# The fourth of the paper's five stages keeps the third's resolution.
+_PAPER_STAGES = 5
+_STEADY_STAGE = 3
+
+
+class AxisMix(nn.Module):
+    """AdaFC, LayerNorm, AdaFC along lines: (..., L, segment) to the same shape, through `hidden` values."""
+
+    def __init__(self, groups: int, segment: int, hidden: int, bases: int) -> None:
+        super().__init__()
+        self.encode = AdaFC(groups, segment, hidden, bases=bases)
+        self.norm = nn.LayerNorm(hidden)
+        self.decode = AdaFC(groups, segment, hidden, bases=bases, decode=True)
+
+    def forward(self, lines: Tensor) -> Tensor:
+        hidden = self.norm(self.encode(lines.flatten(-2).contiguous()))
+        return self.decode(hidden, lines.shape[-2]).view(lines.shape)
+
+
+_AXIS_MIX = {"": AxisMix, ".encode": AdaFC, ".norm": nn.LayerNorm, ".decode": AdaFC}
+_TOKEN_MIXER = {"norm": nn.LayerNorm} | {
+    axis + name: kind for axis in ("along_height", "along_width") for name, kind in _AXIS_MIX.items()
+}
+
+
+class MedMLPBlock(nn.Module):
+    """With U = LN(X), and its channels cut into runs of `segment`:
+
+    Y = X + Drop(along_height(U) + along_width(U))
+    Z = Y + Drop(MLP(LN(Y)))
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        groups: tuple[int, int],
+        segment: int,
+        bases: int,
+        ratio: float,
+        drop_path: float,
+        recompute: bool,
+    ) -> None:
+        super().__init__()
+        self.segment, self.recompute = segment, recompute
+        self.norm = nn.LayerNorm(channels)
+        self.along_height = AxisMix(groups[0], segment, channels, bases)
+        self.along_width = AxisMix(groups[1], segment, channels, bases)
+        self.mlp = channel_mlp(channels, ratio)
+        self.drop_path = DropPath(drop_path)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.drop_path(self._mix_tokens(x))
+        return x + self.drop_path(mix_channels(self.mlp, x, self.recompute))
+
+    def _mix_tokens(self, x: Tensor) -> Tensor:
+        if self.recompute and can_recompute(x, self, _TOKEN_MIXER):
+            layers = tuple((mix.encode, mix.norm, mix.decode) for mix in (self.along_height, self.along_width))
+            return norm_then_branch(x, LayerNorm(self.norm), BothAxes(self.segment, layers))
+        runs = self.norm(x).unflatten(-1, (-1, self.segment))  # (B, H, W, C/segment, segment)
+        columns = self.along_height(runs.permute(0, 2, 3, 1, 4)).permute(0, 3, 1, 2, 4)
+        rows = self.along_width(runs.transpose(2, 3)).transpose(2, 3)
+        return (columns + rows).flatten(-2)
+
+
+class MedMLP(Architecture):
+    fixed_size: ClassVar[bool] = False
+    per_stage: ClassVar[tuple[str, ...]] = ("depths", "mlp_ratio", "segments", "groups")
+
+    stem_width: PositiveInt = 32
+    mlp_ratio: StageFloats = (4.0, 2.0, 3.0, 6.0, 6.0)
+    segments: StageInts = (1, 2, 4, 8, 32)
+    bases: PositiveInt = 2
+    # For each stage, the most groups that a basis may have, or the exact numbers for (height, width).
+    groups: Annotated[tuple[PositiveInt | tuple[PositiveInt, PositiveInt], ...], CommaSeparated, Unbracketed] = ()
+
+    def resolved(self, map_side: int) -> Self:
+        resolved = super().resolved(map_side)
+        for width, segment in zip(resolved.widths, resolved.segments, strict=True):
+            if width % segment:
+                raise UserError(f"a width of {width} is not a multiple of its stage's value in segments, {segment}.")
+        return resolved.model_copy(update={"groups": tuple(map(resolved._groups_of, range(len(resolved.widths))))})
+
+    def halves(self, stage: int) -> bool:
+        return (stage, len(self.widths)) != (_STEADY_STAGE, _PAPER_STAGES)
+
+    def levels(self) -> list[int]:
+        return [stage for stage in super().levels() if self.halves(stage + 1) or self.strides[stage + 1] > 1]
+
+    def stem(self) -> nn.Module:
+        conv = PatchConv(self.in_chans, self.stem_width, self.strides[0], bias=True)
+        return named(conv=conv, norm=LayerNorm2d(self.stem_width, eps=1e-5))
+
+    def entry(self, stage: int) -> nn.Module:
+        if stage == 0:
+            return PatchConv(self.stem_width, self.widths[0], 1, bias=True)
+        return PatchConv(self.widths[stage - 1], self.widths[stage], self.strides[stage], bias=True)
+
+    def block(self, stage: int, index: int, drop_path: float) -> nn.Module:
+        groups, segment, ratio = self._groups_of(stage), self.segments[stage], self.mlp_ratio[stage]
+        return MedMLPBlock(self.widths[stage], groups, segment, self.bases, ratio, drop_path, recomputing_pays(self))
+
+    def final_norm(self) -> nn.Module:
+        return LayerNorm2d(self.widths[-1], eps=1e-5)
+
+    def _groups_of(self, stage: int) -> tuple[int, int]:
+        height, width = self.map_size(stage)
+        asked = self.groups[stage] if self.groups else (height, width)
+        return asked if isinstance(asked, tuple) else (min(asked, height), min(asked, width))
+
+
+VARIANTS = {
+    "medmlp_nano": nano(MedMLP, widths=(32, 64), depths=(2, 2), mlp_ratio=3, segments=(2, 8)),
+    "medmlp_b0": Variant(MedMLP, {"widths": (42, 56, 96, 112, 224), "depths": (2, 4, 4, 4, 4)}),
+    "medmlp_b1": Variant(MedMLP, {"widths": (48, 72, 96, 144, 320), "depths": (2, 4, 4, 4, 4)}),
+    "medmlp_b2": Variant(MedMLP, {"widths": (64, 80, 160, 192, 352), "depths": (3, 6, 6, 6, 4)}),
+    "medmlp_b3": Variant(MedMLP, {"widths": (88, 112, 192, 256, 448), "depths": (3, 6, 6, 6, 6)}),
+}

@@ -1,0 +1,1 @@
+"""Faster ways to run a model, applied to it from outside."""

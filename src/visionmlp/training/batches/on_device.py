@@ -1,0 +1,48 @@
+"""Normalised images on the device: one batch, or a whole training part that is small enough to stay there."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visionmlp.data import Part, Preprocessing
+from visionmlp.training.augment.device import to_device
+
+# `memory.py` gives most of the rest to the activations.
+_GPU_SHARE = 0.1
+_VALUES_AT_ONCE = 2**24
+_LEVELS = 256
+
+
+def normalised(pixels: np.ndarray, preprocessing: Preprocessing, device: torch.device) -> Tensor:
+    """`preprocessing.normalize(pixels)` on the device."""
+    if device.type == "cpu" or preprocessing.standardize != "dataset":
+        return to_device(preprocessing.normalize(pixels), device)
+    return looked_up(to_device(pixels, device), preprocessing)
+
+
+def looked_up(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """Normalise by a table of each channel's levels, so that the host sends bytes and does no arithmetic on them."""
+    channels, device = preprocessing.channels, pixels.device
+    levels = np.arange(_LEVELS, dtype=np.uint8).repeat(channels).reshape(1, 1, _LEVELS, channels)
+    table = to_device(preprocessing.normalize(levels).ravel(), device)
+    starts = _LEVELS * torch.arange(channels, device=device)[:, None, None]
+    return table[pixels.permute(0, 3, 1, 2).contiguous() + starts]
+
+
+def whole_part(part: Part, preprocessing: Preprocessing, device: torch.device) -> Tensor | None:
+    """All the images as (N, C, H, W), if the device has room for them."""
+    shape = (preprocessing.channels, *preprocessing.size)
+    if not part.in_memory or len(part) * math.prod(shape) * torch.float32.itemsize > _room(device):
+        return None
+    images = torch.empty(len(part), *shape, device=device)
+    count = max(1, _VALUES_AT_ONCE // math.prod(shape))
+    rows = [range(len(part))[start : start + count] for start in range(0, len(part), count)]
+    for chunk, pixels in zip(images.split(count), part.batches(rows), strict=True):
+        chunk.copy_(normalised(pixels, preprocessing, device))
+    return images
+
+
+def _room(device: torch.device) -> float:
+    return _GPU_SHARE * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0

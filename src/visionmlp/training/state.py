@@ -1,0 +1,154 @@
+"""The network with all that changes when it learns: optimiser, moving average and loss scale."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, cast
+
+import torch
+from timm.optim import create_optimizer_v2, list_optimizers
+from timm.utils import ModelEmaV3
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionmlp.config.recipe import Recipe
+from visionmlp.core.errors import UserError, did_you_mean
+from visionmlp.core.processes import Processes
+from visionmlp.training.augment.draws import generator
+from visionmlp.training.batches.plan import Piece
+from visionmlp.training.muon import Float32ForBfloat16
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# These need second derivatives or another package, or keep state that a checkpoint cannot hold.
+_UNFIT_OPTIMIZERS = ["adahessian", "apex*", "bnb*", "fused*", "kron*", "*adafactorbv*"]
+_FUSED_OPTIMIZERS = ("adam", "adamw")
+_FUSING_DEVICES = ("cuda",)
+
+
+def check_optimizer(name: str) -> None:
+    known = cast(list[str], list_optimizers(exclude_filters=_UNFIT_OPTIMIZERS))
+    if name not in known:
+        raise UserError(
+            f"The optimizer {name!r} is not supported.{did_you_mean(name, known)} Usual ones: adamw, muon, lamb, sgd."
+        )
+
+
+class Learner:
+    def __init__(self, model: nn.Module, recipe: Recipe, processes: Processes) -> None:
+        self.recipe, self.processes = recipe, processes
+        self.model = model.to(processes.device)
+        _set_what_learns(model, recipe)
+        self.ema = ModelEmaV3(model, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
+        self.optimizer = _create_optimizer(model, recipe, processes.device)
+        self.dtype = _compute_dtype(recipe.precision, processes.device)
+        self.scaler = torch.amp.GradScaler(processes.device.type, enabled=self.dtype == torch.float16)
+        self.replica = processes.replicate(model)
+        self._forward = _compiled(self.replica) if recipe.compile else self.replica
+
+    @property
+    def candidates(self) -> dict[str, nn.Module]:
+        """The sets of weights that validation chooses among."""
+        return {"plain": self.model} | ({"ema": self.ema.module} if self.ema else {})
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self.dtype == torch.float32:
+            return nullcontext()
+        return torch.autocast(self.processes.device.type, self.dtype)
+
+    def accumulate(self, piece: Piece, images: Tensor, targets: Tensor) -> Tensor:
+        """Add a piece's gradients, and return its share of the batch's mean loss."""
+        # Stochastic depth and dropout draw from PyTorch's generator.
+        random = generator(self.recipe.seed, "network", piece.draws.step, piece.draws.positions[piece.own].start)
+        seed_torch(int(random.integers(2**63)), self.processes.device)
+        with nullcontext() if piece.is_last else self.processes.keeping_gradients_local(self.replica):
+            with self.autocast():
+                logits = self._forward(images)
+            loss = self._summed_loss(logits.float(), targets) / piece.batch_length
+            # The processes' gradients are averaged, and we want their sum.
+            self.scaler.scale(loss * self.processes.count).backward()
+        return loss.detach()
+
+    def update(self, step: int, learning_rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        if self.recipe.clip_grad:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip_grad)
+        is_muon_on_cpu = "muon" in self.recipe.optimizer and self.processes.device.type == "cpu"
+        with Float32ForBfloat16() if is_muon_on_cpu else nullcontext():
+            self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        if self.ema:
+            self.ema.update(self.model, step=step + 1)
+
+    def state(self) -> dict[str, Any]:
+        optimizer = self.optimizer.state_dict()
+        return {
+            "weights": {name: model.state_dict() for name, model in self.candidates.items()},
+            "optimizer": {str(index): state for index, state in optimizer["state"].items()},
+            "optimizer_groups": optimizer["param_groups"],
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, model in self.candidates.items():
+            model.load_state_dict(state["weights"][name])
+        moments = {int(index): values for index, values in state["optimizer"].items()}
+        # The run may have been saved on another kind of device.
+        fused = {name: value for name, value in self.optimizer.defaults.items() if name == "fused"}
+        groups = [group | fused for group in state["optimizer_groups"]]
+        self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+
+    def _summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        if self.recipe.loss == "bce":
+            return functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / logits.shape[1]
+        return functional.cross_entropy(logits, targets, reduction="sum")
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    # torch.manual_seed would queue work for every kind of device, at every step.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+
+
+def _create_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
+    is_fused = recipe.optimizer in _FUSED_OPTIMIZERS and device.type in _FUSING_DEVICES
+    options: dict[str, Any] = {"fused": True} if is_fused else {}
+    return create_optimizer_v2(model, recipe.optimizer, recipe.lr, recipe.weight_decay, **options)
+
+
+def _compiled(replica: nn.Module) -> Callable[[Tensor], Tensor]:
+    # PyTorch stops compiling a function after a few variants, and would count those of this process's earlier runs.
+    torch.compiler.reset()
+    # Pieces have only a few shapes, and kernels for one shape are faster.
+    return torch.compile(replica, dynamic=False)
+
+
+def _set_what_learns(model: Any, recipe: Recipe) -> None:
+    head_only = recipe.fine_tune == "head"
+    # Under a head that learns alone, BatchNorm's statistics stay as they are too.
+    model.train(not head_only)
+    if head_only:
+        model.requires_grad_(False)
+        head = model.get_classifier()
+        for layer in head if isinstance(head, tuple) else [head]:
+            layer.requires_grad_(True)
+    if recipe.grad_checkpointing:
+        try:
+            model.set_grad_checkpointing(True)
+        except (AttributeError, AssertionError) as error:
+            raise UserError(f"{recipe.model} has no gradient checkpointing. Lower --micro-batch-size.") from error
+
+
+def _compute_dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision != "auto":
+        return _DTYPES[precision]
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
