@@ -1,0 +1,53 @@
+format_version: 1
+model: caterpillar_nano
+model_args:
+  widths: [4]
+  depths: [1]
+init: null
+pretrained: false
+fine_tune: null
+img_size: [8, 8]
+train_sizes: []
+channels: 3
+resize: squash
+standardize: dataset
+test_flips: true
+epochs: 2
+time: null
+batch_size: 32
+seed: 0
+optimizer: sgd
+lr: 0.05
+min_lr: 0.0
+schedule: linear
+warmup_epochs: 1.0
+warmup_lr: 0.0
+weight_decay: 0.05
+clip_grad: 0.0
+loss: cross_entropy
+label_smoothing: 0.0
+drop_path: 0.0
+ema_decay: 0.0
+balance: false
+select_by: accuracy
+keep_last: false
+positive_class: null
+precision: auto
+crop_scale: 0.0
+rand_augment: null
+flip: 0.0
+translate: 0.05
+rotate: 0.0
+zoom: 0.0
+noise: 0.0
+erasing: 0.0
+mixup: 0.0
+cutmix: 0.0
+repeats: 1
+device: cpu
+micro_batch_size: null
+grad_checkpointing: false
+compile: false
+workers: null
+checkpoint_every: 300s
+tensorboard: false
