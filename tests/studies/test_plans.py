@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 
@@ -45,14 +47,160 @@ def test_an_arm_has_the_size_that_the_paper_prints(name, arm, millions, paramete
     assert round(parameters_of(network_of(run, facts)) / 1e6) == millions
 
 
-@pytest.mark.parametrize("name", packaged_plans())
-def test_a_packaged_figure_is_in_the_paper(name, shared):
-    paper = (shared / "papers" / ("medmlp-supplement.txt" if "medmlp" in name else "caterpillar.txt")).read_text(
-        "utf-8"
-    )
-    for arm in load_plan(name).arms.values():
-        figures = [one for cell in arm.paper.values() for one in ([cell] if isinstance(cell, str) else cell.values())]
-        assert not figures or any(all(one in line for one in figures) for line in paper.splitlines())
+COLUMNS = {
+    "MIN": "mini-imagenet",
+    "C10": "cifar10",
+    "C100": "cifar100",
+    "Fashion": "fashion",
+    "R45": "resisc45",
+    "Chest": "chest-xray",
+    "Top-1": "imagenet",
+    "Top-1 Acc. (%)": "imagenet",
+    "ImageNet (%)": "imagenet",
+    "Real (%)": "imagenet real_accuracy",
+}
+# The papers' names for models and for the values of arguments, where they differ by more than case and punctuation.
+PRINTED_AS = {
+    "deit_tiny_patch16_224": ["DeiT-Ti"],
+    "deit_small_patch16_224": ["DeiT-S"],
+    "deit_base_patch16_224": ["DeiT-B"],
+    "swin_tiny_patch4_window7_224": ["Swin-T"],
+    "swin_small_patch4_window7_224": ["Swin-S"],
+    "swin_base_patch4_window7_224": ["Swin-B"],
+    "nest_tiny": ["NesT-T"],
+    "gmlp_ti16_224": ["gMLP-Ti", "gMLP-tiny16"],
+    "mixer_b16_224": ["Mixer-B/16"],
+    "resmlp_12_224": ["ResMLP-S12"],
+    "resmlp_24_224": ["ResMLP-S24"],
+    "resmlp_big_24_224": ["ResMLP-B24"],
+    "regnety_040": ["RegNetY-4G"],
+    "regnety_080": ["RegNetY-8G"],
+    "regnety_160": ["RegNetY-16G"],
+    "hiremlp_t": ["HireMLP-Tiny", "Hire-MLP-Ti"],
+    "hiremlp_s": ["HireMLP-Small"],
+    "stripmlp_lt": ["Strip-MLP-T*"],
+    "caterpillar_t72": ["Caterpillar-T†"],
+    "vip_s7": ["ViP-Small/7"],
+    "vip_m7": ["ViP-Medium/7"],
+    "vip_l7": ["ViP-Large/7"],
+    "resnet18": ["Res-18 64"],
+    "resnet18_spc64": ["Res-18(SPC) 64"],
+    "resnet18_spc96": ["Res-18(SPC) 96"],
+    "resnet18_spc128": ["Res-18(SPC) 128"],
+    "9": ["9*"],
+    "zeros": ["Zero"],
+    "replicate": ["Replicated"],
+    "two_residual": ["2 Residual"],
+    "local_global": ["L-G"],
+    "global_local": ["G-L"],
+}
+
+
+def plain(name):
+    """A row's name without its marks, citations, case and punctuation. A star or a dagger names another model."""
+    name = name.replace("\\times", "x").replace("×", "x")
+    name = re.sub(r"\\[a-z]+|\[[\d, ]+\]|\((Ours|default)\)", "", name)
+    return re.sub(r"[^a-z\d*†]", "", name.lower())
+
+
+def paper_table(shared, table):
+    """{row: {data set: figure}}. MedMLP's tables have letters, and Caterpillar's have numbers."""
+    paper = "medmlp-supplement.txt" if table.isalpha() else "caterpillar.txt"
+    blocks = (shared / "papers" / paper).read_text("utf-8").split("\n\n")
+    (caption,) = [index for index, block in enumerate(blocks) if block.startswith(f"Table {table}. ")]
+    block = blocks[caption - 1 if table == "A" else caption + 1]
+    header, *lines = [line.split("\t") for line in re.sub(r"</?u>", "", block).splitlines()]
+    rows, first = {}, ""
+    for line in lines:
+        cells = dict(zip(header, line, strict=True))
+        first = line[0] or first  # An empty cell continues the one above.
+        name = plain(cells.get("Strategy", first) + cells.get("N_C", ""))
+        if (table, name, cells.get("Params")) == ("2", "hiremlpb", "96M"):  # The paper's misprint.
+            name = "hiremlpl"
+        assert name not in rows
+        rows[name] = {COLUMNS[key]: cell.split()[0] for key, cell in cells.items() if key in COLUMNS and cell != "–"}
+    return rows
+
+
+def figures_of(arm):
+    figures = {}
+    for data, cell in arm.paper.items():
+        for metric, figure in ({"top1_accuracy": cell} if isinstance(cell, str) else cell).items():
+            figures[data if metric == "top1_accuracy" else f"{data} {metric}"] = figure
+    return figures
+
+
+def row_of(rows, value):
+    (name,) = {plain(name) for name in [str(value), *PRINTED_AS.get(str(value), [])]} & rows.keys()
+    return rows[name]
+
+
+# The table of each plan, and the argument in which its rows differ. With None, they differ in the model.
+TABLES = {
+    "caterpillar-table1": ("1", None),
+    "caterpillar-table2": ("2", None),
+    "caterpillar-table3": ("3", "directions"),
+    "caterpillar-table4": ("4", "shift"),
+    "caterpillar-table5": ("5", "padding"),
+    "caterpillar-table6": ("6", "merge"),
+    "caterpillar-table7": ("7", "combine"),
+    "caterpillar-table8": ("8", None),
+    "caterpillar-table9": ("9", None),
+    "medmlp-table-a": ("A", None),
+    "medmlp-table-c": ("C", None),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_an_arm_has_the_figures_of_the_row_that_it_trains(name, shared):
+    table, argument = TABLES[name]
+    rows, arms = paper_table(shared, table), load_plan(name).arms
+    for run in planned(name)[2]:
+        trained = run.recipe.model_args[argument] if argument else run.recipe.model
+        assert figures_of(arms[run.arm]) == row_of(rows, trained), run.arm
+    # Table A gives "ViP (scaled)" only by its size, so it has no arm.
+    assert len(arms) == len(rows.keys() - {"vipscaled"})
+
+
+def test_the_arm_that_starts_from_imagenet_has_the_figures_of_transfer(shared):
+    rows, arms = paper_table(shared, "10"), load_plan("caterpillar-table10").arms
+    found = {"transfer" if arm.init_from else "direct": figures_of(arm) for arm in arms.values() if not arm.data}
+    assert found == rows
+
+
+@pytest.mark.parametrize(("name", "table"), [("caterpillar-table10", "2"), ("medmlp-pretraining", "C")])
+def test_pretraining_has_its_models_figure_on_imagenet(name, table, shared):
+    (model,) = {run.recipe.model for run in planned(name)[2] if run.arm == "pretraining"}
+    assert figures_of(load_plan(name).arms["pretraining"]) == row_of(paper_table(shared, table), model)
+
+
+def test_a_small_ablation_has_the_figure_of_the_same_change_at_full_size(shared):
+    arms = load_plan("ablations-nano").arms
+    for run in planned("ablations-nano")[2]:
+        arguments = run.recipe.model_args
+        if arguments.get("local") == "identity":  # The paper shows only its feature maps.
+            assert arms[run.arm].paper == {}
+            continue
+        if arguments.get("local") == "dwconv":
+            row = row_of(paper_table(shared, "1"), "smlpnet_t")
+        elif "merge" in arguments:
+            row = row_of(paper_table(shared, "6"), arguments["merge"])
+        else:
+            row = row_of(paper_table(shared, "4"), arguments.get("shift", 1))
+        assert figures_of(arms[run.arm]) == {"fashion": row["fashion"]}, run.arm
+
+
+def test_the_means_over_sites_are_those_of_the_supplements_sentence(shared):
+    paper = (shared / "papers/medmlp-supplement.txt").read_text("utf-8")
+    resnet, medmlp = re.search(r"With MedMLP, .* from ([\d.]+)% to ([\d.]+)%, compared to ResNet50", paper).groups()
+    arms = load_plan("medmlp-sites").arms
+    found = {run.recipe.model: figures_of(arms[run.arm]) for run in planned("medmlp-sites")[2]}
+    assert found == {"resnet50": {"mean": resnet}, "medmlp_b0": {"mean": medmlp}}
+
+
+def test_no_other_packaged_plan_claims_a_figure():
+    claiming = {name for name in packaged_plans() if any(arm.paper for arm in load_plan(name).arms.values())}
+    assert claiming == {*TABLES, "ablations-nano", "caterpillar-table10", "medmlp-pretraining", "medmlp-sites"}
 
 
 def test_every_arm_runs_once_before_any_gets_its_next_seed():
