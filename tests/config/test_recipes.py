@@ -1,62 +1,134 @@
-import pytest
+import re
 
-from visionmlp import UserError
-from visionmlp.artifacts.recipe_file import _PACKAGED, load_recipe, override, packaged_recipes, write_recipe
-from visionmlp.models import check_model_name
+import pytest
+import timm
+
+from visionmlp import UserError, list_models
+from visionmlp.artifacts.recipe_file import load_recipe, override, packaged_recipes, write_recipe
 
 
 @pytest.mark.parametrize("name", packaged_recipes())
-def test_a_packaged_recipe_gives_its_source_and_survives_saving(tmp_path, name):
-    text = (_PACKAGED / f"{name}.yaml").read_text()
-    assert "# Source: " in text
-    assert "# Run by us: " in text
+def test_a_packaged_recipe_survives_saving(tmp_path, name):
     recipe = override(load_recipe(name), {"time": "1h30m0.5s", "positive_class": "no", "model_args": {"depths": "1,2"}})
     write_recipe(tmp_path / "saved.yaml", recipe)
     assert load_recipe(tmp_path / "saved.yaml") == recipe
     assert (recipe.time, recipe.epochs) == (5400.5, None)
 
 
-def test_table_13():
-    small, imagenet = load_recipe("caterpillar"), load_recipe("caterpillar-imagenet")
-    assert (small.ema_decay, imagenet.ema_decay) == (0, 0.99996)
-    rates = [imagenet.drop_path_of(f"caterpillar_{size}") for size in ("mi", "tx", "t", "s", "b")]
-    assert rates == [0, 0, 0.05, 0.2, 0.3]
+def test_every_model_that_a_packaged_recipe_names_exists():
+    named = set()
+    for recipe in map(load_recipe, packaged_recipes()):
+        named.update([recipe.model] if recipe.model else [])
+        named.update(recipe.drop_path if isinstance(recipe.drop_path, dict) else [])
+    assert named - {*list_models(), *timm.list_models()} == set()
 
 
-SETTINGS = "epochs batch_size optimizer lr min_lr weight_decay warmup_epochs warmup_lr mixup cutmix drop_path repeats"
-TABLE_14 = {
-    "resnet-a2": (300, 2048, "lamb", 5e-3, 1e-6, 0.02, 5, 1e-4, 0.1, 1, 0.05, 3),
-    "convmixer": (300, 640, "adamw", 1e-2, 1e-6, 2e-5, 0, 0, 0.5, 0.5, 0, 1),
-    "deit": (300, 1024, "adamw", 1e-3, 1e-5, 0.05, 5, 1e-6, 0.8, 1, 0.1, 3),
-    "swin": (300, 1024, "adamw", 1e-3, 5e-6, 0.05, 20, 5e-7, 0.8, 1, 0.2, 1),
-    "cct": (300, 1024, "adamw", 5e-4, 1e-5, 0.05, 10, 1e-6, 0.8, 1, 0, 1),
-    "nest": (300, 512, "adamw", 5e-4, 0, 0.05, 20, 1e-6, 0.8, 1, 0.2, 1),
-    "resmlp": (400, 1024, "lamb", 5e-3, 1e-5, 0.2, 5, 1e-6, 0.8, 1, 0.1, 3),
-    "cyclemlp": (300, 1024, "adamw", 1e-3, 1e-5, 0.05, 5, 1e-6, 0.8, 1, 0.1, 3),
-    "hiremlp-tiny": (300, 2048, "adamw", 1e-3, 1e-5, 0.05, 20, 1e-6, 0.8, 1, 0, 3),
-    "hiremlp": (300, 1024, "adamw", 1e-3, 1e-5, 0.05, 20, 1e-6, 0.8, 1, 0, 3),
-    "wavemlp": (300, 1024, "adamw", 1e-3, 1e-5, 0.05, 5, 1e-6, 0.8, 1, 0.1, 3),
-    "vip": (300, 2048, "adamw", 2e-3, 1e-5, 0.05, 20, 1e-6, 0.8, 1, 0.1, 1),
-    "dynamixer": (300, 2048, "adamw", 2e-3, 1e-5, 0.05, 20, 1e-6, 0.8, 1, 0.1, 1),
-    "smlpnet": (300, 1024, "adamw", 1e-3, 1e-5, 0.05, 20, 1e-6, 0.8, 1, 0, 3),
-    "stripmlp": (300, 1024, "adamw", 1e-3, 5e-6, 0.05, 30, 5e-7, 0.8, 1, 0.2, 1),
+@pytest.fixture
+def columns(shared):
+    """Tables 13 and 14 of the Caterpillar paper, as {the heading's first word: {row: cell}}."""
+    found = {}
+    paper = (shared / "papers/caterpillar.txt").read_text("utf-8")
+    for block in re.findall(r"^Configs\t.*?^EMA\t.*?$", paper, re.MULTILINE | re.DOTALL):
+        rows, *table = zip(*(line.split("\t") for line in block.splitlines()), strict=True)
+        for heading, *cells in table:
+            found[heading.split()[0]] = dict(zip(rows[1:], cells, strict=True))
+    return found
+
+
+NUMBERS = {
+    "Training epochs": "epochs",
+    "Batch size": "batch_size",
+    "LR": "lr",
+    "Min LR": "min_lr",
+    "Weight_decay": "weight_decay",
+    "Warmup epochs": "warmup_epochs",
+    "Warmup LR": "warmup_lr",
+    "Mixup": "mixup",
+    "Cutmix": "cutmix",
+    "Stoch. Depth": "drop_path",
+    "Erasing prob.": "erasing",
+    "Label smoothing": "label_smoothing",
+    "EMA": "ema_decay",
 }
 
 
-@pytest.mark.parametrize("name", TABLE_14)
-def test_table_14(name):
-    recipe = load_recipe(name)
-    check_model_name(recipe.model)
-    assert tuple(getattr(recipe, setting) for setting in SETTINGS.split()) == TABLE_14[name]
-    assert (recipe.erasing, recipe.label_smoothing) == ((0, 0) if name == "resnet-a2" else (0.25, 0.1))
-    assert recipe.ema_decay == 0
+def printed_settings(column, position):
+    """A cell with several values has one for each model of the heading, and `position` chooses among them."""
+    settings = {}
+    for row, setting in NUMBERS.items():
+        values = column[row].replace("–", "0").split(", ")
+        settings[setting] = float(values[position if len(values) > 1 else 0])
+    magnitude, deviation = column["Rand Augment"].split("/")
+    settings["rand_augment"] = f"rand-m{magnitude}-mstd{deviation}-inc1"
+    settings["optimizer"] = column["Optimizer"].lower()
+    # The paper gives no shape for ConvMixer's one cycle, and the number of repeats is from the authors' commands.
+    settings["schedule"] = column["LR decay"].replace("onecycle", "cosine")
+    settings["repeats"] = {"✓": 3, "✗": 1}[column["Repeated Aug"]]
+    return settings
+
+
+def settings_of(recipe, model, names):
+    return {name: recipe.drop_path_of(model) if name == "drop_path" else getattr(recipe, name) for name in names}
+
+
+@pytest.mark.parametrize(("position", "size"), list(enumerate(["mi", "tx", "t", "s", "b"])))
+def test_caterpillars_recipes_are_table_13(position, size, columns):
+    printed, model = printed_settings(columns["Caterpillar"], position), f"caterpillar_{size}"
+    assert settings_of(load_recipe("caterpillar-imagenet"), model, printed) == printed
+    # On small images, the paper uses no EMA.
+    assert settings_of(load_recipe("caterpillar"), model, printed) == printed | {"ema_decay": 0}
+
+
+@pytest.mark.parametrize(
+    ("name", "heading", "position"),
+    [
+        ("resnet-a2", "ResNet", 0),
+        ("convmixer", "ConvMixer", 0),
+        ("deit", "DeiT", 0),
+        ("swin", "Swin", 0),
+        ("cct", "CCT", 0),
+        ("nest", "NesT", 0),
+        ("resmlp", "ResMLP", 0),
+        ("cyclemlp", "CycleMLP", 0),
+        ("hiremlp-tiny", "HireMLP", 0),
+        ("hiremlp", "HireMLP", 1),
+        ("wavemlp", "Wave-MLP", 0),
+        ("vip", "ViP", 0),
+        ("dynamixer", "DynaMixer", 0),
+        ("smlpnet", "sMLPNet", 0),
+        ("stripmlp", "Strip-MLP", 0),
+    ],
+)
+def test_a_rivals_recipe_is_its_column_of_table_14_without_ema(name, heading, position, columns):
+    recipe, printed = load_recipe(name), printed_settings(columns[heading], position)
+    assert recipe.model.startswith(heading.lower().replace("-", ""))
+    assert settings_of(recipe, recipe.model, printed) == printed | {"ema_decay": 0}
+
+
+def test_medmlps_recipe_is_section_c1_of_its_supplement(shared):
+    paper = (shared / "papers/medmlp-supplement.txt").read_text("utf-8")
+    optimizer, exponent, decay, epochs = re.search(
+        r"we use (\w+) \[6\] optimizer with initial learning rate \$1e\^\{(-\d)\}\$ and weight decay of ([\d.]+)\. "
+        r"We train the model for (\d+) epochs without cutmix and auto-augmentation",
+        paper,
+    ).groups()
+    recipe = load_recipe("medmlp")
+    assert (recipe.optimizer, recipe.lr) == (optimizer.lower(), float(f"1e{exponent}"))
+    assert (recipe.weight_decay, recipe.epochs) == (float(decay), int(epochs))
+    assert (recipe.cutmix, recipe.rand_augment) == (0, None)
 
 
 def test_medmlps_recipes_differ_in_cutmix_and_rand_augment_alone():
-    differing = set(load_recipe("medmlp").model_dump_json().split(",")) ^ set(
-        load_recipe("medmlp-augmented").model_dump_json().split(",")
-    )
-    assert {pair.split('"')[1] for pair in differing} == {"cutmix", "rand_augment"}
+    plain, augmented = (load_recipe(name).model_dump() for name in ("medmlp", "medmlp-augmented"))
+    assert {name for name in plain if plain[name] != augmented[name]} == {"cutmix", "rand_augment"}
+
+
+def test_a_recipe_overrides_what_it_extends_and_keeps_the_rest(tmp_path):
+    (tmp_path / "base.yaml").write_text("lr: 0.5\nflip: 0.25\ndrop_path: {caterpillar_t: 0.1}")
+    (tmp_path / "mine.yaml").write_text("extends: base.yaml\nlr: 0.125")
+    recipe = load_recipe(tmp_path / "mine.yaml")
+    assert (recipe.lr, recipe.flip) == (0.125, 0.25)
+    assert (recipe.drop_path_of("caterpillar_t"), recipe.drop_path_of("caterpillar_s")) == (0.1, 0)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
