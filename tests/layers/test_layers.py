@@ -2,6 +2,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 from tests.layers.helpers import (
     assert_same_function,
@@ -14,44 +15,51 @@ from tests.layers.helpers import (
 )
 from visionmlp import UserError
 from visionmlp.layers import SPC, AdaFC, SparseMLP
+from visionmlp.speed import accelerate
 
+each_form = pytest.mark.parametrize("form", [nn.Identity(), accelerate], ids=["plain", "accelerated"])
 sides = st.integers(1, 7)
 
 
+@each_form
 @given(sides, sides, st.integers(4, 11), st.integers(1, 6), st.integers(0, 8))
-def test_spc_is_its_formula_at_any_shape_and_shift(height, width, channels, out_channels, shift):
-    layer = randomised(SPC(channels, out_channels, shift=shift))
+def test_spc_is_its_formula_at_any_shape_and_shift(form, height, width, channels, out_channels, shift):
+    layer = form(randomised(SPC(channels, out_channels, shift=shift)))
     plain = on_channels_last(lambda x: plain_spc(x, layer, shift=shift))
     assert_same_function(layer, layer, plain, noise(2, height, width, channels))
 
 
 @pytest.mark.parametrize("merge", ["reduce_concat_fuse", "reduce_concat", "concat_fuse", "sum_fuse", "sum"])
 @pytest.mark.parametrize("padding", ["zeros", "replicate", "circular", "reflect"])
-def test_every_spc_ablation_is_its_formula(merge, padding):
+@each_form
+def test_every_spc_ablation_is_its_formula(form, merge, padding):
     for directions in (4, 5, 8, 9):
         for shift in (0, 1, 2):
             arguments = {"directions": directions, "shift": shift, "padding": padding, "merge": merge}
-            layer = randomised(SPC(2 * directions, **arguments))
+            layer = form(randomised(SPC(2 * directions, **arguments)))
             plain = on_channels_last(lambda x, layer=layer, arguments=arguments: plain_spc(x, layer, **arguments))
             assert_same_function(layer, layer, plain, noise(2, 3, 5, 2 * directions))
 
 
-def test_a_border_position_gets_the_bias():
-    layer = SPC(4, merge="reduce_concat")
+@each_form
+def test_a_border_position_gets_the_bias(form):
+    layer = form(SPC(4, merge="reduce_concat"))
     torch.testing.assert_close(layer(torch.ones(1, 1, 1, 4)).flatten(), layer.reduce.bias)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_spc_has_forward_second_and_batched_derivatives():
-    layer, x = randomised(SPC(4)), noise(1, 2, 3, 4).requires_grad_()
+@each_form
+def test_spc_has_forward_second_and_batched_derivatives(form):
+    layer, x = form(randomised(SPC(4))), noise(1, 2, 3, 4).requires_grad_()
     assert torch.autograd.gradcheck(layer, x, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(layer, x)
     torch.testing.assert_close(torch.func.jacrev(layer)(x), torch.autograd.functional.jacobian(layer, x))
 
 
+@each_form
 @given(sides, sides, st.integers(1, 5))
-def test_sparse_mlp_is_its_formula(height, width, channels):
-    layer = randomised(SparseMLP(channels, height, width))
+def test_sparse_mlp_is_its_formula(form, height, width, channels):
+    layer = form(randomised(SparseMLP(channels, height, width)))
     x = noise(2, channels, height, width).permute(0, 2, 3, 1)
     assert_same_function(layer, layer, on_channels_last(lambda x: plain_sparse_mlp(x, layer)), x)
 

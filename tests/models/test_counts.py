@@ -131,7 +131,7 @@ def test_the_command_counts_for_other_inputs(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "side"), [("caterpillar_mi", 10**7), ("cct_7", 10**7), ("vip_s7", 10**30), ("cyclemlp_b1", 10**30)]
+    ("name", "side"), [("caterpillar_mi", 10**9), ("cct_7", 10**7), ("vip_s7", 10**30), ("cyclemlp_b1", 10**30)]
 )
 def test_the_command_refuses_a_size_that_cannot_be_counted(name, side, cli):
     status, _, message = cli("models", name, "--img-size", side)

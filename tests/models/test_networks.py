@@ -117,7 +117,7 @@ def test_arguments_may_be_text():
         ("caterpillar_t", {"strides": (2, 2)}, "one value a stage"),
         ("caterpillar_t", {"depths": ""}, "depths cannot be"),
         ("caterpillar_t", {"width": 8, "widths": (8, 8, 8, 8)}, "either width or widths"),
-        ("caterpillar_t", {"pretrained": True}, "visionmlp import CHECKPOINT"),
+        ("caterpillar_t", {"pretrained": True}, "visionmlp.import_checkpoint"),
         ("smlpnet_t", {"shift": 2}, "argument of SPC"),
         ("medmlp_b0", {"shift": 2}, "Unknown setting 'shift'"),
         ("medmlp_b0", {"segments": 5}, "42 is not a multiple"),

@@ -1,6 +1,7 @@
 """timm's baselines on small images."""
 
 import json
+from functools import partial
 
 import pytest
 import timm
@@ -13,6 +14,7 @@ from visionmlp import UserError, create_model
 from visionmlp.artifacts.model_folder import ModelFolder, read_model_folder, write_model_folder
 from visionmlp.data import Preprocessing
 from visionmlp.models import adapt, spec_of
+from visionmlp.models.baselines.timm_changes import CONSTRUCTORS
 
 SWIN = "swin_tiny_patch4_window7_224"
 TASKS = ((32, 10), (28, 10), (84, 100))
@@ -78,6 +80,19 @@ def test_a_folder_reopens_the_same_and_can_be_fine_tuned(name, tmp_path, monkeyp
     assert json.dumps(spec_of(read).arguments, sort_keys=True) == json.dumps(spec_of(model).arguments, sort_keys=True)
     tuned = adapt(read, img_size=28, in_chans=1, num_classes=5, keep_head=False).eval()
     assert_close(tuned.forward_features(x), model.forward_features(x))
+
+
+@pytest.mark.parametrize("name", timm.list_models(["mixer_*", "resmlp_*", "gmlp_*", "convmixer_*", "nest_tiny"]))
+def test_our_constructors_have_the_arguments_of_timms_names(name, monkeypatch):
+    def spelt_out(value):
+        return (value.func, value.keywords) if isinstance(value, partial) else value
+
+    def note(model_class, _name, _pretrained, pretrained_filter_fn=None, feature_cfg=None, **arguments):
+        return model_class, {key: spelt_out(value) for key, value in arguments.items()}
+
+    entry_point, ours = timm.models.model_entrypoint(name), CONSTRUCTORS[name]
+    monkeypatch.setattr(f"{entry_point.__module__}.build_model_with_cfg", note)
+    assert entry_point() == note(ours.func, name, False, **ours.keywords)
 
 
 def test_large_images_and_the_switch_leave_timms_model(tmp_path):

@@ -9,9 +9,10 @@ from timm.models import create_feature_extractor, group_parameters
 from torch.testing import assert_close
 
 from tests.models.helpers import COMPARED, shrunk
-from visionmlp import list_models
+from visionmlp import UserError, list_models
 from visionmlp.models import spec_of
 from visionmlp.models.registry import VARIANTS
+from visionmlp.speed import accelerate
 
 SIZE = (113, 130)
 FEWER_LEVELS = {"vip": [7, 14], "dynamixer": [7, 14], "cct_7": [2], "cct_14": [16]}
@@ -43,6 +44,22 @@ def test_contract(name):
     check_groups(model)
     check_tracing(model, x)
     check_gradient_checkpointing(model.train(), x)
+
+
+@pytest.mark.parametrize("name", ["caterpillar_mi", "medmlp_b0", "resnet18_spc64"])
+def test_an_accelerated_model_keeps_the_contract(name, monkeypatch):
+    monkeypatch.setattr("visionmlp.speed.accelerating.FEWEST_VALUES_TO_RECOMPUTE", 0)
+    model, x = accelerate(build(name)).eval(), images()
+    check_head(copy.deepcopy(model), x)
+    check_groups(model)
+    check_tracing(model, x)
+    check_gradient_checkpointing(model.train(), x)
+
+
+@pytest.mark.parametrize("indices", [0, 5, [], [4], [-5]])
+def test_levels_that_do_not_exist_are_refused(indices):
+    with pytest.raises(UserError, match="has 4 levels"):
+        build("caterpillar_mi").forward_intermediates(images(), indices)
 
 
 def check_head(model, x):
@@ -142,5 +159,5 @@ def test_timms_device_and_dtype_arguments():
 
 
 def test_timm_says_how_to_get_weights():
-    with pytest.raises(ValueError, match="visionmlp import CHECKPOINT"):
+    with pytest.raises(ValueError, match=r"visionmlp\.import_checkpoint"):
         timm.create_model("caterpillar_t", pretrained=True)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from hypothesis import given
@@ -130,13 +132,12 @@ def test_what_the_weights_cannot_follow_is_refused(arguments, words):
         adapted(trained("caterpillar_mi"), **arguments)
 
 
+@pytest.mark.skipif(not os.environ.get("VISIONMLP_TEST_DOWNLOADS"), reason="set VISIONMLP_TEST_DOWNLOADS=1 to download")
 def test_a_pretrained_timm_model():
-    try:
-        model = create_model("resnet18.a1_in1k", img_size=32, in_chans=1, num_classes=2, pretrained=True).eval()
-    except UserError as error:
-        if "Cannot download" not in str(error):
-            raise
-        pytest.skip("huggingface.co cannot be reached")
+    model = create_model("resnet18.a1_in1k", img_size=32, in_chans=1, num_classes=2, pretrained=True).eval()
     assert model(torch.ones(1, 1, 32, 32)).shape == (1, 2)
     assert model.bn1.running_mean.any()
+
+
+def test_published_weights_say_what_input_they_expect():
     assert pretrained_input("resnet18.a1_in1k")["mean"] == (0.485, 0.456, 0.406)

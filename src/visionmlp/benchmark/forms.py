@@ -11,6 +11,7 @@ from torch.nn import functional
 from visionmlp.benchmark.plain import plain_caterpillar
 from visionmlp.benchmark.timing import Call
 from visionmlp.config.benchmark import ONNX_FORMS, BenchOptions, Form
+from visionmlp.speed import accelerate
 from visionmlp.speed.fusion import fuse
 
 
@@ -38,7 +39,7 @@ class Forms:
     def _module(self, form: Form) -> Any:
         if form == "fused":
             return fuse(self._model)
-        network = plain_caterpillar(self._model) if form == "plain" else copy.deepcopy(self._model)
+        network = plain_caterpillar(self._model) if form == "plain" else accelerate(copy.deepcopy(self._model))
         network.train(self._options.train)
         return torch.compile(network, dynamic=False) if form == "compiled" else network
 

@@ -36,5 +36,6 @@ def _on_cpu(call: Call) -> Allocated:
     with warnings.catch_warnings(action="ignore"), recording:
         _result = call()
     events = [event for event in recording.profiler.kineto_results.events() if event.name() == "[memory]"]
-    in_use = list(accumulate((event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())), initial=0))
+    events.sort(key=lambda event: event.start_ns())
+    in_use = list(accumulate((event.nbytes() for event in events), initial=0))
     return Allocated(max(in_use), in_use[-1])

@@ -9,7 +9,6 @@ import copy
 from typing import Any
 
 import torch
-from timm.layers import DropPath
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -40,7 +39,7 @@ def plain_caterpillar(model: Any) -> nn.Module:
             layers.append(nn.ZeroPad2d((0, beside, 0, below)))
         layers += [_convolution(entry.weight), *map(PlainBlock, stage.blocks)]
         size = model.architecture.map_size(index)
-    return nn.Sequential(*layers, _batch_norm(model.norm), model.head).train(model.training)
+    return nn.Sequential(*layers, model.norm, model.head).train(model.training)
 
 
 class PlainSPC(nn.Module):
@@ -72,11 +71,11 @@ class PlainSparseMLP(nn.Module):
 class PlainBlock(nn.Module):
     def __init__(self, block: Any) -> None:
         super().__init__()
-        local = _batch_norm(block.local_mix.norm.bn), nn.GELU(), PlainSPC(block.local_mix.mix)
-        far = _batch_norm(block.global_mix.norm.bn), nn.GELU(), PlainSparseMLP(block.global_mix.mix)
+        local = block.local_mix.norm.bn, nn.GELU(), PlainSPC(block.local_mix.mix)
+        far = block.global_mix.norm.bn, nn.GELU(), PlainSparseMLP(block.global_mix.mix)
         self.mix = nn.Sequential(*local, *far)
         self.mlp = nn.Sequential(block.mlp.norm, block.mlp.fc1, nn.GELU(), block.mlp.fc2)
-        self.drop_path = DropPath(block.drop_path.drop_prob)
+        self.drop_path = block.drop_path
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.drop_path(self.mix(x))
@@ -91,9 +90,3 @@ def _convolution(weight: Tensor, bias: Tensor | None = None) -> nn.Conv2d:
     conv.weight = nn.Parameter(kernel.clone(memory_format=torch.contiguous_format))
     conv.bias = None if bias is None else nn.Parameter(bias.detach().clone())
     return conv
-
-
-def _batch_norm(norm: nn.BatchNorm2d) -> nn.BatchNorm2d:
-    stock = nn.BatchNorm2d(norm.num_features, norm.eps, norm.momentum).to(norm.weight)
-    stock.load_state_dict(norm.state_dict())
-    return stock

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from visionmlp.core.errors import UserError, first_line
+from visionmlp.core.terminal import log
 from visionmlp.inference.onnx_backend import AXES, INPUT, OUTPUT
 
 _OPSET = 20  # the first with Gelu
@@ -34,15 +35,17 @@ def to_onnx(model: nn.Module, shape: tuple[int, int, int], free_size: bool = Fal
     # A batch of 1 would be taken for a constant.
     images = torch.zeros(2, *(_general_shape(model, shape) if free_size else shape))
     axes = {axis: AXES[axis] for axis in ((0, 2, 3) if free_size else (0,))}
-    with quietly(), torch.no_grad():
-        graph = (free_size and _by_tracing(single, images, axes)) or _by_capturing(single, images, axes)
+    graph = _by_tracing(single, images, axes) if free_size else None
+    if graph is None:
+        graph = _by_capturing(single, images, axes)
     remove_notes(graph)
     return graph
 
 
 def _by_capturing(model: nn.Module, images: Tensor, axes: dict[int, str]) -> onnx.ModelProto:
     try:
-        program = torch.onnx.export(model, (images,), dynamic_shapes=(axes,), dynamo=True, **_SETTINGS)
+        with quietly(), torch.no_grad():
+            program = torch.onnx.export(model, (images,), dynamic_shapes=(axes,), dynamo=True, **_SETTINGS)
     except torch.onnx.OnnxExporterError as error:
         raise UserError(f"PyTorch cannot express it in ONNX ({first_line(error.__cause__ or error)})") from error
     assert program is not None
@@ -52,14 +55,15 @@ def _by_capturing(model: nn.Module, images: Tensor, axes: dict[int, str]) -> onn
 def _by_tracing(model: nn.Module, images: Tensor, axes: dict[int, str]) -> onnx.ModelProto | None:
     """PyTorch's older exporter takes seconds over a free height and width, where the newer takes minutes.
 
-    It is deprecated, so whatever stops it leaves the work to the newer.
+    It is deprecated and may fail in any way. Then the error is reported, and the work left to the newer.
     """
     written: Any = io.BytesIO()
     free = {INPUT: axes, OUTPUT: {0: AXES[0]}}
     try:
-        with _TracedSizes():
+        with quietly(), torch.no_grad(), _TracedSizes():
             torch.onnx.export(model, (images,), written, dynamic_axes=free, dynamo=False, **_SETTINGS)
-    except Exception:
+    except Exception as error:
+        log.warning(f"PyTorch's fast exporter failed ({first_line(error)}). Trying the other, which may take minutes.")
         return None
     return onnx.load_model_from_string(written.getvalue())
 

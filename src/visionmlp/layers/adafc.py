@@ -33,7 +33,7 @@ class AdaFC(nn.Module):
         if min(groups, segment, hidden, bases) < 1:
             raise UserError("AdaFC's groups, segment, hidden and bases must each be 1 or more.")
         self.groups, self.segment, self.hidden, self.bases, self.decode = groups, segment, hidden, bases, decode
-        # Kept as a matrix and a vector, which is how optimisers and weight-decay rules tell a linear layer.
+        # The groups are stacked into one matrix and one vector, so that optimisers treat them as a linear layer's.
         self.basis = nn.Parameter(torch.empty(groups * segment, hidden))
         self.bias = nn.Parameter(torch.empty(groups * segment if decode else hidden))
         self.reset_parameters()
@@ -70,12 +70,12 @@ def blend_groups(values: Tensor, groups: int, length: int, bases: int) -> Tensor
         # In whole numbers, so that rounding cannot break a tie.
         blended = by_group[(twice_centres * groups - 1) // (2 * length)]
     else:
-        precise = torch.promote_types(values.dtype, torch.float32)
-        places = (twice_centres.to(precise) * groups / (2 * length) - 0.5).clamp(0, groups - 1)
+        dtype = torch.promote_types(values.dtype, torch.float32)
+        places = (twice_centres.to(dtype) * groups / (2 * length) - 0.5).clamp(0, groups - 1)
         radius: Any = bases / 2 * torch.sym_max(1.0, groups / length)
         distances = (places.unsqueeze(1) - torch.arange(groups, device=values.device)).abs()  # (length, groups)
-        shares = functional.relu(1 - distances / radius)
-        blended = (shares / shares.sum(dim=1, keepdim=True)).to(values.dtype) @ by_group
+        fractions = functional.relu(1 - distances / radius)
+        blended = (fractions / fractions.sum(dim=1, keepdim=True)).to(values.dtype) @ by_group
     return blended.reshape(-1, *values.shape[1:])
 
 

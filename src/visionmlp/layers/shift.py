@@ -1,6 +1,6 @@
 """Moving each group of a map's channels by its own offset."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -14,11 +14,17 @@ Offsets = tuple[tuple[int, int], ...]
 
 def shift_groups(x: Tensor, offsets: Offsets, padding: Padding) -> Tensor:
     """Cut the channels of (B, H, W, C) into one group an offset: y[i, j] = x[i + down, j + across] in each."""
-    if padding == "zeros" and not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
-        return _ZeroFilledShift.apply(x, offsets)
-    # Compilers and exporters do better with pure operations than with writes into a buffer.
     groups = x.chunk(len(offsets), dim=-1)
     return torch.cat([shift_map(group, offset, padding) for group, offset in zip(groups, offsets, strict=True)], dim=-1)
+
+
+def crop_groups(framed: Tensor, offsets: Offsets, frame: int) -> Tensor:
+    """`shift_groups` for a map that comes with its padding, `frame` positions on every side."""
+    height, width = framed.shape[1] - 2 * frame, framed.shape[2] - 2 * frame
+    windows = []
+    for group, (down, across) in zip(framed.chunk(len(offsets), dim=-1), offsets, strict=True):
+        windows.append(group.narrow(1, frame + down, height).narrow(2, frame + across, width))
+    return torch.cat(windows, dim=-1)
 
 
 def shift_map(x: Tensor, offset: tuple[int, int], padding: Padding) -> Tensor:
@@ -43,46 +49,3 @@ def _source_positions(length: int, step: int, padding: Padding, device: torch.de
     if abs(step) >= length:
         raise UserError(f"Reflect padding needs sides longer than the shift of {abs(step)}, and one is {length}.")
     return length - 1 - (length - 1 - positions.abs()).abs()
-
-
-def shift_into_zeros(x: Tensor, offsets: Offsets) -> Tensor:
-    """`shift_groups` with zero padding, by writing every group into one buffer."""
-    _, height, width, channels = x.shape
-    size = channels // len(offsets)
-    shifted = torch.zeros_like(x)
-    for index, (down, across) in enumerate(offsets):
-        group = slice(index * size, (index + 1) * size)
-        source = x[:, _overlap(height, down), _overlap(width, across), group]
-        shifted[:, _overlap(height, -down), _overlap(width, -across), group] = source
-    return shifted
-
-
-def opposite(offsets: Offsets) -> Offsets:
-    return tuple((-down, -across) for down, across in offsets)
-
-
-class _ZeroFilledShift(torch.autograd.Function):
-    """The gradient is the opposite shift, so nothing is kept for it."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(x: Tensor, offsets: Offsets) -> Tensor:
-        return shift_into_zeros(x, offsets)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Offsets], output: Tensor) -> None:
-        ctx.offsets = inputs[1]
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _ZeroFilledShift.apply(gradient, opposite(ctx.offsets)), None
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
-        return _ZeroFilledShift.apply(tangent, ctx.offsets)
-
-
-def _overlap(length: int, step: int) -> slice:
-    """The positions of an axis that are still read after a shift by `step`."""
-    return slice(max(step, 0), max(length + min(step, 0), 0))

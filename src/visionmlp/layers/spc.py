@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionmlp.core.errors import UserError
-from visionmlp.layers.shift import Padding, shift_groups, shift_map
+from visionmlp.layers.shift import Padding, crop_groups, shift_groups, shift_map
 
 Merge = Literal["reduce_concat_fuse", "reduce_concat", "concat_fuse", "sum_fuse", "sum"]
 
@@ -17,6 +17,7 @@ _DIAGONALS = ((1, 1), (1, -1), (-1, 1), (-1, -1))  # up-left, up-right, down-lef
 _CENTRE = ((0, 0),)
 _DIRECTIONS = {4: _SIDES, 5: _SIDES + _CENTRE, 8: _SIDES + _DIAGONALS, 9: _SIDES + _DIAGONALS + _CENTRE}
 
+torch.fx.wrap("crop_groups")
 torch.fx.wrap("shift_groups")
 torch.fx.wrap("shift_map")
 
@@ -26,8 +27,9 @@ class SPC(nn.Module):
 
         SPC(U) = fuse([A_up ; A_down ; A_right ; A_left]),    A_d = reduce_d(shift_d(U))
 
-    A shift commutes with a per-position product. So the four `reduce_d` are the rows of one matrix, applied first;
-    each quarter of the result is then shifted, and the bias comes last, so that a border position gets it too.
+    A shift commutes with a per-position layer. So the four `reduce_d` are the quarters of one layer, `reduce`, and
+    each quarter of its result is shifted. With zero padding, `reduce` is given the map in a frame of zeros, because
+    a border position gets what it makes of a zero: its bias.
 
     Args:
         directions: 4; 5 adds the centre; 8 the diagonals; 9 both. Each gets ⌊in_channels / directions⌋ channels.
@@ -74,13 +76,12 @@ class SPC(nn.Module):
         if self.reduce is None:
             maps = [shift_map(x, offset, self.padding) for offset in self.offsets]
             x = torch.cat(maps, dim=-1) if self.merge == "concat_fuse" else sum(maps[1:], maps[0])
-            return x if self.fuse is None else self.fuse(x)
-        x = shift_groups(functional.linear(x, self.reduce.weight), self.offsets, self.padding)
-        if self.fuse is None:
-            return x + self.reduce.bias
-        # Passing the bias through the last layer saves adding it at every position.
-        bias = torch.addmv(self.fuse.bias, self.fuse.weight, self.reduce.bias)
-        return functional.linear(x, self.fuse.weight, bias)
+        elif self.padding == "zeros":
+            framed = functional.pad(x, (0, 0, *[self.shift] * 4))  # (B, H + 2·shift, W + 2·shift, C)
+            x = crop_groups(self.reduce(framed), self.offsets, self.shift)
+        else:
+            x = shift_groups(self.reduce(x), self.offsets, self.padding)
+        return x if self.fuse is None else self.fuse(x)
 
     def extra_repr(self) -> str:
         return f"directions={len(self.offsets)}, shift={self.shift}, padding={self.padding}, merge={self.merge}"

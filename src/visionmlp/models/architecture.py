@@ -11,6 +11,7 @@ from torch import nn
 
 from visionmlp.config.options import CommaSeparated, ImageSize, Options
 from visionmlp.core.errors import UserError
+from visionmlp.models.parts import PatchConv, named
 
 IMAGENET_STEM_STRIDE = 4
 _SMALLEST_HALVED_SIDE = 8
@@ -31,6 +32,8 @@ class Architecture(Options):
     fixed_size: ClassVar[bool]
     # Whether trained weights can be carried to another image size and other strides.
     weights_follow_size: ClassVar[bool] = True
+    # Whether the default stem and entries have a bias.
+    patch_bias: ClassVar[bool] = True
     # The fields that hold one value a stage. A single value stands for all stages.
     per_stage: ClassVar[tuple[str, ...]] = ("depths",)
 
@@ -45,21 +48,23 @@ class Architecture(Options):
     drop_rate: Rate = 0.0
     drop_path_rate: Rate = 0.0
 
-    @abstractmethod
     def stem(self) -> nn.Module:
         """From the image to the first map, both (B, C, H, W). Its first layer is named `conv`."""
+        return named(conv=PatchConv(self.in_chans, self.widths[0], self.strides[0], bias=self.patch_bias))
 
-    @abstractmethod
     def entry(self, stage: int) -> nn.Module:
         """What leads into a stage, on (B, C, H, W)."""
+        if stage == 0:
+            return nn.Identity()
+        return PatchConv(self.widths[stage - 1], self.widths[stage], self.strides[stage], bias=self.patch_bias)
 
     @abstractmethod
     def block(self, stage: int, index: int, drop_path: float) -> nn.Module:
         """One block of a stage, on (B, H, W, C)."""
 
-    @abstractmethod
     def final_norm(self) -> nn.Module:
         """What comes before the pooling, on (B, C, H, W)."""
+        return nn.BatchNorm2d(self.widths[-1])
 
     def head(self) -> ClassifierHead:
         return ClassifierHead(self.widths[-1], self.num_classes, self.global_pool, self.drop_rate)
@@ -86,11 +91,15 @@ class Architecture(Options):
         """A copy with every value spelt out, so that no later change of a default or rule alters the model."""
         if bool(self.width) == bool(self.widths):
             raise UserError("give either width or widths.")
-        widths = self.widths or tuple((self.width or 0) * 2**stage for stage in range(len(self.depths)))
-        values = {name: getattr(self, name) for name in self.per_stage}
-        values = {name: value * len(widths) if len(value) == 1 else value for name, value in values.items()}
-        for name, value in {**values, "strides": self.strides}.items():
-            if value and len(value) != len(widths):
+        widths = self.widths
+        if self.width:
+            widths = tuple(self.width * 2**stage for stage in range(len(self.depths)))
+        values = {}
+        for name in (*self.per_stage, "strides"):
+            value = getattr(self, name)
+            if len(value) == 1 and name in self.per_stage:
+                values[name] = value * len(widths)
+            elif value and len(value) != len(widths):
                 raise UserError(f"{name} is {list(value)}, but the widths {list(widths)} need one value a stage.")
         staged = self.model_copy(update={**values, "width": None, "widths": widths})
         return staged.model_copy(update={"strides": self.strides or staged.default_strides(map_side)})
@@ -105,7 +114,7 @@ class Architecture(Options):
 
 
 def pyramid_strides(side: int, halves: Iterable[bool] = (True,) * 3, map_side: int = _MAP_SIDE) -> tuple[int, ...]:
-    """The stem leaves about `map_side` positions of `side`. A later stage that `halves` does so to 8 or more."""
+    """The stem shrinks `side` to about `map_side`. A later stage that `halves` does so if its input is 8 or more."""
     strides = [min(max(side // map_side, 1), IMAGENET_STEM_STRIDE)]
     for may_halve in halves:
         side = -(-side // strides[-1])
@@ -129,7 +138,7 @@ class Variant:
             defaults = {name: value for name, value in defaults.items() if name not in ("width", "widths")}
         asked = self.family.parse({**defaults, **arguments}, "bad argument")
         if arguments and asked.width and len(asked.depths) == 1:
-            # Neither says how many stages there are, so the table does.
+            # One width and one depth do not say how many stages there are, so the variant keeps its own number.
             asked = asked.model_copy(update={"depths": asked.depths * len(self.architecture({}).depths)})
         return asked.resolved(self.map_side)
 

@@ -1,5 +1,6 @@
 """What a model costs in parameters and multiply-adds."""
 
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from visionmlp.layers import SPC
 from visionmlp.models.factory import create_model
 
 
@@ -30,8 +32,20 @@ def count_cost(name: str, run_at: tuple[int, int] | None = None, **arguments: An
 
 def cost_of(model: nn.Module, image: Tensor) -> Cost:
     """The cost of a model in evaluation mode on a batch of one image."""
-    # The counter does not see the products inside a CPU's fused attention.
-    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        model(image)
+    in_frames = []
+
+    def count_frame(spc: Any, inputs: tuple[Tensor]) -> None:
+        # SPC's frame of zeros is only a way to read a bias. The paper does not count it, and no fast form computes it.
+        _, height, width, channels = inputs[0].shape
+        positions = (height + 2 * spc.shift) * (width + 2 * spc.shift) - height * width
+        in_frames.append(positions * channels * spc.reduce.out_features)
+
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            if isinstance(layer, SPC) and layer.reduce is not None and layer.padding == "zeros":
+                hooks.enter_context(layer.register_forward_pre_hook(count_frame))
+        # The counter does not see the products inside a CPU's fused attention.
+        with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            model(image)
     parameters = sum(weight.numel() for weight in model.parameters())
-    return Cost((image.shape[2], image.shape[3]), parameters, counter.get_total_flops() // 2)
+    return Cost((image.shape[2], image.shape[3]), parameters, counter.get_total_flops() // 2 - sum(in_frames))

@@ -9,15 +9,15 @@ from torch import nn
 
 from visionmlp.config.options import ImageSize, Options
 from visionmlp.core.errors import UserError, did_you_mean
+from visionmlp.core.naming import command
 from visionmlp.models.baselines import timm_models
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.registry import VARIANTS
 
 _SPEC_ATTRIBUTE = "_visionmlp_spec"
 # These steer timm's loader, not the architecture. A model folder from a stranger must not be able to set them.
-_LOADER_ARGUMENTS = frozenset(
-    ("cache_dir", "checkpoint_path", "device", "dtype", "kwargs_filter", "model_cfg", "model_cls", "model_name")
-) | {"feature_cfg", "feature_cls", "features_only", "variant"}
+_LOADER_ARGUMENTS = {"cache_dir", "checkpoint_path", "device", "dtype", "kwargs_filter", "variant"}
+_LOADER_ARGUMENTS |= {"feature_cfg", "feature_cls", "features_only", "model_cfg", "model_cls", "model_name"}
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,13 @@ def create_model(
 ) -> nn.Module:
     """A network from normalised (B, C, H, W) to logits: one of `list_models()`, or any of timm's.
 
-    `img_size` is one side or (height, width). `arguments` change the architecture; see docs/models.md.
+    Args:
+        name: The model's name. One of timm's may end in a tag, as in `resnet18.a1_in1k`.
+        img_size: One side or (height, width). By default, the model's own.
+        in_chans: The number of input channels.
+        num_classes: The number of outputs. With 0, the model gives its pooled features.
+        pretrained: Download the published weights of a timm model.
+        arguments: Changes to the architecture; see docs/models.md.
     """
     check_model_name(name)
     check_arguments(name, arguments)
@@ -86,7 +92,7 @@ def check_model_name(name: str) -> None:
     base, _, tag = name.partition(".")
     if not timm.is_model(base):
         close = did_you_mean(name, VARIANTS) or did_you_mean(name, timm.list_models())
-        raise UserError(f"Unknown model {name!r}.{close} `visionmlp models` lists ours; timm's names work too.")
+        raise UserError(f"Unknown model {name!r}.{close} `{command('models')}` lists ours; timm's names work too.")
     if name != base and name not in (tagged := timm.list_models(f"{base}.*", include_tags=True)):
         raise UserError(f"{base} has no weights tagged {tag!r}.{did_you_mean(name, tagged)}")
 

@@ -1,21 +1,11 @@
 """Small modules that the families share. They work on channels-last maps unless they say otherwise."""
 
-import math
 from collections import OrderedDict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-from visionmlp.speed.recompute import LayerNorm, TwoLayers, can_recompute, norm_then_branch
-
-if TYPE_CHECKING:
-    from visionmlp.models.architecture import Architecture
-
-# In the maps that the blocks make of one image: about 33,000 in caterpillar_nano, 270,000 in caterpillar_mi at 28 px.
-_FEWEST_VALUES_TO_RECOMPUTE = 100_000
-_CHANNEL_MLP = {"": nn.Sequential, "norm": nn.LayerNorm, "fc1": nn.Linear, "act": nn.GELU, "fc2": nn.Linear}
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -38,20 +28,6 @@ def channel_mlp(channels: int, ratio: float) -> nn.Sequential:
     return named(
         norm=nn.LayerNorm(channels), fc1=nn.Linear(channels, hidden), act=nn.GELU(), fc2=nn.Linear(hidden, channels)
     )
-
-
-def recomputing_pays(architecture: "Architecture") -> bool:
-    """A small network has little memory to save, and trains faster if it keeps everything."""
-    stages = enumerate(zip(architecture.depths, architecture.widths, strict=True))
-    values = sum(depth * width * math.prod(architecture.map_size(stage)) for stage, (depth, width) in stages)
-    return values >= _FEWEST_VALUES_TO_RECOMPUTE
-
-
-def mix_channels(mlp: Any, x: Tensor, recompute: bool) -> Tensor:
-    """Run a `channel_mlp`. With `recompute`, the backward pass computes its norm and GELU again."""
-    if recompute and can_recompute(x, mlp, _CHANNEL_MLP):
-        return norm_then_branch(x, LayerNorm(mlp.norm), TwoLayers(mlp.fc1, mlp.fc2))
-    return mlp(x)
 
 
 class NormAct(nn.Module):
@@ -85,24 +61,24 @@ class BranchGate(nn.Module):
 
     def forward(self, *maps: Tensor) -> Tensor:
         scores = self.scores(sum(maps[1:], maps[0]).mean(dim=(1, 2), keepdim=True))
-        shares = scores.unflatten(-1, (-1, len(maps))).softmax(dim=-1)  # (B, 1, 1, C, branches)
-        weighted = [branch * shares[..., index] for index, branch in enumerate(maps)]
+        fractions = scores.unflatten(-1, (-1, len(maps))).softmax(dim=-1)  # (B, 1, 1, C, branches)
+        weighted = [branch * fractions[..., index] for index, branch in enumerate(maps)]
         return sum(weighted[1:], weighted[0])
 
 
 class PatchConv(nn.Conv2d):
     """One output for each `stride` × `stride` patch of (B, C, H, W), with zeros to fill the last row and column."""
 
-    def __init__(self, in_channels: int, out_channels: int, stride: int, bias: bool) -> None:
-        super().__init__(in_channels, out_channels, stride, stride, bias=bias)
+    def __init__(self, in_channels: int, out_channels: int, stride: int, kernel: int = 0, **options: Any) -> None:
+        super().__init__(in_channels, out_channels, kernel or stride, stride, **options)
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(_pad_to_multiple(input, self.stride[0]))
+        return super().forward(pad_to_multiple(input, self.stride[0]))
 
 
-def _pad_to_multiple(x: Tensor, stride: int) -> Tensor:
+def pad_to_multiple(x: Tensor, stride: int) -> Tensor:
     below, beside = -x.shape[2] % stride, -x.shape[3] % stride
     return functional.pad(x, (0, beside, 0, below)) if below or beside else x
 
 
-torch.fx.wrap("_pad_to_multiple")
+torch.fx.wrap("pad_to_multiple")

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from timm.models import checkpoint_seq
-from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
 from visionmlp.core.errors import UserError
@@ -15,7 +14,10 @@ from visionmlp.models.parts import channels_first, channels_last
 
 
 class CarryingEntry(nn.Module):
-    """An entry that is called with (x, carried): the maps that the last such entry left in the list, to replace."""
+    """An entry with skip connections between stages, as in Strip-MLP. It is called with the map and a list.
+
+    The list holds the maps that the previous such entry passed on. The entry replaces them with its own.
+    """
 
 
 class Stage(nn.Module):
@@ -86,24 +88,28 @@ class Pyramid(nn.Module):
         """
         if output_fmt not in ("NCHW", "NHWC"):
             raise UserError(f"output_fmt cannot be {output_fmt!r}: choose NCHW or NHWC.")
-        wanted, deepest = feature_take_indices(len(self.levels), indices)
-        maps = list(self._stage_outputs(x, self.levels[deepest] + 1 if stop_early else len(self.stages)))
+        wanted = self._levels_at(indices)
+        maps = list(self._stage_outputs(x, self.levels[max(wanted)] + 1 if stop_early else len(self.stages)))
         x = maps[-1]
         if len(maps) == len(self.architecture.depths) and (norm or not intermediates_only):
             x = self.norm(x)
             if norm:
                 maps[-1] = x
-        chosen = [maps[self.levels[level]] for level in wanted]
-        chosen = [(level if output_fmt == "NCHW" else channels_last(level)).contiguous() for level in chosen]
+        chosen = []
+        for level in wanted:
+            features = maps[self.levels[level]]
+            if output_fmt == "NHWC":
+                features = channels_last(features)
+            chosen.append(features.contiguous())
         return chosen if intermediates_only else (x, chosen)
 
     def prune_intermediate_layers(
         self, indices: int | list[int] = 1, prune_norm: bool = False, prune_head: bool = True
     ) -> list[int]:
         """Drop what the levels `indices` do not need."""
-        wanted, deepest = feature_take_indices(len(self.levels), indices)
-        self.stages = self.stages[: self.levels[deepest] + 1]
-        if prune_norm or deepest < len(self.levels) - 1:
+        wanted = self._levels_at(indices)
+        self.stages = self.stages[: self.levels[max(wanted)] + 1]
+        if prune_norm or max(wanted) < len(self.levels) - 1:
             self.norm = nn.Identity()
         if prune_head:
             self.reset_classifier(0, "")
@@ -129,6 +135,15 @@ class Pyramid(nn.Module):
         for stage in self.modules():
             if isinstance(stage, Stage):
                 stage.grad_checkpointing = enable
+
+    def _levels_at(self, indices: int | list[int] | None) -> list[int]:
+        count = len(self.levels)
+        if indices is None:
+            return list(range(count))
+        wanted = range(-indices, 0) if isinstance(indices, int) else indices
+        if not wanted or min(wanted) < -count or max(wanted) >= count:
+            raise UserError(f"indices={indices} is out of range: this model has {count} levels of features.")
+        return [level % count for level in wanted]
 
     def _stage_outputs(self, x: Tensor, count: int) -> Iterator[Tensor]:
         x = self.stem(_checked_images(x, self.in_chans, self.required_size))

@@ -8,6 +8,7 @@ from timm.models import build_model_with_cfg, register_model
 from torch import Tensor, nn
 
 from visionmlp.core.errors import UserError
+from visionmlp.core.naming import command
 from visionmlp.models import comparison
 from visionmlp.models.architecture import Variant
 from visionmlp.models.families import caterpillar, medmlp, resnet_spc
@@ -35,13 +36,13 @@ def no_weights_error(name: str) -> UserError:
     if name in WITH_PUBLISHED_WEIGHTS:
         remedy = (
             "Download the authors' ImageNet checkpoint from the repository that their paper links to "
-            "(arXiv 2305.17644), and run `visionmlp import CHECKPOINT --out DIR`."
+            f"(arXiv 2305.17644), and convert it with `{command('import')}`."
         )
     else:
-        remedy = "Train it with `visionmlp train --out DIR`, or convert a checkpoint with `visionmlp import`."
+        remedy = f"Train it with `{command('train')}`, or convert a checkpoint with `{command('import')}`."
     return UserError(
         f"{name} has no weights that can be downloaded automatically. {remedy} "
-        "Then use `visionmlp train --init DIR` or `visionmlp.load(DIR)`."
+        f"Then use `{command('train', init='DIR')}` or `visionmlp.load(DIR)`."
     )
 
 
@@ -59,7 +60,7 @@ def _build_pyramid(name: str, /, device: Any = None, dtype: Any = None, **argume
     return model.to(device=device, dtype=dtype)
 
 
-def _fit_weights(state: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+def _resample_weights(state: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
     return {**state, **resample_spatial(state, model)}
 
 
@@ -77,7 +78,7 @@ def _entry_point(name: str) -> Callable[..., nn.Module]:
             partial(_build_pyramid, name),
             name,
             pretrained,
-            pretrained_filter_fn=_fit_weights,
+            pretrained_filter_fn=_resample_weights,
             feature_cfg={"feature_cls": "getter", "out_indices": None},
             **arguments,
         )

@@ -9,6 +9,7 @@ from visionmlp.models.factory import forget_spec
 from visionmlp.models.families.resnet_spc import SPCUnit
 
 _DIRECTIONS = 4
+Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
 
 
 class Replacement(NamedTuple):
@@ -30,12 +31,13 @@ class _StandIn(SPCUnit):
         stride, reach = (conv.stride[0], conv.stride[1]), conv.dilation[0]
         super().__init__(conv.in_channels, conv.out_channels, stride, shift=reach, padding=conv.padding_mode)
         self.in_channels, self.out_channels = conv.in_channels, conv.out_channels
-        self.kept = [slice(reach - padding, padding - reach or None) for padding in _padding_of(conv)]
+        # SPC keeps the map's size, and a convolution with less padding than its reach does not.
+        self.crop = [slice(reach - padding, padding - reach or None) for padding in _padding_of(conv)]
         self.to(conv.weight).train(conv.training)
 
     def forward(self, x: Tensor) -> Tensor:
         # The surrounding code may call `view`, which needs the usual memory layout.
-        return self.pool(self.mix(x)[:, :, self.kept[0], self.kept[1]]).contiguous()
+        return self.pool(self.mix(x)[:, :, self.crop[0], self.crop[1]]).contiguous()
 
 
 def replace_convolutions(model: nn.Module) -> Replacement:
@@ -47,7 +49,7 @@ def replace_convolutions(model: nn.Module) -> Replacement:
     replaced, left = [], {}
     stand_ins: dict[nn.Module, nn.Module] = {}  # a convolution that is used twice stays one layer
     for name, module in list(model.named_modules(remove_duplicate=False)):
-        if not isinstance(module, nn.modules.conv._ConvNd):
+        if not isinstance(module, Convolution):
             continue
         if reason := _reason_to_leave(module):
             left[name] = reason
@@ -65,7 +67,7 @@ def replace_convolutions(model: nn.Module) -> Replacement:
     return Replacement(model, replaced, left)
 
 
-def _reason_to_leave(conv: nn.modules.conv._ConvNd) -> str | None:
+def _reason_to_leave(conv: Convolution) -> str | None:
     if conv.kernel_size != (3, 3):
         return f"its kernel is {'×'.join(map(str, conv.kernel_size))}"
     if not isinstance(conv, nn.Conv2d) or type(conv).forward is not nn.Conv2d.forward:

@@ -57,7 +57,7 @@ def _resample_module(module: nn.Module, state: State) -> Iterator[tuple[str, Ten
 def remix_channels(kernel: Tensor, channels: int) -> Tensor:
     """A first layer's kernel for another number of input channels. Its answer to a grey image stays the same."""
     old = kernel.shape[1]
-    shares = kernel.new_zeros(old, channels)
+    links = kernel.new_zeros(old, channels)
     for index in range(max(old, channels)):
-        shares[index % old, index % channels] = 1
-    return torch.einsum("oihw,ij->ojhw", kernel, shares / shares.sum(dim=1, keepdim=True))
+        links[index % old, index % channels] = 1
+    return torch.einsum("oihw,ij->ojhw", kernel, links / links.sum(dim=1, keepdim=True))

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
-from visionmlp.models.factory import check_arguments, create_model, create_timm_model, spec_of
+from visionmlp.models.factory import check_arguments, create_model, create_timm_model, spec_of, timm_config
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.resample import remix_channels, resample_spatial
 
@@ -34,7 +36,9 @@ def adapt(
     if keep_head and num_classes != spec.arguments["num_classes"]:
         raise UserError(f"A head for {spec.arguments['num_classes']} classes cannot be kept for {num_classes}.")
     arguments = {key: value for key, value in arguments.items() if value is not None}
-    dropped = ("img_size", *_REGULARISATION, *(["widths"] if "width" in arguments else []))
+    dropped = ["img_size", *_REGULARISATION]
+    if "width" in arguments:
+        dropped.append("widths")
     inherited = {key: value for key, value in spec.arguments.items() if key not in dropped}
     arguments = {**inherited, **arguments, "in_chans": in_chans, "num_classes": num_classes}
     state = {key: value.detach().cpu() for key, value in model.state_dict().items()}
@@ -59,13 +63,15 @@ def _check_size_can_change(model: Pyramid, size: tuple[int, int]) -> None:
     if not model.architecture.weights_follow_size and size != (height, width):
         raise UserError(
             f"The weights of this {spec_of(model).name} are for {height}×{width} px, and cannot be moved to "
-            f"{size[0]}×{size[1]}. Use --img-size {height}x{width}, or train from scratch."
+            f"{size[0]}×{size[1]}. Use {option('img_size', f'{height}x{width}')}, or train from scratch."
         )
 
 
 def _check_same_weights(model: Pyramid, adapted: nn.Module) -> None:
     old, new = spec_of(model), spec_of(adapted)
-    followed = {*_FOLLOWED, *_REGULARISATION} - (set() if model.architecture.weights_follow_size else {"strides"})
+    followed = {*_FOLLOWED, *_REGULARISATION}
+    if not model.architecture.weights_follow_size:
+        followed.remove("strides")
     for key, value in old.arguments.items():
         if key not in followed and new.arguments[key] != value:
             raise UserError(
@@ -103,16 +109,27 @@ def _adapt_timm_model(
     """Hand the weights to timm's loader, which knows how each of its families resamples position embeddings."""
     spec = spec_of(model)
     old_size = spec.arguments.get("img_size", size)
-    weights = {
-        "state_dict": state,
-        "input_size": (spec.arguments["in_chans"], *([old_size] * 2 if isinstance(old_size, int) else old_size)),
-        # The loader drops the head exactly when the numbers of classes differ.
-        "num_classes": arguments["num_classes"] + (0 if keep_head else 1),
-        "label_offset": 0,
-    }
+    if isinstance(old_size, int):
+        old_size = (old_size, old_size)
+    old_classes = spec.arguments["num_classes"]
+    if not keep_head and old_classes == arguments["num_classes"]:
+        # The loader drops only a head for another number of classes.
+        state = {**state, **_new_head(spec.name, size, arguments)}
+    input_size = (spec.arguments["in_chans"], *old_size)
+    weights = {"state_dict": state, "input_size": input_size, "num_classes": old_classes, "label_offset": 0}
     adapted = create_timm_model(spec.name, size, arguments, pretrained=True, weights=weights)
-    del vars(adapted)["pretrained_cfg"]["state_dict"]
+    del timm_config(adapted)["state_dict"]
     reshaped = [key for key, value in adapted.state_dict().items() if key in state and value.shape != state[key].shape]
     if reshaped:
         log.info(f"Changed the shape of {', '.join(reshaped[:4])}{' and others' if len(reshaped) > 4 else ''}.")
     return adapted
+
+
+def _new_head(name: str, size: tuple[int, int], arguments: dict[str, Any]) -> dict[str, Tensor]:
+    """The first weights of a timm model's head. No random numbers are used up, so a seed still decides the rest."""
+    with torch.random.fork_rng(devices=[]):
+        model = create_timm_model(name, size, arguments, pretrained=False)
+    layers = timm_config(model).get("classifier", ())
+    if isinstance(layers, str):
+        layers = [layers]
+    return {key: value for key, value in model.state_dict().items() if key.rpartition(".")[0] in layers}

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 import torch
-from timm.optim import create_optimizer_v2, list_optimizers
+from timm.optim import list_optimizers
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,15 +13,14 @@ from torch.nn import functional
 from visionmlp.config.recipe import Recipe
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.processes import Processes
+from visionmlp.speed import accelerate
 from visionmlp.training.augment.draws import generator
 from visionmlp.training.batches.plan import Piece
-from visionmlp.training.muon import Float32ForBfloat16
+from visionmlp.training.optimizers import create_optimizer
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # These need second derivatives or another package, or keep state that a checkpoint cannot hold.
 _UNFIT_OPTIMIZERS = ["adahessian", "apex*", "bnb*", "fused*", "kron*", "*adafactorbv*"]
-_FUSED_OPTIMIZERS = ("adam", "adamw")
-_FUSING_DEVICES = ("cuda",)
 
 
 def check_optimizer(name: str) -> None:
@@ -35,10 +34,10 @@ def check_optimizer(name: str) -> None:
 class Learner:
     def __init__(self, model: nn.Module, recipe: Recipe, processes: Processes) -> None:
         self.recipe, self.processes = recipe, processes
-        self.model = model.to(processes.device)
+        self.model = accelerate(model).to(processes.device)
         _set_what_learns(model, recipe)
         self.ema = ModelEmaV3(model, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
-        self.optimizer = _create_optimizer(model, recipe, processes.device)
+        self.optimizer = create_optimizer(model, recipe.optimizer, recipe.lr, recipe.weight_decay, processes.device)
         self.dtype = _compute_dtype(recipe.precision, processes.device)
         self.scaler = torch.amp.GradScaler(processes.device.type, enabled=self.dtype == torch.float16)
         self.replica = processes.replicate(model)
@@ -73,9 +72,7 @@ class Learner:
         if self.recipe.clip_grad:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip_grad)
-        is_muon_on_cpu = "muon" in self.recipe.optimizer and self.processes.device.type == "cpu"
-        with Float32ForBfloat16() if is_muon_on_cpu else nullcontext():
-            self.scaler.step(self.optimizer)
+        self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
         if self.ema:
@@ -115,12 +112,6 @@ def seed_torch(seed: int, device: torch.device) -> None:
             torch.cuda.manual_seed(seed)
     elif device.type == "mps":
         torch.mps.manual_seed(seed)
-
-
-def _create_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
-    is_fused = recipe.optimizer in _FUSED_OPTIMIZERS and device.type in _FUSING_DEVICES
-    options: dict[str, Any] = {"fused": True} if is_fused else {}
-    return create_optimizer_v2(model, recipe.optimizer, recipe.lr, recipe.weight_decay, **options)
 
 
 def _compiled(replica: nn.Module) -> Callable[[Tensor], Tensor]:

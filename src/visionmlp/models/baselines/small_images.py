@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import nn
-
 from visionmlp.core.errors import UserError
 from visionmlp.models.architecture import IMAGENET_STEM_STRIDE, pyramid_strides
 from visionmlp.models.baselines import timm_changes
@@ -27,16 +25,8 @@ class Baseline:
     rule: Callable[[int, Strides], dict[str, Any]]  # from the shorter side and a pyramid's four strides at that size
     # Arguments of our own, and how each changes the network that timm has built.
     changes: Mapping[str, Callable[[Any, Any], None]] = field(default_factory=dict)
-    # Whether the registered names refuse the arguments that they set themselves.
-    is_locked: bool = False
     # Whether timm would use stochastic depth unasked.
     drops_paths: bool = False
-
-    def change(self, model: nn.Module, arguments: Mapping[str, Any]) -> nn.Module:
-        for key, change in self.changes.items():
-            if key in arguments:
-                change(model, arguments[key])
-        return model
 
 
 def _isotropic(side: int, strides: Strides) -> dict[str, Any]:
@@ -64,17 +54,19 @@ def _swin(side: int, strides: Strides) -> dict[str, Any]:
 
 
 def _nest(side: int, strides: Strides) -> dict[str, Any]:
-    # Each level halves the map exactly.
-    levels = 1 + max(count for count in range(strides[1:].count(2) + 1) if side // strides[0] % 2**count == 0)
+    # Each further level must halve the map exactly.
+    levels, side = 1, side // strides[0]
+    while levels <= strides[1:].count(2) and side % 2 == 0:
+        levels, side = levels + 1, side // 2
     per_level = {"embed_dims": 192, "num_heads": 3, "depths": _NEST_LAYERS // levels}
     return {"patch_size": strides[0], "num_levels": levels, **per_level}
 
 
 _BASELINES = (
     Baseline(r"deit_[a-z]+_patch16_224", _isotropic),
-    Baseline(r"(resmlp|gmlp|mixer)_\w+_224", _isotropic, is_locked=True),
-    Baseline(r"convmixer_\w+", _convmixer, is_locked=True),
-    Baseline(r"nest_tiny", _nest, is_locked=True, drops_paths=True),
+    Baseline(r"(resmlp|gmlp|mixer)_\w+_224", _isotropic),
+    Baseline(r"convmixer_\w+", _convmixer),
+    Baseline(r"nest_tiny", _nest, drops_paths=True),
     Baseline(r"swin_[a-z]+_patch4_window7_224", _swin, {"strides": timm_changes.set_swin_strides}, drops_paths=True),
     Baseline(r"resnet\d+", _resnet, {"stem_stride": timm_changes.use_3x3_stem}),
     Baseline(r"regnety_\d+|mobilenetv2_\w+", _five_halvings, {"strides": timm_changes.set_conv_strides}),
@@ -82,7 +74,10 @@ _BASELINES = (
 
 
 def find_baseline(name: str) -> Baseline | None:
-    return next((baseline for baseline in _BASELINES if re.fullmatch(baseline.names, name.partition(".")[0])), None)
+    for baseline in _BASELINES:
+        if re.fullmatch(baseline.names, name.partition(".")[0]):
+            return baseline
+    return None
 
 
 def with_rule(name: str, size: tuple[int, int] | None, arguments: dict[str, Any], pretrained: bool) -> dict[str, Any]:

@@ -1,42 +1,43 @@
-"""Changes to timm's networks that their constructors do not offer."""
+"""Changes to timm's networks that their names do not offer."""
 
 import re
-import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from timm.layers import trunc_normal_
-from timm.models import build_model_with_cfg, model_entrypoint
+from timm.layers import GatedMlp, trunc_normal_
+from timm.models.convmixer import ConvMixer
+from timm.models.mlp_mixer import Affine, MlpMixer, ResBlock, SpatialGatingBlock
+from timm.models.nest import Nest
 from torch import nn
 
 from visionmlp.models.parts import named
 
-_STANDING_IN = threading.Lock()
+_GMLP = partial(MlpMixer, patch_size=16, num_blocks=30, mlp_ratio=6, block_layer=SpatialGatingBlock, mlp_layer=GatedMlp)
+_RESMLP: Any = partial(MlpMixer, patch_size=16, embed_dim=384, mlp_ratio=4, norm_layer=Affine)
+_DEEP_RESMLP = partial(_RESMLP, block_layer=partial(ResBlock, init_values=1e-6))
 
-
-@contextmanager
-def constructing(name: str, overrides: Mapping[str, Any], change: Callable[[nn.Module], nn.Module]) -> Iterator[None]:
-    """Within this, timm builds `name` with `overrides` over its own arguments, and `change`s it before any loading.
-
-    timm has no hook for that, and its table of arguments is inside each name's function. So this stands in for the
-    builder that those functions call.
-    """
-    module = vars(sys.modules[model_entrypoint(name).__module__])
-    our_thread = threading.get_ident()
-
-    def build(model_class: Callable[..., nn.Module], *others: Any, **arguments: Any) -> nn.Module:
-        if threading.get_ident() != our_thread:
-            return build_model_with_cfg(model_class, *others, **arguments)
-        return build_model_with_cfg(lambda **given: change(model_class(**given)), *others, **{**arguments, **overrides})
-
-    with _STANDING_IN:
-        module["build_model_with_cfg"] = build
-        try:
-            yield
-        finally:
-            module["build_model_with_cfg"] = build_model_with_cfg
+# These names refuse the arguments that they set themselves, such as `patch_size`. timm keeps those inside each name's
+# function, so they are repeated here, and a test compares the two.
+CONSTRUCTORS: dict[str, Callable[..., nn.Module]] = {
+    "mixer_s32_224": partial(MlpMixer, patch_size=32, num_blocks=8, embed_dim=512),
+    "mixer_s16_224": partial(MlpMixer, patch_size=16, num_blocks=8, embed_dim=512),
+    "mixer_b32_224": partial(MlpMixer, patch_size=32, num_blocks=12, embed_dim=768),
+    "mixer_b16_224": partial(MlpMixer, patch_size=16, num_blocks=12, embed_dim=768),
+    "mixer_l32_224": partial(MlpMixer, patch_size=32, num_blocks=24, embed_dim=1024),
+    "mixer_l16_224": partial(MlpMixer, patch_size=16, num_blocks=24, embed_dim=1024),
+    "resmlp_12_224": partial(_RESMLP, num_blocks=12, block_layer=ResBlock),
+    "resmlp_24_224": partial(_RESMLP, num_blocks=24, block_layer=partial(ResBlock, init_values=1e-5)),
+    "resmlp_36_224": partial(_DEEP_RESMLP, num_blocks=36),
+    "resmlp_big_24_224": partial(_DEEP_RESMLP, patch_size=8, num_blocks=24, embed_dim=768),
+    "gmlp_ti16_224": partial(_GMLP, embed_dim=128),
+    "gmlp_s16_224": partial(_GMLP, embed_dim=256),
+    "gmlp_b16_224": partial(_GMLP, embed_dim=512),
+    "convmixer_1536_20": partial(ConvMixer, dim=1536, depth=20, kernel_size=9, patch_size=7),
+    "convmixer_768_32": partial(ConvMixer, dim=768, depth=32, kernel_size=7, patch_size=7, act_layer=nn.ReLU),
+    "convmixer_1024_20_ks9_p14": partial(ConvMixer, dim=1024, depth=20, kernel_size=9, patch_size=14),
+    "nest_tiny": partial(Nest, embed_dims=(96, 192, 384), num_heads=(3, 6, 12), depths=(2, 2, 8)),
+}
 
 
 def use_3x3_stem(resnet: Any, stride: int) -> None:
@@ -50,6 +51,7 @@ def set_conv_strides(model: nn.Module, strides: list[int]) -> None:
     places: dict[str, list[nn.Conv2d]] = {}
     for path, layer in model.named_modules():
         if isinstance(layer, nn.Conv2d) and layer.stride == (2, 2):
+            # The convolutions of one place share their first name and its indices, as in `s2` or `blocks.3.0`.
             places.setdefault(re.split(r"\.(?!\d)", path)[0], []).append(layer)
     _check_strides(strides, len(places))
     for layers, stride in zip(places.values(), strides, strict=True):
@@ -64,7 +66,8 @@ def set_swin_strides(swin: Any, strides: list[int]) -> None:
         raise ValueError("each stride must be 1 or 2")
     size, window = swin.layers[0].output_resolution, swin.layers[0].blocks[0].window_size
     for stage, stride in zip(swin.layers[1:], strides, strict=True):
-        stage.input_resolution, size = size, tuple(-(-side // stride) for side in size)
+        stage.input_resolution = size
+        size = tuple(-(-side // stride) for side in size)
         stage.output_resolution = size
         if stride == 1:
             widen = nn.Linear(stage.downsample.dim, stage.downsample.out_dim, bias=False)

@@ -1,18 +1,20 @@
 """timm's own models, as baselines: building them from a user's words, with errors that say what to change."""
 
 import ast
+import inspect
 import re
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import timm
 import torch
-from timm.models import PretrainedCfg
+from timm.models import PretrainedCfg, build_model_with_cfg, load_pretrained
 from torch import nn
 
-from visionmlp.core.errors import UserError
+from visionmlp.core.errors import UserError, first_line
 from visionmlp.models.baselines.small_images import SMALLEST_SIDE, SWITCH, find_baseline, with_rule
-from visionmlp.models.baselines.timm_changes import constructing
+from visionmlp.models.baselines.timm_changes import CONSTRUCTORS
 
 _SMALLEST_SIDE = 32
 _WORDS = {"true": True, "false": False}
@@ -31,7 +33,8 @@ def size_range(name: str) -> tuple[int, int]:
         return SMALLEST_SIDE, side
     if config.fixed_input_size:
         return side, side
-    return min(side, max(config.min_input_size[1:]) if config.min_input_size else _SMALLEST_SIDE), side
+    smallest = max(config.min_input_size[1:]) if config.min_input_size else _SMALLEST_SIDE
+    return min(side, smallest), side
 
 
 def resolve_arguments(
@@ -71,31 +74,42 @@ def build(
     if isinstance(arguments.get("img_size"), list):
         arguments["img_size"] = tuple(arguments["img_size"])
     try:
-        return _create(name, arguments, pretrained=pretrained, pretrained_cfg_overlay=weights)
+        return _create(name, arguments, pretrained, weights)
     except _REFUSALS as error:
         if misfit := re.search(r"size mismatch for (\S+):", str(error)):
             raise UserError(
                 f"timm cannot fit these weights of {name} to {_listed(arguments)}: {misfit[1]} has another shape. "
                 "Keep the image size and the arguments that the weights were trained with."
             ) from error
-        raise UserError(f"timm cannot build {name} with {_listed(arguments)}: {_first_line(error)}") from error
+        raise UserError(f"timm cannot build {name} with {_listed(arguments)}: {first_line(error)}.") from error
     except Exception as error:
         # A failed download raises whatever the hub's HTTP library does.
         if not pretrained or weights is not None:
             raise
         raise UserError(
-            f"Cannot download the weights of {name}: {_first_line(error)} Check the connection to huggingface.co."
+            f"Cannot download the weights of {name}: {first_line(error)}. Check the connection to huggingface.co."
         ) from error
 
 
-def _create(name: str, arguments: dict[str, Any], **loading: Any) -> nn.Module:
+def _create(name: str, arguments: dict[str, Any], pretrained: bool, weights: dict[str, Any] | None) -> nn.Module:
+    base = name.partition(".")[0]
     baseline = find_baseline(name)
-    if baseline is None or not (baseline.is_locked or baseline.changes.keys() & arguments.keys()):
-        return timm.create_model(name, **loading, **arguments)
-    timms = {key: value for key, value in arguments.items() if key not in baseline.changes}
-    direct, overrides = ({}, timms) if baseline.is_locked else (timms, {})
-    with constructing(name, overrides, lambda model: baseline.change(model, arguments)):
-        return timm.create_model(name, **loading, **direct)
+    changes = {key: change for key, change in baseline.changes.items() if key in arguments} if baseline else {}
+    if not changes and base not in CONSTRUCTORS:
+        return timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=weights, **arguments)
+    # timm's names would refuse these arguments, or load the weights before the layers are changed.
+    timm_arguments = {key: value for key, value in arguments.items() if key not in changes}
+    if base in CONSTRUCTORS:
+        config = asdict(published_config(name))
+        model = build_model_with_cfg(CONSTRUCTORS[base], base, False, config, weights, **timm_arguments)
+    else:
+        model = timm.create_model(name, pretrained_cfg_overlay=weights, **timm_arguments)
+    for key, change in changes.items():
+        change(model, arguments[key])
+    if pretrained:
+        resample = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
+        load_pretrained(model, num_classes=arguments["num_classes"], in_chans=arguments["in_chans"], filter_fn=resample)
+    return model
 
 
 def check_runs(model: nn.Module, name: str, channels: int, size: tuple[int, int]) -> None:
@@ -105,7 +119,7 @@ def check_runs(model: nn.Module, name: str, channels: int, size: tuple[int, int]
             model.eval()(torch.zeros(1, channels, *size))
     except _REFUSALS as error:
         raise UserError(
-            f"{name} cannot take images of {size[0]}×{size[1]} px: {_first_line(error)} "
+            f"{name} cannot take images of {size[0]}×{size[1]} px: {first_line(error)}. "
             f"It is made for {size_range(name)[1]} px; choose a size nearer to that."
         ) from error
     model.train()
@@ -124,7 +138,3 @@ def _from_text(value: Any) -> Any:
 
 def _listed(arguments: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={value}" for key, value in arguments.items())
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + "."

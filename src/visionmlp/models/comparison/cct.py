@@ -73,7 +73,7 @@ class SequencePoolHead(ClassifierHead):
     global_pool: Any
 
     def reset(self, num_classes: int, pool_type: str | None = None, *others: Any, **named_others: Any) -> None:
-        if pool_type == SequencePool.pool_type != self.global_pool.pool_type:
+        if pool_type == SequencePool.pool_type and not isinstance(self.global_pool, SequencePool):
             self.global_pool = SequencePool(self.in_features)
         super().reset(num_classes, pool_type, *others, **named_others)
 

@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionmlp.models.architecture import Variant
-from visionmlp.models.comparison.frames import FourStageFrame, four_stages
-from visionmlp.models.comparison.three_branch import Branches
+from visionmlp.models.comparison.three_branch import Branches, FourStageFrame, four_stages
 
 
 class CycleFC(nn.Module):

@@ -6,8 +6,7 @@ from typing import ClassVar, Self
 from torch import Tensor, nn
 
 from visionmlp.models.architecture import StageInts, Variant
-from visionmlp.models.comparison.frames import TwoStageFrame
-from visionmlp.models.comparison.three_branch import Branches
+from visionmlp.models.comparison.three_branch import Branches, TwoStageFrame
 
 _SUMMARY = 2  # numbers for each token and head
 
@@ -29,8 +28,8 @@ class LineMixer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         lines = x.transpose(self.axis, 2)  # (B, lines, R, C)
         scores = self.generate(self._by_head(self.summarise(lines)).flatten(-2))
-        shares = scores.unflatten(-1, (self.length, self.length)).softmax(dim=-2)  # (B, lines, heads, from, to)
-        mixed = shares.transpose(-1, -2) @ self._by_head(lines)
+        mixing = scores.unflatten(-1, (self.length, self.length)).softmax(dim=-2)  # (B, lines, heads, from, to)
+        mixed = mixing.transpose(-1, -2) @ self._by_head(lines)
         return self.project(mixed.transpose(2, 3).flatten(-2)).transpose(self.axis, 2)
 
     def _by_head(self, lines: Tensor) -> Tensor:

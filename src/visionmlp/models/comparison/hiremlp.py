@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from visionmlp.models.architecture import IMAGENET_STEM_STRIDE, Architecture, Variant
-from visionmlp.models.comparison.frames import FourStageFrame, four_stages
-from visionmlp.models.comparison.three_branch import Branches, OnChannelsLast
+from visionmlp.models.comparison.three_branch import Branches, FourStageFrame, OnChannelsLast, four_stages
 from visionmlp.models.parts import named
 
 # For each stage, the length of a region and the shifts that its blocks take in turn. Further stages repeat the last.

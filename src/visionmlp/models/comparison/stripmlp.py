@@ -39,21 +39,17 @@ class StripBlock(nn.Module):
         return x + self.drop_path(self.mlp(x))
 
 
-class Skip(PatchConv):
-    """Depthwise: where the width doubles, input channel c feeds output channels 2c and 2c + 1."""
-
-    def __init__(self, in_channels: int, out_channels: int, stride: int) -> None:
-        groups = math.gcd(in_channels, out_channels)
-        nn.Conv2d.__init__(self, in_channels, out_channels, stride, stride, groups=groups, bias=False)
-
-
 class SkipEntry(CarryingEntry):
     """Patch merging M, plus the sum S of a skip from each map that the last entry carried. It carries M and S on."""
 
     def __init__(self, in_channels: int, out_channels: int, stride: int, skips: int) -> None:
         super().__init__()
         self.merge = PatchConv(in_channels, out_channels, stride, bias=False)
-        self.skips = nn.ModuleList(Skip(in_channels, out_channels, stride) for _ in range(skips))
+        # A skip is depthwise: where the width doubles, input channel c feeds output channels 2c and 2c + 1.
+        groups = math.gcd(in_channels, out_channels)
+        self.skips = nn.ModuleList()
+        for _ in range(skips):
+            self.skips.append(PatchConv(in_channels, out_channels, stride, groups=groups, bias=False))
 
     def forward(self, x: Tensor, carried: list[Tensor]) -> Tensor:
         merged = self.merge(x)
@@ -65,6 +61,7 @@ class SkipEntry(CarryingEntry):
 class StripMLP(Architecture):
     fixed_size: ClassVar[bool] = True
     weights_follow_size: ClassVar[bool] = False
+    patch_bias: ClassVar[bool] = False
     per_stage: ClassVar[tuple[str, ...]] = ("depths", "mlp_ratio")
 
     mlp_ratio: StageFloats = (3.0,)
@@ -73,13 +70,11 @@ class StripMLP(Architecture):
 
     def resolved(self, map_side: int) -> Self:
         resolved = super().resolved(map_side)
-        if uneven := [width for width in resolved.widths if width % (2 * self.strip_channels)]:
-            raise UserError(f"a width of {uneven[0]} is not a multiple of twice strip_channels={self.strip_channels}.")
+        for width in resolved.widths:
+            if width % (2 * self.strip_channels):
+                raise UserError(f"a width of {width} is not a multiple of twice strip_channels={self.strip_channels}.")
         extent = self.local_extent or min(_LARGEST_EXTENT, *resolved.map_size(len(resolved.widths) - 1))
         return resolved.model_copy(update={"local_extent": extent})
-
-    def stem(self) -> nn.Module:
-        return named(conv=PatchConv(self.in_chans, self.widths[0], self.strides[0], bias=False))
 
     def entry(self, stage: int) -> nn.Module:
         if stage == 0:
@@ -93,9 +88,6 @@ class StripMLP(Architecture):
 
     def drop_path_of(self, block: int) -> float:
         return self.drop_path_rate
-
-    def final_norm(self) -> nn.Module:
-        return nn.BatchNorm2d(self.widths[-1])
 
 
 VARIANTS = {

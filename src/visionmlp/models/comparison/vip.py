@@ -3,8 +3,7 @@
 from torch import Tensor, nn
 
 from visionmlp.models.architecture import Variant
-from visionmlp.models.comparison.frames import TwoStageFrame
-from visionmlp.models.comparison.three_branch import Branches
+from visionmlp.models.comparison.three_branch import Branches, TwoStageFrame
 
 
 class Permutator(nn.Module):

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from visionmlp.models.architecture import Variant
-from visionmlp.models.comparison.frames import FourStageFrame, four_stages
-from visionmlp.models.comparison.three_branch import Branches, OnChannelsLast
+from visionmlp.models.comparison.three_branch import Branches, FourStageFrame, OnChannelsLast, four_stages
 from visionmlp.models.parts import named
 
 _WINDOW = 7

@@ -12,23 +12,9 @@ from visionmlp.layers import SPC, SparseMLP
 from visionmlp.layers.shift import Padding
 from visionmlp.layers.spc import Merge
 from visionmlp.models.architecture import Architecture, StageFloats, Variant, nano
-from visionmlp.models.parts import (
-    BranchGate,
-    DepthwiseConv,
-    NormAct,
-    PatchConv,
-    channel_mlp,
-    mix_channels,
-    named,
-    recomputing_pays,
-)
-from visionmlp.speed.recompute import BatchNorm, GeluThenSparseMLP, GeluThenSPC, can_recompute, norm_then_branch
+from visionmlp.models.parts import BranchGate, DepthwiseConv, NormAct, channel_mlp, named
 
 Combine = Literal["local_global", "global_local", "two_residual", "sum", "weighted_sum", "concat_reduce"]
-
-_NORM = {"": nn.Sequential, "norm": NormAct, "norm.bn": nn.BatchNorm2d}
-_LOCAL = _NORM | {"mix": SPC} | dict.fromkeys(["mix.reduce", "mix.fuse"], nn.Linear)
-_GLOBAL = _NORM | {"mix": SparseMLP} | dict.fromkeys(["mix.along_width", "mix.along_height", "mix.fuse"], nn.Linear)
 
 
 class CaterpillarBlock(nn.Module):
@@ -41,17 +27,10 @@ class CaterpillarBlock(nn.Module):
     """
 
     def __init__(
-        self,
-        channels: int,
-        size: tuple[int, int],
-        local: nn.Module,
-        combine: Combine,
-        ratio: float,
-        drop_path: float,
-        recompute: bool,
+        self, channels: int, size: tuple[int, int], local: nn.Module, combine: Combine, ratio: float, drop_path: float
     ) -> None:
         super().__init__()
-        self.combine, self.recompute = combine, recompute
+        self.combine = combine
         self.local_mix = named(norm=NormAct(channels), mix=local)
         self.global_mix = named(norm=NormAct(channels), mix=SparseMLP(channels, *size))
         if combine == "weighted_sum":
@@ -63,36 +42,24 @@ class CaterpillarBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.combine == "two_residual":
-            x = x + self._local(x)
-        x = x + self.drop_path(self._mix_tokens(x))
-        return x + self.drop_path(mix_channels(self.mlp, x, self.recompute))
+            x = x + self.local_mix(x)
+        x = x + self.drop_path(self.mix_tokens(x))
+        return x + self.drop_path(self.mlp(x))
 
-    def _mix_tokens(self, x: Tensor) -> Tensor:
+    def mix_tokens(self, x: Tensor) -> Tensor:
         match self.combine:
             case "local_global":
-                return self._global(self._local(x))
+                return self.global_mix(self.local_mix(x))
             case "global_local":
-                return self._local(self._global(x))
+                return self.local_mix(self.global_mix(x))
             case "two_residual":
-                return self._global(x)
+                return self.global_mix(x)
             case "sum":
-                return self._local(x) + self._global(x)
+                return self.local_mix(x) + self.global_mix(x)
             case "weighted_sum":
-                return self.gate(self._local(x), self._global(x))
+                return self.gate(self.local_mix(x), self.global_mix(x))
             case "concat_reduce":
-                return self.reduce(torch.cat([self._local(x), self._global(x)], dim=-1))
-
-    def _local(self, x: Tensor) -> Tensor:
-        mixer: Any = self.local_mix
-        if self.recompute and can_recompute(x, mixer, _LOCAL) and mixer.mix.padding == "zeros":
-            return norm_then_branch(x, BatchNorm(mixer.norm.bn), GeluThenSPC(mixer.mix))
-        return mixer(x)
-
-    def _global(self, x: Tensor) -> Tensor:
-        mixer: Any = self.global_mix
-        if self.recompute and can_recompute(x, mixer, _GLOBAL, unbiased=["mix.fuse"]):
-            return norm_then_branch(x, BatchNorm(mixer.norm.bn), GeluThenSparseMLP(mixer.mix))
-        return mixer(x)
+                return self.reduce(torch.cat([self.local_mix(x), self.global_mix(x)], dim=-1))
 
 
 class SPCArchitecture(Architecture):
@@ -119,6 +86,7 @@ class SPCArchitecture(Architecture):
 
 class Caterpillar(SPCArchitecture):
     fixed_size: ClassVar[bool] = True
+    patch_bias: ClassVar[bool] = False
     per_stage: ClassVar[tuple[str, ...]] = ("depths", "mlp_ratio")
 
     mlp_ratio: StageFloats = (3.0,)
@@ -131,21 +99,10 @@ class Caterpillar(SPCArchitecture):
                 raise UserError(f"{name}={value} is an argument of SPC, which local={self.local} leaves out.")
         return super().resolved(map_side)
 
-    def stem(self) -> nn.Module:
-        return named(conv=PatchConv(self.in_chans, self.widths[0], self.strides[0], bias=False))
-
-    def entry(self, stage: int) -> nn.Module:
-        if stage == 0:
-            return nn.Identity()
-        return PatchConv(self.widths[stage - 1], self.widths[stage], self.strides[stage], bias=False)
-
     def block(self, stage: int, index: int, drop_path: float) -> nn.Module:
         channels = self.widths[stage]
         size, local, ratio = self.map_size(stage), self._local_mixer(channels), self.mlp_ratio[stage]
-        return CaterpillarBlock(channels, size, local, self.combine, ratio, drop_path, recomputing_pays(self))
-
-    def final_norm(self) -> nn.Module:
-        return nn.BatchNorm2d(self.widths[-1])
+        return CaterpillarBlock(channels, size, local, self.combine, ratio, drop_path)
 
     def _local_mixer(self, channels: int) -> nn.Module:
         if self.local == "spc":

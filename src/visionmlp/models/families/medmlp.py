@@ -7,11 +7,9 @@ from timm.layers import DropPath, LayerNorm2d
 from torch import Tensor, nn
 
 from visionmlp.config.options import CommaSeparated
-from visionmlp.core.errors import UserError
 from visionmlp.layers import AdaFC
 from visionmlp.models.architecture import Architecture, StageFloats, StageInts, Unbracketed, Variant, nano
-from visionmlp.models.parts import PatchConv, channel_mlp, mix_channels, named, recomputing_pays
-from visionmlp.speed.recompute import BothAxes, LayerNorm, can_recompute, norm_then_branch
+from visionmlp.models.parts import PatchConv, channel_mlp, named
 
 # The fourth of the paper's five stages keeps the third's resolution.
 _PAPER_STAGES = 5
@@ -32,12 +30,6 @@ class AxisMix(nn.Module):
         return self.decode(hidden, lines.shape[-2]).view(lines.shape)
 
 
-_AXIS_MIX = {"": AxisMix, ".encode": AdaFC, ".norm": nn.LayerNorm, ".decode": AdaFC}
-_TOKEN_MIXER = {"norm": nn.LayerNorm} | {
-    axis + name: kind for axis in ("along_height", "along_width") for name, kind in _AXIS_MIX.items()
-}
-
-
 class MedMLPBlock(nn.Module):
     """With U = LN(X), and its channels cut into runs of `segment`:
 
@@ -46,17 +38,10 @@ class MedMLPBlock(nn.Module):
     """
 
     def __init__(
-        self,
-        channels: int,
-        groups: tuple[int, int],
-        segment: int,
-        bases: int,
-        ratio: float,
-        drop_path: float,
-        recompute: bool,
+        self, channels: int, groups: tuple[int, int], segment: int, bases: int, ratio: float, drop_path: float
     ) -> None:
         super().__init__()
-        self.segment, self.recompute = segment, recompute
+        self.segment = segment
         self.norm = nn.LayerNorm(channels)
         self.along_height = AxisMix(groups[0], segment, channels, bases)
         self.along_width = AxisMix(groups[1], segment, channels, bases)
@@ -64,13 +49,10 @@ class MedMLPBlock(nn.Module):
         self.drop_path = DropPath(drop_path)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x + self.drop_path(self._mix_tokens(x))
-        return x + self.drop_path(mix_channels(self.mlp, x, self.recompute))
+        x = x + self.drop_path(self.mix_tokens(x))
+        return x + self.drop_path(self.mlp(x))
 
-    def _mix_tokens(self, x: Tensor) -> Tensor:
-        if self.recompute and can_recompute(x, self, _TOKEN_MIXER):
-            layers = tuple((mix.encode, mix.norm, mix.decode) for mix in (self.along_height, self.along_width))
-            return norm_then_branch(x, LayerNorm(self.norm), BothAxes(self.segment, layers))
+    def mix_tokens(self, x: Tensor) -> Tensor:
         runs = self.norm(x).unflatten(-1, (-1, self.segment))  # (B, H, W, C/segment, segment)
         columns = self.along_height(runs.permute(0, 2, 3, 1, 4)).permute(0, 3, 1, 2, 4)
         rows = self.along_width(runs.transpose(2, 3)).transpose(2, 3)
@@ -90,10 +72,9 @@ class MedMLP(Architecture):
 
     def resolved(self, map_side: int) -> Self:
         resolved = super().resolved(map_side)
-        for width, segment in zip(resolved.widths, resolved.segments, strict=True):
-            if width % segment:
-                raise UserError(f"a width of {width} is not a multiple of its stage's value in segments, {segment}.")
-        return resolved.model_copy(update={"groups": tuple(map(resolved._groups_of, range(len(resolved.widths))))})
+        resolved.check_widths_divide("segments", resolved.segments)
+        groups = tuple(resolved._groups_of(stage) for stage in range(len(resolved.widths)))
+        return resolved.model_copy(update={"groups": groups})
 
     def halves(self, stage: int) -> bool:
         return (stage, len(self.widths)) != (_STEADY_STAGE, _PAPER_STAGES)
@@ -102,17 +83,17 @@ class MedMLP(Architecture):
         return [stage for stage in super().levels() if self.halves(stage + 1) or self.strides[stage + 1] > 1]
 
     def stem(self) -> nn.Module:
-        conv = PatchConv(self.in_chans, self.stem_width, self.strides[0], bias=True)
+        conv = PatchConv(self.in_chans, self.stem_width, self.strides[0])
         return named(conv=conv, norm=LayerNorm2d(self.stem_width, eps=1e-5))
 
     def entry(self, stage: int) -> nn.Module:
         if stage == 0:
-            return PatchConv(self.stem_width, self.widths[0], 1, bias=True)
-        return PatchConv(self.widths[stage - 1], self.widths[stage], self.strides[stage], bias=True)
+            return PatchConv(self.stem_width, self.widths[0], 1)
+        return super().entry(stage)
 
     def block(self, stage: int, index: int, drop_path: float) -> nn.Module:
         groups, segment, ratio = self._groups_of(stage), self.segments[stage], self.mlp_ratio[stage]
-        return MedMLPBlock(self.widths[stage], groups, segment, self.bases, ratio, drop_path, recomputing_pays(self))
+        return MedMLPBlock(self.widths[stage], groups, segment, self.bases, ratio, drop_path)
 
     def final_norm(self) -> nn.Module:
         return LayerNorm2d(self.widths[-1], eps=1e-5)
@@ -120,7 +101,9 @@ class MedMLP(Architecture):
     def _groups_of(self, stage: int) -> tuple[int, int]:
         height, width = self.map_size(stage)
         asked = self.groups[stage] if self.groups else (height, width)
-        return asked if isinstance(asked, tuple) else (min(asked, height), min(asked, width))
+        if isinstance(asked, tuple):
+            return asked
+        return min(asked, height), min(asked, width)
 
 
 VARIANTS = {

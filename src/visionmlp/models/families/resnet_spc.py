@@ -6,11 +6,9 @@ from timm.layers import DropPath
 from torch import Tensor, nn
 
 from visionmlp.layers import SPC
-from visionmlp.models.architecture import Variant
+from visionmlp.models.architecture import IMAGENET_STEM_STRIDE, Variant
 from visionmlp.models.families.caterpillar import SPCArchitecture
 from visionmlp.models.parts import NormAct, channels_first, channels_last, named
-
-_IMAGENET_STEM_STRIDE = 4
 
 
 class SPCUnit(nn.Module):
@@ -59,11 +57,11 @@ class ResNetSPC(SPCArchitecture):
 
     def default_strides(self, map_side: int) -> tuple[int, ...]:
         strides = super().default_strides(map_side)
-        return (strides[0], *[2] * (len(strides) - 1)) if strides[0] == _IMAGENET_STEM_STRIDE else strides
+        return (strides[0], *[2] * (len(strides) - 1)) if strides[0] == IMAGENET_STEM_STRIDE else strides
 
     def stem(self) -> nn.Module:
         width, stride = self.widths[0], self.strides[0]
-        if stride < _IMAGENET_STEM_STRIDE or stride % 2:
+        if stride < IMAGENET_STEM_STRIDE or stride % 2:
             return named(conv=nn.Conv2d(self.in_chans, width, 3, stride, 1), bn=nn.BatchNorm2d(width), act=nn.ReLU())
         conv = nn.Conv2d(self.in_chans, width, 7, stride // 2, 3)
         return named(conv=conv, bn=nn.BatchNorm2d(width), act=nn.ReLU(), pool=nn.MaxPool2d(3, 2, 1))
@@ -72,8 +70,9 @@ class ResNetSPC(SPCArchitecture):
         return nn.Identity()
 
     def block(self, stage: int, index: int, drop_path: float) -> nn.Module:
-        enters = stage > 0 and index == 0
-        in_channels, stride = (self.widths[stage - 1], self.strides[stage]) if enters else (self.widths[stage], 1)
+        in_channels, stride = self.widths[stage], 1
+        if stage > 0 and index == 0:
+            in_channels, stride = self.widths[stage - 1], self.strides[stage]
         return BasicBlock(in_channels, self.widths[stage], stride, drop_path, **self.spc_arguments())
 
     def final_norm(self) -> nn.Module:

@@ -6,17 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visionmlp.layers import SPC
 from visionmlp.layers.shift import shift_groups
 from visionmlp.models.parts import DepthwiseConv
-from visionmlp.speed.fusion.convolutions import absorb
-from visionmlp.speed.fusion.folding import frozen, precise, scale_and_shift
-from visionmlp.speed.fusion.steps import ChannelMLP, Step
-from visionmlp.speed.products import gelu_, gelu_of_linear, linear, plus_linear
-
-
-def caterpillar_steps(block: Any) -> list[nn.Module]:
-    return [TokenMix(block), ChannelMLP(block.mlp)]
+from visionmlp.speed import compat
+from visionmlp.speed.fusion.convolutions import fold_batch_norm
+from visionmlp.speed.fusion.folding import frozen, scale_and_shift, to_float32
+from visionmlp.speed.fusion.steps import Step
+from visionmlp.speed.layouts import FULL_SPC, is_unchanged
+from visionmlp.speed.products import gelu_of_linear, linear, plus_linear
 
 
 class ScaleShift(nn.Module):
@@ -35,11 +32,13 @@ class FoldedSPC(nn.Module):
         super().__init__()
         like = spc.fuse.weight
         scale, shift = scale_and_shift(norm)
-        bias = torch.addmv(precise(spc.fuse.bias), precise(spc.fuse.weight), precise(spc.reduce.bias))
+        bias = torch.addmv(to_float32(spc.fuse.bias), to_float32(spc.fuse.weight), to_float32(spc.reduce.bias))
         self.directions = len(spc.offsets)
         self.reduce = frozen(spc.reduce.weight.t(), like)
-        self.fuse, self.bias = frozen(precise(spc.fuse.weight).t() * scale, like), frozen(bias * scale + shift, like)
-        # Shifting a map of numbers tells which run of channels each run comes from. 0 stands for outside the map.
+        self.fuse = frozen(to_float32(spc.fuse.weight).t() * scale, like)
+        self.bias = frozen(bias * scale + shift, like)
+        # A run is one direction's channels at one position. The runs are numbered from 1, and the numbers shifted,
+        # which gives each run the number of its source, or 0 if that lies outside the map.
         runs = torch.arange(1, size[0] * size[1] * self.directions + 1, device=like.device).view(1, *size, -1)
         self.sources: Tensor
         self.register_buffer("sources", shift_groups(runs, spc.offsets, spc.padding).flatten(), persistent=False)
@@ -64,10 +63,10 @@ class FoldedSPC(nn.Module):
 
 
 def _local_then_norm(local: nn.Module, norm: nn.BatchNorm2d, size: tuple[int, int], like: Tensor) -> nn.Module:
-    if isinstance(local, SPC) and local.merge == "reduce_concat_fuse":
+    if is_unchanged(local, FULL_SPC):
         return FoldedSPC(local, norm, size)
     if isinstance(local, DepthwiseConv):
-        absorb(local.conv, norm)
+        fold_batch_norm(local.conv, norm)
         return local
     return nn.Sequential(local, ScaleShift(norm, like))
 
@@ -84,32 +83,33 @@ class TokenMix(Step):
         self.local = _local_then_norm(block.local_mix.mix, block.global_mix.norm.bn, size, like)
         self.along_width = frozen(sparse.along_width.weight, like)
         self.along_height = frozen(sparse.along_height.weight, like)
-        self.for_input, self.for_rows, self.for_columns = (frozen(third, like) for third in like.t().chunk(3))
+        thirds = [frozen(third, like) for third in sparse.fuse.weight.t().chunk(3)]
+        self.input_weight, self.rows_weight, self.columns_weight = thirds
         # The two mixes' biases, passed through the last layer, add up to one constant map.
-        by_column = precise(sparse.along_width.bias)[:, None] * precise(self.for_rows).sum(0)
-        by_row = precise(sparse.along_height.bias)[:, None, None] * precise(self.for_columns).sum(0)
+        by_column = to_float32(sparse.along_width.bias)[:, None] * to_float32(self.rows_weight).sum(0)
+        by_row = to_float32(sparse.along_height.bias)[:, None, None] * to_float32(self.columns_weight).sum(0)
         self.bias = frozen(by_column + by_row, like)
 
     def forward(self, x: Tensor) -> Tensor:
         u = functional.gelu(self.local(functional.gelu(self.norm(x))))
         # A product over channels commutes with one over positions. Taken first, it lets both mixes add straight to X.
-        rows = self.along_width @ (u @ self.for_rows)
-        columns = (self.along_height @ (u @ self.for_columns).flatten(2)).view(x.shape)
-        return x + (u @ self.for_input + rows + columns + self.bias)
+        rows = self.along_width @ (u @ self.rows_weight)
+        columns = (self.along_height @ (u @ self.columns_weight).flatten(2)).view(x.shape)
+        return x + (u @ self.input_weight + rows + columns + self.bias)
 
     def update(self, x: Tensor) -> Tensor:
         batch, height, width, channels = x.shape
         flat = x.view(-1, channels)
-        u = gelu_(torch.addcmul(self.norm.shift, flat, self.norm.scale))
+        u = compat.gelu_(torch.addcmul(self.norm.shift, flat, self.norm.scale))
         if isinstance(self.local, FoldedSPC):
             u = self.local.then_gelu(u, batch)
         else:
             u = functional.gelu(self.local(u.view(x.shape))).reshape(-1, channels)
         x.add_(self.bias)
-        x = plus_linear(flat, u, self.for_input.t()).view(x.shape)
-        mixed = linear(u, self.for_rows.t())
+        x = plus_linear(flat, u, self.input_weight.t()).view(x.shape)
+        mixed = linear(u, self.rows_weight.t())
         rows = self.along_width.expand(batch * height, -1, -1)
         x.view(-1, width, channels).baddbmm_(rows, mixed.view(-1, width, channels))
-        mixed = linear(u, self.for_columns.t())
+        mixed = linear(u, self.columns_weight.t())
         x.view(batch, height, -1).baddbmm_(self.along_height.expand(batch, -1, -1), mixed.view(batch, height, -1))
         return x

@@ -7,18 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionmlp.layers.adafc import blend_groups
-from visionmlp.speed.fusion.folding import after_layer_norm, frozen, precise
-from visionmlp.speed.fusion.steps import ChannelMLP, Step, pieces
+from visionmlp.speed.fusion.folding import fold_layer_norm, frozen, to_float32
+from visionmlp.speed.fusion.steps import Step, chunks
 from visionmlp.speed.products import linear
 
-KEPT_LENGTHS = 4
+CACHED_LENGTHS = 4
 STRIP_VALUES = 2**16
 
 Weights = tuple[Tensor, Tensor, Tensor]
-
-
-def medmlp_steps(block: Any) -> list[nn.Module]:
-    return [AxesMix(block), ChannelMLP(block.mlp)]
 
 
 class FoldedAxis(nn.Module):
@@ -32,13 +28,14 @@ class FoldedAxis(nn.Module):
         like = mix.encode.basis
         self.groups, self.bases, self.eps = mix.encode.groups, mix.encode.bases, mix.norm.eps
         # With centred weights the hidden values have a mean of zero, and the norm has only to divide.
-        basis, bias = precise(mix.encode.basis), precise(mix.encode.bias)
+        basis, bias = to_float32(mix.encode.basis), to_float32(mix.encode.bias)
         self.encode = frozen(basis - basis.mean(1, keepdim=True), like)
         self.encode_bias = frozen(bias - bias.mean(), like)
-        basis, bias = after_layer_norm(mix.norm, mix.decode.basis, mix.decode.bias)
+        basis, bias = fold_layer_norm(mix.norm, mix.decode.basis, mix.decode.bias)
         self.decode, self.decode_bias = frozen(basis, like), frozen(bias, like)
         self.least_length = frozen(basis.new_full((), (basis.shape[1] * self.eps) ** 0.5), like)
-        self._kept: dict[int, Weights] = {}
+        self._cache: dict[tuple[int, torch.device, torch.dtype], Weights] = {}
+        self.register_load_state_dict_post_hook(FoldedAxis.clear_cache)
 
     def generate(self, length: int) -> Weights:
         """The (length·segment, hidden) weights of both layers, and the second's bias."""
@@ -48,24 +45,19 @@ class FoldedAxis(nn.Module):
         )
         return encode * (self.groups / length), decode, bias
 
-    def kept(self, length: int) -> Weights:
+    def cached(self, length: int) -> Weights:
         """The weights for work in place, remembered for the latest few lengths."""
-        kept = self._kept
-        if length not in kept:
+        cache, key = self._cache, (length, self.encode.device, self.encode.dtype)
+        if key not in cache:
             encode, decode, bias = self.generate(length)
             weights = encode, decode * decode.shape[1] ** 0.5, bias
             # A new dictionary each time, so that no other thread sees one change.
-            kept = dict([*kept.items(), (length, weights)][-KEPT_LENGTHS:])
-            self._kept = kept
-        return kept[length]
+            cache = dict([*cache.items(), (key, weights)][-CACHED_LENGTHS:])
+            self._cache = cache
+        return cache[key]
 
-    def _apply(self, *arguments: Any, **named: Any) -> Any:
-        self._kept = {}  # they would keep the old device and type
-        return super()._apply(*arguments, **named)
-
-    def _load_from_state_dict(self, *arguments: Any, **named: Any) -> None:
-        self._kept = {}
-        super()._load_from_state_dict(*arguments, **named)
+    def clear_cache(self, *_: Any) -> None:
+        self._cache = {}
 
     def forward(self, lines: Tensor) -> Tensor:
         """(..., L, segment) to the same shape."""
@@ -76,7 +68,7 @@ class FoldedAxis(nn.Module):
 
     def add_to(self, target: Tensor, lines: Tensor) -> None:
         """Add the mix of `lines` to `target`. Both are views of the shape (B, lines, runs, L, segment)."""
-        encode, decode, bias = self.kept(lines.shape[3])
+        encode, decode, bias = self.cached(lines.shape[3])
         gathered = _in_pairs(lines).contiguous()
         flat = (torch.view_as_real(gathered) if gathered.is_complex() else gathered).view(-1, len(encode))
         hidden = self._normalised(linear(flat, encode.t(), self.encode_bias))
@@ -84,12 +76,12 @@ class FoldedAxis(nn.Module):
 
     def add_to_columns(self, target: Tensor, columns: Tensor) -> None:
         """The same for a segment of 1, with no transposed copy. Both are (N, L, M), with a line in each column."""
-        encode, decode, bias = self.kept(columns.shape[1])
+        encode, decode, bias = self.cached(columns.shape[1])
         hidden = self._normalised(torch.baddbmm(self.encode_bias, columns.mT, encode.expand(len(columns), -1, -1)))
         target.baddbmm_(decode.expand(len(columns), -1, -1), hidden.mT).add_(bias.unsqueeze(1))
 
     def _normalised(self, centred: Tensor) -> Tensor:
-        """LayerNorm over √hidden, which the decoder's weights make up for. `hypot` adds ε without overflow."""
+        """LayerNorm divided by √hidden: the cached decoder is multiplied by that. `hypot` adds ε without overflow."""
         length = torch.linalg.vector_norm(centred, dim=-1, keepdim=True)
         return centred.div_(length.hypot_(self.least_length))
 
@@ -124,10 +116,8 @@ class AxesMix(Step):
         runs = (batch, height, width, -1, self.segment)
         for mix, order in ((self.along_height, (0, 2, 3, 1, 4)), (self.along_width, (0, 1, 3, 2, 4))):
             # Strips of lines keep the transposed copies of a large map within the cache.
-            targets, strips = (
-                pieces(view, 1, STRIP_VALUES, view[:, 0].numel())
-                for view in (x.view(runs).permute(order), normed.view(runs).permute(order))
-            )
+            targets = chunks(x.view(runs).permute(order), 1, STRIP_VALUES)
+            strips = chunks(normed.view(runs).permute(order), 1, STRIP_VALUES)
             for target, strip in zip(targets, strips, strict=True):
                 mix.add_to(target, strip)
         return x

@@ -7,15 +7,13 @@ import torch
 from torch import nn
 
 from visionmlp.core.errors import UserError
-from visionmlp.models.families.caterpillar import CaterpillarBlock
-from visionmlp.models.families.medmlp import MedMLPBlock
 from visionmlp.models.pyramid import Pyramid, Stage
-from visionmlp.speed.fusion.caterpillar import caterpillar_steps
-from visionmlp.speed.fusion.convolutions import fold_batch_norms, prefer_channels_last
-from visionmlp.speed.fusion.folding import is_as_built, is_observed
-from visionmlp.speed.fusion.medmlp import medmlp_steps
-from visionmlp.speed.fusion.patches import replace_patch_convolutions
-from visionmlp.speed.fusion.steps import InPlace, Step
+from visionmlp.speed.accelerating import accelerate
+from visionmlp.speed.fusion.caterpillar import TokenMix
+from visionmlp.speed.fusion.convolutions import fold_batch_norms, prefer_channels_last, replace_patch_convolutions
+from visionmlp.speed.fusion.medmlp import AxesMix
+from visionmlp.speed.fusion.steps import ChannelMLP, InPlace, Step
+from visionmlp.speed.layouts import CATERPILLAR_BLOCKS, MEDMLP_BLOCK, is_hooked, is_unchanged
 
 
 class Fused(nn.Module):
@@ -39,14 +37,18 @@ class Fused(nn.Module):
 def fuse(model: nn.Module, *, traceable: bool = False) -> nn.Module:
     """A faster copy of `model` for inference, with the outputs that `model` gives in evaluation mode.
 
-    The copy gives no gradients, and does not follow later changes to `model`. `traceable` is internal: it leaves out
-    the work in place, the pieces and the caches, which an exporter cannot record.
+    The copy gives no gradients, and does not follow later changes to `model`.
+
+    Args:
+        model: Any module. It is left as it is.
+        traceable: Leave out the work in place, the chunks and the caches, which an exporter cannot record.
     """
     if not isinstance(model, nn.Module):
         raise UserError(
             f"fuse takes a torch.nn.Module, not a {type(model).__name__}. Of a classifier, pass its `.model`."
         )
-    network = copy.deepcopy(model.network if isinstance(model, Fused) else model).eval()
+    # Accelerating serves the layers that are not fused below, such as those of a ResNet with SPC.
+    network = accelerate(_copy(model.network if isinstance(model, Fused) else model)).eval()
     network.zero_grad()
     with torch.no_grad():
         for module in list(network.modules()):
@@ -63,7 +65,7 @@ def fuse(model: nn.Module, *, traceable: bool = False) -> nn.Module:
 
 def _fuse_stage(stage: Stage, traceable: bool) -> None:
     stage.grad_checkpointing = False
-    if is_observed(stage.blocks):
+    if is_hooked(stage.blocks):
         return
     steps = [step for block in stage.blocks for step in _steps_of(block)]
     in_place = not traceable and all(isinstance(step, Step) for step in steps)
@@ -71,8 +73,18 @@ def _fuse_stage(stage: Stage, traceable: bool) -> None:
 
 
 def _steps_of(block: nn.Module) -> list[nn.Module]:
-    if type(block) is CaterpillarBlock and block.combine == "local_global" and is_as_built(block):
-        return caterpillar_steps(block)
-    if type(block) is MedMLPBlock and is_as_built(block):
-        return medmlp_steps(block)
+    if is_unchanged(block, *CATERPILLAR_BLOCKS) and block.combine == "local_global":
+        return [TokenMix(block), ChannelMLP(block.mlp)]
+    if is_unchanged(block, MEDMLP_BLOCK):
+        return [AxesMix(block), ChannelMLP(block.mlp)]
     return [block]
+
+
+def _copy(model: nn.Module) -> nn.Module:
+    # A pruned layer holds a computed weight, which `deepcopy` refuses unless it is handed a copy.
+    copies = {}
+    for module in model.modules():
+        for value in vars(module).values():
+            if isinstance(value, torch.Tensor) and not value.is_leaf:
+                copies[id(value)] = value.detach().clone()
+    return copy.deepcopy(model, copies)

@@ -1,10 +1,15 @@
-"""The two norms, each with the means to repeat and to differentiate it. Channels come last."""
+"""The two norms, each with its derivative. Channels come last.
+
+`formula` is the norm in operations that autograd can follow. `repeat` gives a chunk of what `forward` gave.
+"""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from visionmlp.models.parts import channels_first, channels_last
 
 _aten = torch.ops.aten
 Statistics = tuple[Tensor, Tensor]  # the mean, and 1 / the deviation
@@ -16,32 +21,32 @@ class BatchNorm:
     module: nn.BatchNorm2d
 
     def formula(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        planes = functional.batch_norm(_planes(x), None, None, weight, bias, training=True, eps=self.module.eps)
-        return planes.movedim(1, -1)
+        normed = functional.batch_norm(channels_first(x), None, None, weight, bias, True, eps=self.module.eps)
+        return channels_last(normed)
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Statistics]:
         """The only method that updates the running statistics."""
         bn = self.module
         assert bn.num_batches_tracked is not None and bn.momentum is not None
-        planes, mean, scale = torch.native_batch_norm(
-            _planes(x), weight, bias, bn.running_mean, bn.running_var, True, bn.momentum, bn.eps
+        normed, mean, scale = torch.native_batch_norm(
+            channels_first(x), weight, bias, bn.running_mean, bn.running_var, True, bn.momentum, bn.eps
         )
         bn.num_batches_tracked.add_(1)
-        return planes.movedim(1, -1), (mean, scale)
+        return channels_last(normed), (mean, scale)
 
-    def repeat(self, piece: Tensor, weight: Tensor, bias: Tensor, statistics: Statistics) -> Tensor:
+    def repeat(self, chunk: Tensor, weight: Tensor, bias: Tensor, statistics: Statistics) -> Tensor:
         mean, scale = statistics
         slope = weight * scale
-        return torch.addcmul(bias - mean * slope, piece, slope)
+        return torch.addcmul(bias - mean * slope, chunk, slope)
 
     def backward(
-        self, gradient: Tensor, x: Tensor, weight: Tensor, bias: Tensor, statistics: Statistics
+        self, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor, statistics: Statistics
     ) -> tuple[Tensor, Tensor, Tensor]:
-        for_x, for_weight, for_bias = _aten.native_batch_norm_backward(
-            _planes(gradient.to(x.dtype)), _planes(x), weight, None, None, *statistics, True, self.module.eps,
-            _ALL_GRADIENTS,
-        )  # fmt: skip
-        return for_x.movedim(1, -1), for_weight, for_bias
+        grad = channels_first(grad.to(x.dtype))
+        grad_x, grad_weight, grad_bias = _aten.native_batch_norm_backward(
+            grad, channels_first(x), weight, None, None, *statistics, True, self.module.eps, _ALL_GRADIENTS
+        )
+        return channels_last(grad_x), grad_weight, grad_bias
 
 
 @dataclass(frozen=True)
@@ -57,16 +62,12 @@ class LayerNorm:
         normed, mean, scale = torch.native_layer_norm(x.to(weight.dtype), weight.shape, weight, bias, self.module.eps)
         return normed, (mean, scale)
 
-    def repeat(self, piece: Tensor, weight: Tensor, bias: Tensor, statistics: Statistics) -> Tensor:
-        return self.formula(piece, weight, bias)
+    def repeat(self, chunk: Tensor, weight: Tensor, bias: Tensor, statistics: Statistics) -> Tensor:
+        return self.formula(chunk, weight, bias)
 
     def backward(
-        self, gradient: Tensor, x: Tensor, weight: Tensor, bias: Tensor, statistics: Statistics
+        self, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor, statistics: Statistics
     ) -> tuple[Tensor, Tensor, Tensor]:
         return _aten.native_layer_norm_backward(
-            gradient.to(weight.dtype), x.to(weight.dtype), weight.shape, *statistics, weight, bias, _ALL_GRADIENTS
+            grad.to(weight.dtype), x.to(weight.dtype), weight.shape, *statistics, weight, bias, _ALL_GRADIENTS
         )
-
-
-def _planes(x: Tensor) -> Tensor:
-    return x.movedim(-1, 1)

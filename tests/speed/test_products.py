@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from tests.layers.helpers import noise, randomised
 from visionmlp import create_model, fuse
-from visionmlp.speed import products
+from visionmlp.speed import accelerate, products
 
 pytestmark = pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
 each_family = pytest.mark.parametrize("name", ["caterpillar_nano", "medmlp_nano"])
@@ -18,14 +18,14 @@ each_family = pytest.mark.parametrize("name", ["caterpillar_nano", "medmlp_nano"
 def onednn_for_float32(monkeypatch):
     monkeypatch.setattr(products, "is_onednn_faster", lambda: True)
     monkeypatch.setattr(products, "_FEWEST_MULTIPLY_ADDS", 1)
-    monkeypatch.setattr("visionmlp.models.parts._FEWEST_VALUES_TO_RECOMPUTE", 0)
+    monkeypatch.setattr("visionmlp.speed.accelerating.FEWEST_VALUES_TO_RECOMPUTE", 0)
 
 
 def in_both_precisions(name):
     """float64 never goes to oneDNN."""
     model = randomised(create_model(name, img_size=(9, 14), widths=(8, 16), depths=(2, 1), num_classes=3))
     images = noise(5, 3, 9, 14)
-    return (copy.deepcopy(model).float(), images.float()), (model, images)
+    return (accelerate(copy.deepcopy(model)).float(), images.float()), (model, images)
 
 
 @each_family

@@ -12,35 +12,31 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from tests.layers.helpers import noise, randomised
+from tests.speed.helpers import recomputing_nodes
 from visionmlp import create_model
 from visionmlp.benchmark.plain import plain_caterpillar
 from visionmlp.layers import SPC
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import MedMLPBlock
+from visionmlp.speed.accelerating import accelerate, recompute_block
 from visionmlp.speed.recompute import function
 
 SHAPE = (3, 4, 5, 8)
 
 
 def caterpillar(size=SHAPE[1:3], channels=8, **spc):
-    return randomised(CaterpillarBlock(channels, size, SPC(channels, **spc), "local_global", 2, 0, recompute=True))
+    return randomised(CaterpillarBlock(channels, size, SPC(channels, **spc), "local_global", 2, 0))
 
 
 def medmlp(groups=(3, 5), channels=8, segment=2):
-    return randomised(MedMLPBlock(channels, groups, segment, 2, 2, 0, recompute=True))
+    return randomised(MedMLPBlock(channels, groups, segment, 2, 2, 0))
+
+
+def recomputing(block):
+    return accelerate(block).apply(recompute_block)
 
 
 each_family = pytest.mark.parametrize("build", [caterpillar, medmlp])
-
-
-def recomputing_nodes(y):
-    seen, waiting = set(), [y.grad_fn]
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    return sum("NormThenBranch" in node.name() for node in seen)
 
 
 def step(block, x):
@@ -50,15 +46,13 @@ def step(block, x):
 
 
 def both_ways(block, action):
-    twin = copy.deepcopy(block)
-    for module in twin.modules():
-        module.recompute = False
-    return action(block), action(twin)
+    plain = copy.deepcopy(block)
+    return action(recomputing(block)), action(plain)
 
 
 @settings(max_examples=25)
 @given(st.integers(2, 5), st.integers(1, 5), st.integers(1, 5), st.integers(1, 40), st.data())
-def test_outputs_gradients_and_statistics_are_the_same_in_pieces_of_any_size(batch, height, width, positions, data):
+def test_outputs_gradients_and_statistics_are_the_same_in_chunks_of_any_size(batch, height, width, positions, data):
     spc = {"directions": data.draw(st.sampled_from([4, 5, 9])), "shift": data.draw(st.integers(0, 3))}
     segment = data.draw(st.sampled_from([1, 3, 12]))
     x = noise(batch, 12, height, width).permute(0, 2, 3, 1)
@@ -70,25 +64,25 @@ def test_outputs_gradients_and_statistics_are_the_same_in_pieces_of_any_size(bat
         assert_close(found, expected)
 
 
-def kept_bytes(model, x):
-    kept = {}
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.update({t.untyped_storage().data_ptr(): t}), id):
+def saved_bytes(model, x):
+    saved = {}
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.update({t.untyped_storage().data_ptr(): t}), id):
         model(x)
-    return sum(tensor.untyped_storage().nbytes() for tensor in kept.values())
+    return sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
 
 
-def kept_an_image(model):
-    return kept_bytes(model, torch.ones(3, 3, 28, 28)) - kept_bytes(model, torch.ones(2, 3, 28, 28))
+def saved_an_image(model):
+    return saved_bytes(model, torch.ones(3, 3, 28, 28)) - saved_bytes(model, torch.ones(2, 3, 28, 28))
 
 
 def test_caterpillar_mi_keeps_less_than_045_of_what_the_plain_form_keeps():
     model = create_model("caterpillar_mi", img_size=28, num_classes=10)
-    assert kept_an_image(model) < 0.45 * kept_an_image(plain_caterpillar(model))
+    assert saved_an_image(accelerate(model)) < 0.45 * saved_an_image(plain_caterpillar(model))
 
 
 def test_medmlp_keeps_less():
     found, expected = both_ways(
-        create_model("medmlp_b0", img_size=28, num_classes=10, strides=(1, 2, 2, 1, 1)), kept_an_image
+        create_model("medmlp_b0", img_size=28, num_classes=10, strides=(1, 2, 2, 1, 1)), saved_an_image
     )
     assert found < 0.6 * expected
 
@@ -125,7 +119,7 @@ def test_second_batched_and_repeated_derivatives(build):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_torch_func_and_forward_mode():
-    block, x = medmlp(), noise(*SHAPE)
+    block, x = recomputing(medmlp()), noise(*SHAPE)
     gradient = step(block, x.clone())[1][0]
     assert_close(torch.func.grad(lambda x: (block(x) * noise(*SHAPE)).sum())(x), gradient)
     assert_close(torch.func.vmap(block)(x[:, None])[:, 0], block(x))
@@ -165,7 +159,7 @@ def test_only_the_part_that_a_user_changed_runs_as_ordinary_modules(change):
 
 @each_family
 def test_evaluation_mode_global_hooks_and_fx_see_the_ordinary_modules(build):
-    block, x, called = build(), noise(*SHAPE), []
+    block, x, called = recomputing(build()), noise(*SHAPE), []
     with nn.modules.module.register_module_forward_hook(lambda module, *_: called.append(module)):
         expected = block(x)
     assert block.mlp.act in called
@@ -182,7 +176,7 @@ def test_the_result_may_be_changed_in_place(build):
 
 def test_one_value_a_channel_is_refused_as_by_batch_norm():
     with pytest.raises(ValueError, match="more than 1 value"):
-        caterpillar((1, 1))(noise(1, 1, 1, 8))
+        recomputing(caterpillar((1, 1)))(noise(1, 1, 1, 8))
 
 
 @each_family
@@ -202,7 +196,7 @@ class Checkpointed(nn.Sequential):
 
 @each_family
 def test_compiles_as_one_graph_in_training(build):
-    block, x = build(), noise(*SHAPE)
+    block, x = recomputing(build()), noise(*SHAPE)
     expected = step(copy.deepcopy(block), x)
     torch.compiler.reset()
     block.compile(fullgraph=True, backend="eager")
@@ -211,4 +205,4 @@ def test_compiles_as_one_graph_in_training(build):
 
 @pytest.mark.parametrize("name", ["caterpillar_nano", "medmlp_nano"])
 def test_the_nanos_keep_everything(name):
-    assert recomputing_nodes(create_model(name, img_size=28)(torch.ones(2, 3, 28, 28))) == 0
+    assert recomputing_nodes(accelerate(create_model(name, img_size=28))(torch.ones(2, 3, 28, 28))) == 0

@@ -62,21 +62,21 @@ def test_one_fused_medmlp_takes_any_size(bases):
     check()
 
 
-def test_weights_are_generated_once_a_size_and_few_are_kept(monkeypatch):
+def test_weights_are_generated_once_a_size_and_few_are_cached(monkeypatch):
     fused, lengths = fuse(small_medmlp()), []
     generate = medmlp.FoldedAxis.generate
     monkeypatch.setattr(medmlp.FoldedAxis, "generate", lambda axis, n: lengths.append(n) or generate(axis, n))
     for _ in range(2):
         fused(noise(1, 3, 16, 8))
     assert lengths == [16, 8, 8, 4, 4, 2]
-    for side in range(17, 18 + medmlp.KEPT_LENGTHS):
+    for side in range(17, 18 + medmlp.CACHED_LENGTHS):
         fused(noise(1, 3, side, 8))
-    assert len(fused.network.stages[0].blocks[0].along_height._kept) == medmlp.KEPT_LENGTHS
+    assert len(fused.network.stages[0].blocks[0].along_height._cache) == medmlp.CACHED_LENGTHS
 
 
 @pytest.mark.parametrize("build", [caterpillar, small_medmlp])
 @pytest.mark.parametrize("values", [1, 1500])
-def test_the_size_of_the_pieces_changes_nothing(build, values, monkeypatch):
+def test_the_size_of_the_chunks_changes_nothing(build, values, monkeypatch):
     for module, name in ((steps, "MAP_VALUES"), (steps, "HIDDEN_VALUES"), (medmlp, "STRIP_VALUES")):
         monkeypatch.setattr(module, name, values)
     assert_same_outputs(build(), noise(5, 3, 9, 14))
@@ -112,6 +112,11 @@ def test_our_other_families_keep_their_outputs(name):
     assert_same_outputs(randomised(create_model(name, img_size=32, **arguments)).eval(), noise(2, 3, 32, 32))
 
 
+def test_an_overlapping_stem_stays_a_convolution():
+    model = create_model("cyclemlp_b1", img_size=33, stem_type="stride4", **shrunk("cyclemlp_b1"))
+    assert_same_outputs(randomised(model).eval(), noise(2, 3, 33, 33))
+
+
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_vit"])
 def test_timm_models_keep_their_outputs_and_lose_their_batch_norms(name):
     model = randomised(create_model(name, img_size=32)).eval()
@@ -136,6 +141,16 @@ def test_a_swapped_layer_still_acts():
     model = caterpillar()
     model.stages[0].blocks[0].mlp.act = nn.ReLU()
     assert_same_outputs(model, noise(2, 3, 9, 14))
+
+
+def test_loading_weights_into_a_used_copy_clears_its_cache():
+    model, images = small_medmlp(), noise(2, 3, 9, 14)
+    fused = fuse(model)
+    fused(images)
+    for weight in model.parameters():
+        weight.detach().mul_(2)
+    fused.load_state_dict(fuse(model).state_dict())
+    torch.testing.assert_close(fused(images), model(images))
 
 
 def test_a_layer_can_train_on_fused_maps():

@@ -1,0 +1,62 @@
+"""Every private name of PyTorch and timm that this package uses.
+
+A new version may drop any of them. Each then has a slower way round, with the same results but for rounding.
+"""
+
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any
+
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.nn import functional
+
+
+def _find(name: str) -> Any:
+    """The object `module:attribute`, or None."""
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError):
+        return None
+
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_global_hooks = [_find(f"torch.nn.modules.module:_global{name}") for name in _HOOKS]
+_are_transforms_active = _find("torch:_C._are_functorch_transforms_active")
+_is_legacy_batched = _find("torch:_C._functorch.is_legacy_batchedtensor")
+
+# GELU that may overwrite its input.
+gelu_: Callable[[Tensor], Tensor] = _find("torch:_C._nn.gelu_") or functional.gelu
+# oneDNN's linear layer, which can apply GELU or add a tensor in the same pass. None if there is none.
+onednn_linear = _find("torch:ops.mkldnn._linear_pointwise")
+# Which weights Muon orthogonalises, and its presets. Without them, timm's own step in bfloat16 is taken on a CPU too.
+suits_muon = _find("timm.optim.muon:_is_suitable_for_muon")
+muon_coefficients = _find("timm.optim.muon:_COEFFICIENTS")
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether a hook sees the calls of `module`. True if that cannot be known."""
+    own_hooks = [getattr(module, name, None) for name in _HOOKS]
+    return any(hooks is None or len(hooks) > 0 for hooks in own_hooks + _global_hooks)
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work. True if that cannot be known."""
+    if _are_transforms_active is None or _are_transforms_active():
+        return True
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def is_batched(gradient: Tensor) -> bool:
+    """Whether this is a batch of gradients, as from `is_grads_batched=True`. True if that cannot be known."""
+    return is_transformed() or _is_legacy_batched is None or _is_legacy_batched(gradient)
+
+
+def efficientnet_block(name: str) -> type[nn.Module] | None:
+    return _find(f"timm.models._efficientnet_blocks:{name}")
+
+
+def is_compile_error(error: BaseException) -> bool:
+    """Whether `torch.compile` raised `error`. False if that cannot be known, so that the error is shown as it is."""
+    compile_error = _find("torch._dynamo.exc:TorchDynamoException")
+    return compile_error is not None and isinstance(error, compile_error)

@@ -1,0 +1,92 @@
+"""The package works without each private name that it uses."""
+
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import visionmlp
+from tests.layers.helpers import noise, randomised
+from tests.speed.helpers import IMAGES, logits_and_gradients, small
+from visionmlp.speed import accelerate, compat, products
+from visionmlp.training.optimizers import create_optimizer
+
+pytestmark = pytest.mark.usefixtures("always_recomputing")
+NAMES = [
+    "_global_forward_hooks",
+    "transforms_active",
+    "legacy_batched",
+    "gelu_",
+    "_linear_pointwise",
+    "muon:_is",
+    "_COEF",
+]
+
+
+def look_up_again(monkeypatch, missing):
+    """Give `compat` what it would find in libraries that lack every name that contains `missing`."""
+
+    def resolve(name, resolve_name=pkgutil.resolve_name):
+        if missing in name:
+            raise AttributeError(name)
+        return resolve_name(name)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pkgutil, "resolve_name", resolve)
+        found = runpy.run_path(compat.__file__)
+    for name, value in found.items():
+        if not name.startswith("__") and getattr(value, "__module__", "") != "<run_path>":
+            monkeypatch.setattr(compat, name, value)
+    monkeypatch.setattr(products, "is_onednn_faster", products.is_onednn_faster.__wrapped__)
+
+
+def check_our_models():
+    for name in ("caterpillar_nano", "medmlp_nano"):
+        model, plain = accelerate(small(name)), small(name)
+        assert_close(logits_and_gradients(model), logits_and_gradients(plain))
+        assert_close(visionmlp.fuse(model)(IMAGES), plain.eval()(IMAGES))
+        model(IMAGES).sum().backward()
+        create_optimizer(model, "muon", 0.1, 0, torch.device("cpu")).step()
+        assert not torch.equal(model.stages[0].blocks[0].mlp.fc1.weight, plain.stages[0].blocks[0].mlp.fc1.weight)
+
+
+@pytest.mark.parametrize("missing", NAMES)
+def test_without_one_name(missing, monkeypatch):
+    before = dict(vars(compat))
+    look_up_again(monkeypatch, missing)
+    assert any(value != before[name] for name, value in vars(compat).items() if name != "resolve_name")
+    check_our_models()
+
+
+def test_without_the_hooks_of_a_module(monkeypatch):
+    monkeypatch.setattr(compat, "_HOOKS", ("_renamed_hooks",))
+    assert compat.has_hooks(torch.nn.Identity())
+    check_our_models()
+
+
+def test_without_the_level_of_forward_mode(monkeypatch):
+    monkeypatch.delattr(torch.autograd.forward_ad, "_current_level")
+    assert compat.is_transformed()
+    check_our_models()
+
+
+def test_without_any_name(monkeypatch):
+    look_up_again(monkeypatch, "_")
+    assert compat.efficientnet_block("InvertedResidual") is None
+    assert not compat.is_compile_error(RuntimeError())
+    model, images = randomised(visionmlp.create_model("test_efficientnet")).eval(), noise(2, 3, 32, 32)
+    assert_close(visionmlp.fuse(model)(images), model(images))
+    check_our_models()
+
+
+def test_models_and_layers_know_nothing_of_speed_or_private_names():
+    package = Path(visionmlp.__file__).parent
+    for folder in ("layers", "models", "speed"):
+        for path in (package / folder).rglob("*.py"):
+            source = path.read_text(encoding="utf-8")
+            assert folder == "speed" or "visionmlp.speed" not in source, path
+            assert path.name == "compat.py" or not re.search(r"\b(torch|timm|nn)(\.\w+)*\._[a-zA-Z]", source), path
