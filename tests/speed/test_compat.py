@@ -4,6 +4,7 @@ import pkgutil
 import re
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -63,9 +64,15 @@ def test_without_one_name(missing, monkeypatch):
 
 
 def test_without_the_hooks_of_a_module(monkeypatch):
-    monkeypatch.setattr(compat, "_HOOKS", ("_renamed_hooks",))
+    monkeypatch.setattr(compat, "_HOOKS", ("_renamed_hooks",) * 4)
     assert compat.has_hooks(torch.nn.Identity())
     check_our_models()
+
+
+def test_without_the_table_of_a_modules_parameters():
+    layer = torch.nn.Linear(1, 1)
+    renamed = SimpleNamespace(named_parameters=layer.named_parameters)
+    assert compat.own_parameters(renamed) == compat.own_parameters(layer)
 
 
 def test_without_the_level_of_forward_mode(monkeypatch):

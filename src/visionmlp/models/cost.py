@@ -1,5 +1,6 @@
 """What a model costs in parameters and multiply-adds."""
 
+from collections import Counter
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -30,15 +31,15 @@ def count_cost(name: str, run_at: tuple[int, int] | None = None, **arguments: An
         return cost_of(model, torch.empty(1, channels, *(run_at or (height, width))))
 
 
-def cost_of(model: nn.Module, image: Tensor) -> Cost:
-    """The cost of a model in evaluation mode on a batch of one image."""
-    in_frames = []
+def cost_of(model: nn.Module, image: Tensor, repeats: dict[str, int] | None = None) -> Cost:
+    """The cost of a model in evaluation mode on one image. `repeats` names modules to count so many more times."""
+    in_frames: Counter[nn.Module] = Counter()
 
     def count_frame(spc: Any, inputs: tuple[Tensor]) -> None:
         # SPC's frame of zeros is only a way to read a bias. The paper does not count it, and no fast form computes it.
         _, height, width, channels = inputs[0].shape
         positions = (height + 2 * spc.shift) * (width + 2 * spc.shift) - height * width
-        in_frames.append(positions * channels * spc.reduce.out_features)
+        in_frames[spc] += positions * channels * spc.reduce.out_features
 
     with ExitStack() as hooks:
         for layer in model.modules():
@@ -47,5 +48,11 @@ def cost_of(model: nn.Module, image: Tensor) -> Cost:
         # The counter does not see the products inside a CPU's fused attention.
         with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
             model(image)
-    parameters = sum(weight.numel() for weight in model.parameters())
-    return Cost((image.shape[2], image.shape[3]), parameters, counter.get_total_flops() // 2 - sum(in_frames))
+    flops_by_module = counter.get_flop_counts()
+    parameters = multiply_adds = 0
+    for path, times in {"": 1, **(repeats or {})}.items():
+        module = model.get_submodule(path)
+        flops = flops_by_module.get(f"{type(model).__name__}.{path}" if path else "Global", {})
+        parameters += times * sum(weight.numel() for weight in module.parameters())
+        multiply_adds += times * (sum(flops.values()) // 2 - sum(in_frames[layer] for layer in module.modules()))
+    return Cost((image.shape[2], image.shape[3]), parameters, multiply_adds)

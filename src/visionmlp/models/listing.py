@@ -16,16 +16,11 @@ def quick_cost(name: str, **arguments: Any) -> Cost:
     full = VARIANTS[name].architecture({})
     # A ResNet has no transitions: the first block of a stage does their work, and so costs more.
     built = 2 if isinstance(full, ResNetSPC) else 1
+    repeats = {f"stages.{stage}.blocks.{built - 1}": depth - built for stage, depth in enumerate(full.depths)}
     with torch.device("meta"):
         model: Any = create_model(name, depths=built, **arguments).eval()
-        shallow = model.architecture
-        height, width = shallow.img_size
+        height, width = model.architecture.img_size
         try:
-            size, parameters, multiply_adds = cost_of(model, torch.empty(1, model.in_chans, height, width))
+            return cost_of(model, torch.empty(1, model.in_chans, height, width), repeats)
         except (RuntimeError, TypeError) as error:  # A size that overflows.
             raise UserError(f"{name} cannot be counted at {height}×{width} px. Choose a smaller size.") from error
-        for index, stage in enumerate(model.stages):
-            block = cost_of(stage.blocks[-1], torch.empty(1, *shallow.map_size(index), shallow.widths[index]))
-            parameters += (full.depths[index] - built) * block.parameters
-            multiply_adds += (full.depths[index] - built) * block.multiply_adds
-    return Cost(size, parameters, multiply_adds)

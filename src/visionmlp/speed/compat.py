@@ -36,8 +36,16 @@ muon_coefficients = _find("timm.optim.muon:_COEFFICIENTS")
 
 def has_hooks(module: nn.Module) -> bool:
     """Whether a hook sees the calls of `module`. True if that cannot be known."""
-    own_hooks = [getattr(module, name, None) for name in _HOOKS]
-    return any(hooks is None or len(hooks) > 0 for hooks in own_hooks + _global_hooks)
+    for name, global_hooks in zip(_HOOKS, _global_hooks, strict=True):
+        if global_hooks is None or global_hooks or getattr(module, name, True):
+            return True
+    return False
+
+
+def own_parameters(module: nn.Module) -> dict[str, Any]:
+    """A value may be None. This is asked at every forward pass, and the public way takes many times as long."""
+    parameters = getattr(module, "_parameters", None)
+    return dict(module.named_parameters(recurse=False)) if parameters is None else parameters
 
 
 def is_transformed() -> bool:

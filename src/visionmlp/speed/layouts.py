@@ -10,19 +10,19 @@ from visionmlp.layers import SPC, AdaFC, SparseMLP
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import AxisMix, MedMLPBlock
 from visionmlp.models.parts import DepthwiseConv, NormAct
-from visionmlp.speed.compat import has_hooks
+from visionmlp.speed.compat import has_hooks, own_parameters
 
 
 class Layout(NamedTuple):
     """A module as we build it: its class, the names of its own parameters, and its children in order."""
 
     kind: type[nn.Module]
-    parameters: tuple[str, ...]
+    parameters: set[str]
     children: dict[str, "Layout"]
 
 
 def _layout(kind: type[nn.Module], *parameters: str, **children: Layout) -> Layout:
-    return Layout(kind, parameters, children)
+    return Layout(kind, set(parameters), children)
 
 
 _LINEAR = _layout(nn.Linear, "weight", "bias")
@@ -71,11 +71,14 @@ def _has_layout(module: nn.Module, layout: Layout) -> bool:
         return False
     if isinstance(module, nn.BatchNorm2d) and (module.running_mean is None or not module.track_running_stats):
         return False
-    parameters, children = dict(module.named_parameters(recurse=False)), dict(module.named_children())
-    if parameters.keys() != set(layout.parameters) or list(children) != list(layout.children):
-        return False
     # A subclass of Tensor, such as a quantised weight, has its own arithmetic. An exporter's stand-ins do not.
-    for weight in parameters.values():
-        if type(weight) not in (nn.Parameter, Tensor) and not torch.compiler.is_exporting():
+    parameters = set()
+    for name, weight in own_parameters(module).items():
+        if type(weight) in (nn.Parameter, Tensor) or (weight is not None and torch.compiler.is_exporting()):
+            parameters.add(name)
+        elif weight is not None:
             return False
-    return all(_has_layout(child, layout.children[name]) for name, child in children.items())
+    children = dict(module.named_children())
+    if parameters != layout.parameters or list(children) != list(layout.children):
+        return False
+    return all(map(_has_layout, children.values(), layout.children.values()))

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from visionmlp.speed.compat import is_batched, is_transformed
+from visionmlp.speed.compat import is_batched, is_transformed, own_parameters
 from visionmlp.speed.layouts import Layout, is_unchanged
 from visionmlp.speed.recompute.norms import BatchNorm, LayerNorm
 
@@ -16,6 +16,7 @@ from visionmlp.speed.recompute.norms import BatchNorm, LayerNorm
 _POSITIONS_A_THREAD = 2048
 # On MPS, batch normalisation returns other statistics.
 _DEVICES = ("cpu", "cuda", "meta")
+_DTYPES = (torch.float32, torch.float64)
 
 Tensors = Sequence[Tensor]
 
@@ -48,10 +49,12 @@ def can_recompute(x: Tensor, module: nn.Module, layout: Layout) -> bool:
     for layer in module.modules():
         if not layer.training or (isinstance(layer, nn.BatchNorm2d) and layer.momentum is None):
             return False
-    # Autograd does better with a frozen weight: it skips its products, and saves nothing for them.
-    for weight in module.parameters():
-        if not weight.requires_grad or weight.dtype not in (torch.float32, torch.float64) or weight.device != x.device:
-            return False
+        # Autograd does better with a frozen weight: it skips its products, and saves nothing for them.
+        for weight in own_parameters(layer).values():
+            if weight is None:
+                continue
+            if not weight.requires_grad or weight.dtype not in _DTYPES or weight.device != x.device:
+                return False
     return True
 
 
