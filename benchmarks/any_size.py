@@ -4,17 +4,11 @@ import argparse
 from pathlib import Path
 
 import visionmlp
-from visionmlp.config.data import DataOptions
-from visionmlp.core.processes import start_processes
-from visionmlp.data import prepare_evaluation
-from visionmlp.inference import compute_logits
 
 
 def accuracy(run: Path, data: str, side: int) -> float:
-    classifier = visionmlp.load(run, img_size=side)
-    part = prepare_evaluation(data, DataOptions(), classifier.classes, classifier.preprocessing).part
-    logits = compute_logits(classifier.model, part, classifier.preprocessing, start_processes())
-    return 100 * float((logits.argmax(1) == part.labels).mean())
+    scores = visionmlp.evaluate(run, data, img_size=side, resamples=0).scores
+    return 100 * scores.sets[0].metrics["top1_accuracy"].value
 
 
 def main() -> None:

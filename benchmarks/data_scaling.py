@@ -22,7 +22,8 @@ import numpy as np
 from PIL import Image
 
 from visionmlp.config.data import DataOptions, SplitOptions
-from visionmlp.data import PreprocessingRequest, prepare_training
+from visionmlp.config.recipe import Recipe
+from visionmlp.data import PreprocessingRequest, find_source, prepare_training
 
 SIDE = 32
 CLASSES = 10
@@ -40,10 +41,10 @@ def add_images(root: Path, start: int, stop: int) -> None:
 
 
 def measure(root: Path, cache_gb: float) -> tuple[float, float, float]:
-    """Seconds to list, audit and split; seconds for one pass over the training part; peak resident megabytes."""
+    """Seconds to list, audit and split; seconds for one pass over the training split; peak resident megabytes."""
     began = time.perf_counter()
     options = DataOptions(cache_gb=cache_gb)
-    train = prepare_training(root, options, SplitOptions(), PreprocessingRequest(SIDE), seed=0).train
+    train = prepare_training(find_source(root, options), SplitOptions(), PreprocessingRequest(SIDE), Recipe()).train
     prepared = time.perf_counter()
     order = np.random.default_rng(0).permutation(len(train)).tolist()
     for _ in train.batches(order[start : start + BATCH] for start in range(0, len(order), BATCH)):

@@ -4,7 +4,7 @@ import argparse
 from statistics import median
 from typing import Any
 
-from visionmlp.artifacts.bench_file import Results, Row
+from visionmlp.artifacts.bench_file import Measurement, Results
 from visionmlp.benchmark.run import measure
 from visionmlp.benchmark.table import as_markdown, markdown_table, with_range
 from visionmlp.config.benchmark import BenchOptions
@@ -25,7 +25,7 @@ def line(what: str, ratios: list[float], target: float, limit: str = "", at_most
     }
 
 
-def speed_up(what: str, row: Row, baseline: Row, target: float) -> Line:
+def speed_up(what: str, row: Measurement, baseline: Measurement, target: float) -> Line:
     """The last column is the speed-up of a form that spent no time outside its matrix products."""
     limit = f"{baseline.median_seconds / row.floor_seconds:.2f}" if row.floor_seconds else ""
     return line(what, row.speed_ups_over(baseline), target, limit)

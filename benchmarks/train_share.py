@@ -27,14 +27,15 @@ def timed(function: Callable[..., Any], seconds: Counter[str], part: str) -> Cal
 
 
 def time_the_parts(seconds: Counter[str]) -> None:
-    from visionmlp.training import feed, launch, learner, loop
+    from visionmlp.training import loop, run, state
+    from visionmlp.training.batches import loader
 
     parts = {
-        LEARNING[0]: [(learner.Learner, "accumulate")],
-        LEARNING[1]: [(learner.Learner, "update")],
-        "Reading the data, building the model": [(launch, "set_up_new")],
-        "Batches and augmentation": [(feed.Feed, "load"), (feed, "normalised"), (feed.Feed, "finish")],
-        "Validation and test": [(loop.Loop, "_validate"), (launch, "_score_test_part")],
+        LEARNING[0]: [(state.TrainState, "accumulate")],
+        LEARNING[1]: [(state.TrainState, "update")],
+        "Reading the data, building the model": [(run, "set_up")],
+        "Batches and augmentation": [(loader.Loader, "load"), (loader, "normalised"), (loader.Loader, "finish")],
+        "Validation and test": [(loop.Loop, "_validate"), (run, "_result")],
         "Saving": [(loop.Loop, "_save")],
     }
     for part, places in parts.items():

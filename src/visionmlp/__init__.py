@@ -10,42 +10,75 @@ from visionmlp.core.errors import UserError
 from visionmlp.version import __version__
 
 if TYPE_CHECKING:
-    from visionmlp.evaluation import evaluate
-    from visionmlp.inference import Classifier, load
+    from visionmlp.api.check import CheckResult, check
+    from visionmlp.api.evaluate import evaluate
+    from visionmlp.api.export import export
+    from visionmlp.api.models import BenchResult, bench, describe_models, import_checkpoint
+    from visionmlp.api.predict import explain, predict
+    from visionmlp.api.study import StudyResult, study
+    from visionmlp.api.train import train
+    from visionmlp.evaluation.result import Evaluation
+    from visionmlp.exporting.run import ExportResult
+    from visionmlp.inference import Classifier, Prediction, Predictions, load
     from visionmlp.models import create_model, list_models, replace_convolutions
+    from visionmlp.speed import accelerate
     from visionmlp.speed.fusion import fuse
-    from visionmlp.training import train
+    from visionmlp.training.record import TrainResult
 
 __all__ = [
+    "BenchResult",
+    "CheckResult",
     "Classifier",
+    "Evaluation",
+    "ExportResult",
+    "Prediction",
+    "Predictions",
+    "StudyResult",
+    "TrainResult",
     "UserError",
     "__version__",
+    "accelerate",
+    "bench",
+    "check",
     "create_model",
+    "describe_models",
     "evaluate",
+    "explain",
+    "export",
     "fuse",
+    "import_checkpoint",
     "list_models",
     "load",
+    "predict",
     "replace_convolutions",
+    "study",
     "train",
 ]
 
-# Resolved on first use, so that importing the package does not import torch.
-_HOMES = {
-    "Classifier": "inference",
-    "create_model": "models",
-    "evaluate": "evaluation",
-    "fuse": "speed.fusion",
-    "list_models": "models",
-    "load": "inference",
-    "replace_convolutions": "models",
-    "train": "training",
+# A name is imported on first use, so that importing the package does not import torch.
+_NAMES_BY_MODULE = {
+    "api.check": ["CheckResult", "check"],
+    "api.evaluate": ["evaluate"],
+    "api.export": ["export"],
+    "api.models": ["BenchResult", "bench", "describe_models", "import_checkpoint"],
+    "api.predict": ["explain", "predict"],
+    "api.study": ["StudyResult", "study"],
+    "api.train": ["train"],
+    "evaluation.result": ["Evaluation"],
+    "exporting.run": ["ExportResult"],
+    "inference": ["Classifier", "Prediction", "Predictions", "load"],
+    "models": ["create_model", "list_models", "replace_convolutions"],
+    "speed": ["accelerate"],
+    "speed.fusion": ["fuse"],
+    "training.record": ["TrainResult"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'visionmlp' has no attribute {name!r}")
-    return getattr(import_module(f"visionmlp.{_HOMES[name]}"), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"visionmlp.{module}"), name)
+    raise AttributeError(f"module 'visionmlp' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

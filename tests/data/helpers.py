@@ -4,10 +4,12 @@ import zlib
 import numpy as np
 from PIL import Image
 
+from visionmlp.artifacts.split_file import read_split
 from visionmlp.config.data import DataOptions, SplitOptions
-from visionmlp.data import PreprocessingRequest, prepare_evaluation, prepare_training
+from visionmlp.config.recipe import Recipe
+from visionmlp.data import PreprocessingRequest, Seen, prepare_evaluation, prepare_training
 from visionmlp.data.findings import stop_if_fatal
-from visionmlp.data.sources import find_source
+from visionmlp.data.sources.source import find_source
 
 
 def noise(key, shape=(8, 8, 3)):
@@ -45,24 +47,27 @@ def clinic(path, header=("image", "label", "patient", "site")):
 
 
 def read(source, **options):
-    listing = find_source(str(source), DataOptions(**options)).read()
-    stop_if_fatal(listing.findings)
-    return listing
+    manifest = find_source(str(source), DataOptions(**options)).manifest
+    stop_if_fatal(manifest.findings)
+    return manifest
 
 
 def labels_by_id(source, **options):
     return {sample.id: sample.label for sample in read(source, **options).samples}
 
 
-def prepare(source, request=None, seed=0, whole_side=None, **settings):
+def prepare(source, request=None, seed=0, crop_scale=0, **settings):
     options, splitting = DataOptions.take(settings), SplitOptions.parse(settings)
     request = request or PreprocessingRequest(max_side=64)
-    return prepare_training(str(source), options, splitting, request, seed=seed, whole_side=whole_side)
+    return prepare_training(
+        find_source(str(source), options), splitting, request, Recipe(seed=seed, crop_scale=crop_scale)
+    )
 
 
 def for_scoring(source, data, run=None, split=None, **options):
+    seen = Seen(read_split(run)) if run else None
     return prepare_evaluation(
-        str(source), DataOptions(**options), data.classes, data.preprocessing, run=run, split=split
+        find_source(str(source), DataOptions(**options)), data.task, data.preprocessing, seen, split
     )
 
 

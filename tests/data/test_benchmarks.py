@@ -57,9 +57,9 @@ def test_digits_has_a_fixed_stratified_test_split_and_the_full_range():
 
 @pytest.mark.skipif(not builtin.DEBIAN_FASHION.is_dir(), reason="needs Debian's dataset-fashion-mnist")
 def test_fashion_mnist_comes_from_the_system():
-    listing = read("fashion-mnist")
-    assert Counter(sample.split for sample in listing.samples) == {"train": 60_000, "test": 10_000}
-    assert listing.samples[0].label == "Ankle boot"
+    manifest = read("fashion-mnist")
+    assert Counter(sample.split for sample in manifest.samples) == {"train": 60_000, "test": 10_000}
+    assert manifest.samples[0].label == "Ankle boot"
 
 
 @pytest.mark.parametrize("cache_gb", [1, 0])
@@ -68,14 +68,14 @@ def test_an_npz_gives_its_splits_and_named_classes(tmp_path, cache_gb):
     np.savez_compressed(tmp_path / "a.npz", test_images=np.asfortranarray(IMAGES[9:]), **arrays)
     (tmp_path / "classes.txt").write_text("river\r\nforest\r\ntown\r\nunused\r\n\r\n", "utf-8-sig")
     data = prepare(tmp_path / "a.npz", cache_gb=cache_gb)
-    assert data.classes == ("river", "forest", "town")
+    assert data.task.classes == ("river", "forest", "town")
     assert (ids(data.test), data.test.labels.tolist()) == (["test/0", "test/1", "test/2"], [0, 1, 2])
     np.testing.assert_array_equal(all_pixels(data.test)[..., 0], IMAGES[9:])
 
 
 def test_an_npz_without_labels_serves_for_prediction(tmp_path):
     np.savez(tmp_path / "a.npz", images=IMAGES)
-    last = find_images([tmp_path / "a.npz"])[-1]
+    last = list(find_images([tmp_path / "a.npz"]))[-1]
     assert last.id == f"{tmp_path / 'a.npz'}:11"
     np.testing.assert_array_equal(last.image, IMAGES[11])
 
@@ -104,7 +104,7 @@ def test_an_npz_that_is_too_large_cut_or_overstated_is_refused(tmp_path, monkeyp
     with zipfile.ZipFile(path, "w") as archive, archive.open("images.npy", "w") as member:
         np.lib.format.write_array_header_1_0(member, {"descr": "u1", "fortran_order": False, "shape": (10**12, 9, 9)})
     with pytest.raises(UserError, match="that it states"):
-        find_images([path])
+        list(find_images([path]))
     np.savez_compressed(path, images=IMAGES, labels=LABELS)
     monkeypatch.setattr(limits, "MAX_ARRAY_BYTES", IMAGES.nbytes)
     with pytest.raises(UserError, match="unpacks to"):
@@ -145,7 +145,7 @@ def test_cifar_is_read_packed_or_not(tmp_path, inner, names, batches, before_lab
         archive.add(folder, inner)
     for source in (folder, folder.parent, tmp_path / "a.tar.gz"):
         data = prepare(source)
-        assert (data.classes, data.test.labels.tolist()) == (("truck", "cat"), [0, 1, 0, 1])
+        assert (data.task.classes, data.test.labels.tolist()) == (("truck", "cat"), [0, 1, 0, 1])
         np.testing.assert_array_equal(all_pixels(data.test), planes.transpose(0, 2, 3, 1))
 
 
@@ -162,7 +162,7 @@ def test_a_wrong_system_copy_gives_way_to_a_download_that_is_kept(tmp_path, serv
     monkeypatch.setattr(builtin, "_FASHION_FILES", checksums)
     for home in (address, f"{address}/gone"):
         monkeypatch.setattr(builtin, "_FASHION_HOME", home)
-        assert prepare("fashion-mnist").classes == ("T-shirt/top", "Trouser", "Pullover")
+        assert prepare("fashion-mnist").task.classes == ("T-shirt/top", "Trouser", "Pullover")
     assert len(list((tmp_path / "downloads/fashion-mnist").glob("*.gz"))) == 4
 
 

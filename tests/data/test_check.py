@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from tests.data.helpers import clinic, folders, noise, save
-from visionmlp.cli.check import DEFAULT_MODEL, DEFAULT_SIZE_RANGE
+from visionmlp.api.check import DEFAULT_SIZE_RANGE
+from visionmlp.config.recipe import DEFAULT_MODEL
 
 
 @pytest.fixture(autouse=True)

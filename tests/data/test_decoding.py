@@ -9,9 +9,10 @@ from PIL import ExifTags, Image
 
 from tests.data.helpers import all_pixels, folders, for_scoring, ids, noise, prepare, save
 from visionmlp import UserError
+from visionmlp.artifacts.split_file import write_split
 from visionmlp.core import limits
 from visionmlp.data import PreprocessingRequest
-from visionmlp.images import decode
+from visionmlp.images import decode, fingerprint, render
 
 RAMP = np.linspace(0, 4095, 16 * 24).round().astype(np.uint16).reshape(16, 24)
 
@@ -29,10 +30,10 @@ def test_a_turned_jpeg_is_upright_through_every_entry_point(tmp_path):
     for split in ("train", "test"):
         path = save(tmp_path / split / "a/!.jpg", np.rot90(upright), exif=turned(6), quality=100)
     request = PreprocessingRequest(64, size=(32, 16))
-    held, streamed = (prepare(tmp_path, request, whole_side=lambda _: 16, cache_gb=gb) for gb in (1, 0))
+    held, streamed = (prepare(tmp_path, request, crop_scale=0.25, cache_gb=gb) for gb in (1, 0))
     with Image.open(path) as opened:
         seen = [held.preprocessing.pixels(path), held.preprocessing.pixels(opened)]
-    seen += [part.image(0) for part in (held.train, held.test, streamed.train, for_scoring(tmp_path, held).part)]
+    seen += [part.image(0) for part in (held.train, held.test, streamed.train, for_scoring(tmp_path, held).images)]
     for pixels in seen:
         np.testing.assert_allclose(pixels.astype(int), upright, atol=3)
 
@@ -42,7 +43,7 @@ def test_a_turned_jpeg_is_upright_through_every_entry_point(tmp_path):
 def test_other_formats_are_turned_once(tmp_path, suffix, orientation, turns):
     upright = noise(0, (6, 9, 3))
     path = save(tmp_path / f"a.{suffix}", np.rot90(upright, turns), exif=turned(orientation), lossless=True)
-    np.testing.assert_array_equal(decode(path).pixels, upright)
+    np.testing.assert_array_equal(render(decode(path)), upright)
 
 
 @pytest.mark.parametrize("values", [RAMP, np.dstack([RAMP, RAMP // 2, RAMP[::-1]])], ids=["grey", "rgb"])
@@ -58,7 +59,7 @@ def test_twelve_bits_in_sixteen_get_full_contrast(tmp_path, values, kind):
     else:
         how = {"big-endian": {"byteorder": ">"}, "lzw": {"compression": "lzw"}}.get(kind, {})
         tifffile.imwrite(path, values.astype(np.float32) if kind == "float" else values, **colour, **how)
-    pixels = decode(values if kind == "array" else path).pixels
+    pixels = render(decode(values if kind == "array" else path))
     np.testing.assert_allclose(pixels, np.atleast_3d(values) / 4095 * 255, atol=0.51)
 
 
@@ -104,7 +105,7 @@ def test_a_tiff_with_many_bands_is_refused(tmp_path, dtype, bands, photometric):
     extra = ["unspecified"] * (bands - (3 if photometric == "rgb" else 1))
     tifffile.imwrite(path, values, photometric=photometric, planarconfig="contig", extrasamples=extra)
     with pytest.raises(UserError, match=f"bands.tif cannot be read: it has {bands} bands"):
-        decode(path)
+        render(decode(path))
 
 
 def test_damaged_files_are_named_and_skipped_only_on_request(tmp_path, capsys):
@@ -113,13 +114,13 @@ def test_damaged_files_are_named_and_skipped_only_on_request(tmp_path, capsys):
     (root / "a/cut.jpg").write_bytes(whole[: len(whole) * 2 // 3])
     (root / "b/empty.png").touch()
     (root / "b/gone.png").symlink_to(root / "nowhere")
-    with pytest.raises(UserError, match=r"(?s)--skip-unreadable.*a/cut.jpg: .*cut short.*empty.png: .*empty.*gone.png"):
+    with pytest.raises(UserError, match=r"(?s)skip_unreadable.*a/cut.jpg: .*cut short.*empty.png: .*empty.*gone.png"):
         prepare(root)
 
     data = prepare(root, skip_unreadable=True)
     assert "b/empty.png" in capsys.readouterr().err
     assert len(set(ids(data.train) + ids(data.val) + ids(data.test))) == 8
-    data.write_split(tmp_path / "run")
+    write_split(tmp_path / "run", data.record)
     assert "b/empty.png,,,,excluded,,the file is empty" in (tmp_path / "run/split.csv").read_text()
 
 
@@ -129,7 +130,7 @@ def test_a_cut_file_of_any_format_is_refused(tmp_path, suffix, share):
     path = save(tmp_path / f"cut.{suffix}", noise(0, (32, 32, 3)))
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
     with pytest.raises(UserError, match=f"cut.{suffix} cannot be read"):
-        decode(path)
+        render(decode(path))
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
@@ -146,21 +147,29 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
 def test_a_large_jpeg_is_decoded_at_reduced_size(tmp_path):
     path = save(tmp_path / "large.jpg", np.zeros((1600, 2400, 3), np.uint8), exif=turned(6))
     picture = decode(path)
-    assert (picture.pixels.shape, picture.full_size) == ((600, 400, 3), (2400, 1600))
-    assert decode(path, min_side=500).pixels.shape == (1200, 800, 3)
+    assert (render(picture).shape, picture.full_shape[:2]) == ((600, 400, 3), (2400, 1600))
+    assert render(decode(path, min_side=500)).shape == (1200, 800, 3)
 
 
 def test_a_fingerprint_follows_the_pixels_and_not_the_file(tmp_path):
     grey = noise(0, (8, 8))
     forms = [save(tmp_path / "a.png", grey), save(tmp_path / "a.bmp", np.dstack([grey] * 3)), grey]
-    assert len({decode(form).fingerprint() for form in forms}) == 1
-    assert len({decode(form).fingerprint() for form in (grey, grey.reshape(4, 16), grey[::-1])}) == 3
+    assert len({fingerprint(render(decode(form))) for form in forms}) == 1
+    assert len({fingerprint(render(decode(form))) for form in (grey, grey.reshape(4, 16), grey[::-1])}) == 3
 
 
 def test_arrays_keep_their_brightness_in_any_type_and_layout():
     pixels = noise(0, (8, 6, 3)) // 2
     for form in (pixels / 255, pixels.astype(np.float32), pixels.astype(np.int64), pixels.transpose(2, 0, 1)):
-        np.testing.assert_array_equal(decode(form).pixels, pixels)
+        np.testing.assert_array_equal(render(decode(form)), pixels)
     for wrong in (np.zeros(5), np.zeros((8, 8, 7)), np.zeros((0, 8)), np.array([["a"]]), 5):
-        with pytest.raises(UserError, match="image"):
-            decode(wrong)
+        with pytest.raises(UserError, match=r"image|7 bands"):
+            render(decode(wrong))
+
+
+@pytest.mark.parametrize("bands", [1, 3, 13])
+def test_the_decoder_keeps_values_and_bands_as_they_are(tmp_path, bands):
+    values = noise(0, (6, 9, bands)).astype(np.uint16) * 7
+    layout = {1: {}, 3: {"photometric": "rgb"}, 13: {"photometric": "minisblack", "planarconfig": "contig"}}[bands]
+    tifffile.imwrite(tmp_path / "a.tif", values.squeeze(), **layout)
+    np.testing.assert_array_equal(decode(tmp_path / "a.tif").values, values, strict=True)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.data.helpers import labels_by_id, noise
 from visionmlp import UserError
-from visionmlp.images import decode
+from visionmlp.images import decode, render
 
 pydicom = pytest.importorskip("pydicom")
 
@@ -34,12 +34,12 @@ def test_both_monochromes_give_rescale_then_window_then_one_inversion(tmp_path):
     negative.PresentationLUTShape = "INVERSE"
     expected = np.rint(np.clip((STORED * 2.0 - 1000 - 1500) / 2001 + 0.5, 0, 1) * 255)
     for name, content in (("IM0001", plain), ("1.2.840.113619.2", negative)):
-        np.testing.assert_array_equal(decode(write(tmp_path / "a" / name, content)).pixels[..., 0], expected)
+        np.testing.assert_array_equal(render(decode(write(tmp_path / "a" / name, content)))[..., 0], expected)
     assert sorted(labels_by_id(tmp_path)) == ["a/1.2.840.113619.2", "a/IM0001"]
 
 
 def test_without_a_window_the_values_are_stretched(tmp_path):
-    pixels = decode(write(tmp_path / "a.dcm", dataset(photometric="MONOCHROME1"))).pixels
+    pixels = render(decode(write(tmp_path / "a.dcm", dataset(photometric="MONOCHROME1"))))
     np.testing.assert_array_equal(pixels.ravel(), np.arange(256)[::-1])
 
 
@@ -47,7 +47,7 @@ def test_an_enhanced_file_has_its_window_in_a_group(tmp_path):
     window, group = pydicom.Dataset(), pydicom.Dataset()
     window.update({"WindowCenter": 100, "WindowWidth": 200, "VOILUTFunction": "LINEAR_EXACT"})
     group.FrameVOILUTSequence = [window]
-    pixels = decode(write(tmp_path / "a.dcm", dataset(SharedFunctionalGroupsSequence=[group]))).pixels
+    pixels = render(decode(write(tmp_path / "a.dcm", dataset(SharedFunctionalGroupsSequence=[group]))))
     np.testing.assert_allclose(pixels[..., 0], np.clip(STORED / 200, 0, 1) * 255, atol=0.51)
 
 
@@ -55,14 +55,14 @@ def test_several_frames_give_the_first(tmp_path):
     frames = noise(0, (3, 8, 8))
     picture = decode(write(tmp_path / "a.dcm", dataset(frames)))
     assert picture.frames == 3
-    np.testing.assert_array_equal(picture.pixels[..., 0], frames[0])
+    np.testing.assert_array_equal(render(picture)[..., 0], frames[0])
 
 
 def test_a_file_without_the_usual_header_is_read_by_its_extension(tmp_path):
     content = dataset()
     del content.file_meta
     content.save_as(tmp_path / "old.dcm", implicit_vr=True)
-    np.testing.assert_array_equal(decode(tmp_path / "old.dcm").pixels.ravel(), np.arange(256))
+    np.testing.assert_array_equal(render(decode(tmp_path / "old.dcm")).ravel(), np.arange(256))
 
 
 def test_a_file_without_pixels_says_so(tmp_path):
@@ -86,4 +86,4 @@ def test_missing_pydicom_is_named(tmp_path, monkeypatch):
     path = write(tmp_path / "a.dcm", dataset())
     monkeypatch.setitem(sys.modules, "pydicom", None)
     with pytest.raises(UserError, match=r"a\.dcm cannot be read: .*visionmlp\[dicom\]"):
-        decode(path)
+        render(decode(path))

@@ -9,23 +9,23 @@ from visionmlp.data import find_images
 
 def test_labels_match_by_name_when_a_split_lacks_a_class(tmp_path, capsys):
     data = prepare(folders(tmp_path, {"train/a": 2, "train/b": 2, "train/c": 2, "val/a": 1, "val/c": 1}))
-    assert data.classes == ("a", "b", "c")
+    assert data.task.classes == ("a", "b", "c")
     assert data.val.labels.tolist() == [0, 2]
     assert data.test is None
-    assert "has no test part" in capsys.readouterr().err
+    assert "has no test split" in capsys.readouterr().err
 
 
 def test_a_class_that_the_model_lacks_is_refused_until_it_is_mapped(tmp_path):
     data = prepare(folders(tmp_path / "own", dict.fromkeys("abc", 3)))
     other = folders(tmp_path / "other", dict.fromkeys("bcd", 1))
-    with pytest.raises(UserError, match=r"does not know: 'd'.*--label-map 'd=CLASS'"):
+    with pytest.raises(UserError, match=r"does not know: 'd'.*label_map=\{'d': 'CLASS'\}"):
         for_scoring(other, data)
-    assert for_scoring(other, data, label_map={"D": "A"}).part.labels.tolist() == [1, 2, 0]
+    assert for_scoring(other, data, label_map={"D": "A"}).images.labels.tolist() == [1, 2, 0]
 
 
 @pytest.mark.parametrize("names", [("1", "2", "10"), ("-2", "-1", "0.5"), ("grade 2", "Grade 10", "other")])
 def test_classes_are_in_natural_order(tmp_path, names):
-    assert prepare(folders(tmp_path, dict.fromkeys(names, 2))).classes == names
+    assert prepare(folders(tmp_path, dict.fromkeys(names, 2))).task.classes == names
 
 
 @pytest.mark.parametrize("validation", ["valid", "validation", "Val"])
@@ -33,7 +33,7 @@ def test_splits_and_classes_match_in_any_case(tmp_path, validation):
     decomposed = unicodedata.normalize("NFD", "ödem")
     counts = {"Train/Normal": 2, "Train/ödem": 2, f"{validation}/NORMAL": 1, "test/normal": 1, f"test/{decomposed}": 1}
     data = prepare(folders(tmp_path, counts))
-    assert data.classes == ("Normal", "ödem")
+    assert data.task.classes == ("Normal", "ödem")
     assert (data.val.labels.tolist(), data.test.labels.tolist()) == ([0], [0, 1])
 
 
@@ -41,9 +41,9 @@ def test_two_classes_that_differ_only_in_case_are_reported(tmp_path, capsys):
     folders(tmp_path, {"ill": 3, "Normal": 3})
     if (tmp_path / "normal").exists():
         pytest.skip("this file system ignores case")
-    assert prepare(folders(tmp_path, {"normal": 3})).classes == ("ill", "Normal", "normal")
+    assert prepare(folders(tmp_path, {"normal": 3})).task.classes == ("ill", "Normal", "normal")
     assert "'Normal', 'normal'" in capsys.readouterr().err
-    assert prepare(tmp_path, label_map={"Normal": "normal"}).classes == ("ill", "normal")
+    assert prepare(tmp_path, label_map={"Normal": "normal"}).task.classes == ("ill", "normal")
 
 
 def test_clutter_is_ignored_without_a_word(tmp_path, capsys):
@@ -51,7 +51,7 @@ def test_clutter_is_ignored_without_a_word(tmp_path, capsys):
     for name in ("a/._0.png", "a/Thumbs.db", "README.txt"):
         (tmp_path / name).write_bytes(b"clutter")
     data = prepare(tmp_path)
-    assert (data.classes, len(data.train) + len(data.val) + len(data.test)) == (("a", "b"), 6)
+    assert (data.task.classes, len(data.train) + len(data.val) + len(data.test)) == (("a", "b"), 6)
     assert capsys.readouterr().err == ""
 
 
@@ -59,15 +59,15 @@ def test_a_run_inside_the_source_is_not_a_class(tmp_path):
     folders(tmp_path, {"a": 3, "b": 3, "runs/first": 1})
     for name in ("run.json", "split.csv"):
         (tmp_path / "runs/first" / name).touch()
-    assert prepare(tmp_path).classes == ("a", "b")
+    assert prepare(tmp_path).task.classes == ("a", "b")
 
 
 def test_folders_that_may_not_be_the_classes_are_reported(tmp_path, capsys):
     folders(tmp_path, dict.fromkeys(("Haifa/ill", "Haifa/well", "Lyon/Ill", "Lyon/well"), 2))
     (tmp_path / "labels.csv").touch()
-    assert prepare(tmp_path).classes == ("Haifa", "Lyon")
+    assert prepare(tmp_path).task.classes == ("Haifa", "Lyon")
     warnings = capsys.readouterr().err
-    assert "give it as --data:\n  labels.csv" in warnings
+    assert "give it as `data`:\n  labels.csv" in warnings
     assert "label sheet:\n  ill\n  well" in warnings
 
 
@@ -78,7 +78,7 @@ def test_every_extension_name_and_depth_is_read(tmp_path):
     save(tmp_path / "a/bare", format="JPEG")
     data = prepare(tmp_path)
     assert sorted(ids(data.train) + ids(data.val) + ids(data.test)) == sorted([*names, "a/bare"])
-    assert data.classes == ("a", "眼")
+    assert data.task.classes == ("a", "眼")
 
 
 def test_links_are_followed_and_loops_end(tmp_path):
@@ -92,7 +92,7 @@ def test_links_are_followed_and_loops_end(tmp_path):
 
 
 def test_a_class_may_be_called_train(tmp_path):
-    assert prepare(folders(tmp_path, {"train": 3, "car": 3})).classes == ("car", "train")
+    assert prepare(folders(tmp_path, {"train": 3, "car": 3})).task.classes == ("car", "train")
 
 
 def test_what_is_left_out_is_named(tmp_path, capsys):
@@ -128,7 +128,7 @@ def test_a_missing_source_suggests_a_built_in_name():
 
 def test_find_images_takes_files_and_folders(tmp_path):
     folders(tmp_path, {"a/deep": 1, "b": 1})
-    found = find_images([tmp_path / "b/0.png", str(tmp_path / "a")])
+    found = list(find_images([tmp_path / "b/0.png", str(tmp_path / "a")]))
     assert [sample.id for sample in found] == [str(tmp_path / "b/0.png"), str(tmp_path / "a/deep/0.png")]
     with pytest.raises(UserError, match="does not exist"):
-        find_images([tmp_path / "c"])
+        list(find_images([tmp_path / "c"]))

@@ -6,15 +6,16 @@ from hypothesis import strategies as st
 
 from tests.data.helpers import clinic, folders, ids, prepare
 from visionmlp import UserError
-from visionmlp.artifacts.split_file import SavedSplit
+from visionmlp.artifacts.split_file import read_split, write_split
 from visionmlp.config.data import SplitOptions
 from visionmlp.data import Sample
-from visionmlp.data.splits.drawing import split
+from visionmlp.data.splits.drawing import SplitKeys, draw_splits
 
 
 def in_folds(labels, patients, pictures, folds, seed=0):
     samples = [Sample(str(row), "", *about) for row, about in enumerate(zip(labels, patients, strict=True))]
-    return [split(samples, pictures, SplitOptions(fold=(fold + 1, folds)), seed) for fold in range(folds)]
+    keys = SplitKeys(labels, patients, pictures)
+    return [draw_splits(samples, keys, SplitOptions(fold=(fold + 1, folds)), seed) for fold in range(folds)]
 
 
 rows = st.tuples(st.sampled_from("abc"), st.none() | st.integers(0, 15).map(str), st.integers(0, 200).map(str))
@@ -51,8 +52,8 @@ def test_a_share_thins_the_training_part_alone_and_accounts_for_the_rest(tmp_pat
     assert (ids(half.val), ids(half.test)) == (ids(whole.val), ids(whole.test))
     assert abs(len(half.train) - len(whole.train) / 2) <= 2
     assert set(Counter(sample.patient for sample in half.train.samples).values()) == {2}
-    half.write_split(tmp_path / "run")
-    spared = {row.id for row in SavedSplit.read(tmp_path / "run").rows if "--train-share" in row.reason}
+    write_split(tmp_path / "run", half.record)
+    spared = {row.id for row in read_split(tmp_path / "run").rows if "--train-share" in row.reason}
     assert spared == set(ids(whole.train)) - set(ids(half.train))
 
 

@@ -12,7 +12,8 @@ from PIL import Image
 
 from tests.data.helpers import all_pixels, folders, noise, prepare, save
 from visionmlp import UserError
-from visionmlp.data import Preprocessing, PreprocessingRequest, scanning
+from visionmlp.data import PreprocessingRequest, scanning
+from visionmlp.images import Preprocessing
 
 RGB = Preprocessing((32, 32), 3, (0.5, 0.4, 0.3), (0.2, 0.25, 0.5))
 sides = st.integers(1, 40)
@@ -42,7 +43,7 @@ def test_the_crop_is_the_one_that_timm_makes(shape):
 
 @given(st.tuples(sides, sides, st.sampled_from([1, 3])), sides, sides, st.sampled_from(["squash", "pad", "crop"]))
 def test_any_picture_fits_any_size(shape, height, width, resize):
-    fitted = replace(RGB, size=(height, width), resize=resize).fit(noise(0, shape))
+    fitted = replace(RGB, size=(height, width), resize=resize).resized(noise(0, shape))
     assert (fitted.shape, fitted.dtype) == ((height, width, 3), np.uint8)
 
 
@@ -109,7 +110,7 @@ def test_the_training_part_alone_decides(tmp_path):
 
 
 def test_a_wrong_first_guess_of_the_size_is_mended(tmp_path, monkeypatch):
-    monkeypatch.setattr("visionmlp.data.for_training.glance_at", lambda _: [(4, 4, 1)])
+    monkeypatch.setattr("visionmlp.data.audit.run.sample_shapes", lambda _: [(4, 4, 1)])
     data = prepare(folders(tmp_path, {"a": 3, "b": 3}))
     assert data.train.in_memory
     np.testing.assert_array_equal(data.train.image(0), Image.open(data.train.samples[0].image))
@@ -130,7 +131,7 @@ def test_held_streamed_and_predicted_pixels_are_equal(tmp_path, side):
             noise(number, (4, 5, 3)).repeat(200 * (1 + number), 0)[:800].repeat(200, 1),
         )
     request = PreprocessingRequest(64, size=(side, side))
-    held, streamed = (prepare(tmp_path, request, whole_side=lambda fit: 2 * side, cache_gb=gb) for gb in (1, 0))
+    held, streamed = (prepare(tmp_path, request, crop_scale=0.25, cache_gb=gb) for gb in (1, 0))
     assert (held.train.in_memory, streamed.train.in_memory) == (True, False)
     assert held.preprocessing == streamed.preprocessing
     predicted = [held.preprocessing.pixels(sample.image) for sample in held.train.samples]
@@ -146,7 +147,7 @@ def test_what_fits_in_memory_is_decoded_once(tmp_path, monkeypatch):
     data = prepare(folders(tmp_path, {"a": 20, "b": 20}))
     for path in tmp_path.rglob("*.png"):
         path.unlink()
-    assert len(decoded) == len(set(decoded)) == 40
+    assert (len(set(decoded)), len(decoded)) == (40, 40 + scanning.SAMPLE_SIZE)  # A sample is read first, for the size.
     assert len(all_pixels(data.train)) == 28
 
 

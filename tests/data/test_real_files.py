@@ -5,7 +5,7 @@ import pytest
 
 from tests.data.helpers import ids, prepare
 from visionmlp import UserError
-from visionmlp.images import decode
+from visionmlp.images import decode, render
 
 
 def test_every_sample_file_decodes_or_names_its_cause(shared):
@@ -13,7 +13,7 @@ def test_every_sample_file_decodes_or_names_its_cause(shared):
     refused = {}
     for path in (shared / "data/formats").glob("[dip]*/*"):
         try:
-            assert decode(path).pixels.max() > 100, path
+            assert render(decode(path)).max() > 100, path
         except UserError as error:
             refused[path.name] = str(error)
     assert "no pixels" in refused.pop("rtplan.dcm")
@@ -33,7 +33,7 @@ def test_every_sample_file_decodes_or_names_its_cause(shared):
 )
 def test_one_picture_in_several_encodings_decodes_alike(shared, pattern, tolerance):
     pytest.importorskip("pydicom")
-    first, *others = (decode(path).pixels.astype(int) for path in sorted((shared / "data/formats").glob(pattern)))
+    first, *others = (render(decode(path)).astype(int) for path in sorted((shared / "data/formats").glob(pattern)))
     assert max(np.abs(other - first).mean() for other in others) <= tolerance
 
 
@@ -62,5 +62,5 @@ def test_the_unedited_hygd_sheet_trains_with_its_patient_ids(shared, cli, tmp_pa
 def test_medmnist_by_name_has_its_class_names(shared, monkeypatch):
     monkeypatch.setenv("VISIONMLP_DATA", str(shared / "data/medmnist"))
     data = prepare("PneumoniaMNIST")
-    assert data.classes == ("normal", "pneumonia")
+    assert data.task.classes == ("normal", "pneumonia")
     assert [np.bincount(part.labels).tolist() for part in (data.train, data.test)] == [[1214, 3494], [234, 390]]

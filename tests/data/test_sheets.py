@@ -50,9 +50,9 @@ def test_a_sheet_saved_another_way_reads_the_same(path, content):
     [
         ("", "is empty"),
         ("image,label\n", "no rows"),
-        ("1.png,a\n2.png,b\n", "--image-column.*--label-column.*'1.png', 'a'"),
-        ("image,outcome\n1.png,a\n", "--label-column.*'image', 'outcome'"),
-        ("image,label,class\n1.png,a,b\n", "'label', 'class'. Choose with --label-column"),
+        ("1.png,a\n2.png,b\n", "image_column.*label_column.*'1.png', 'a'"),
+        ("image,outcome\n1.png,a\n", "label_column.*'image', 'outcome'"),
+        ("image,label,class\n1.png,a,b\n", "'label', 'class'. Choose with `label_column`"),
         ("image,label,label\n1.png,a,b\n", "Rename all but one"),
         ("image,label\n1.png,normal, benign\n", "row 2: it has more cells"),
         ('image,label,note\n1.png,a,"open\n2.png,b,\n', "row 2: a quotation mark is opened"),
@@ -143,7 +143,7 @@ def test_a_number_cell_reads_as_it_is_shown(path):
 
 def test_several_worksheets_with_labels_need_a_choice(path):
     path = workbook(path, old=[("image", "label"), ("1.png", "a")], new=[("image", "label"), ("1.png", "b")])
-    with pytest.raises(UserError, match=r"'old', 'new'\. Choose with --worksheet"):
+    with pytest.raises(UserError, match=r"'old', 'new'\. Choose with `worksheet`"):
         read(path)
     assert labels_by_id(path, worksheet="New") == {"1.png": "b"}
 
@@ -171,10 +171,10 @@ def test_images_may_lie_elsewhere(tmp_path):
     save(tmp_path / "photos/x.png")
     path = sheet(tmp_path / "sheets/a.csv", [("image", "label"), ("photos/x.png", "a")], images=False)
     assert labels_by_id(path, images=tmp_path / "photos") == {"x.png": "a"}
-    with pytest.raises(UserError, match="--images names another folder"):
+    with pytest.raises(UserError, match="`images` names another folder"):
         read(path)
     for wrong in ("~photos", "x" * 300):
-        with pytest.raises(UserError, match="--images must name a folder"):
+        with pytest.raises(UserError, match="`images` must name a folder"):
             read(path, images=wrong)
 
 

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from tests.data.helpers import clinic, folders, ids, noise, prepare, save, sheet
 from visionmlp import UserError
-from visionmlp.data import Sample
-from visionmlp.data.splits.drawing import assign_parts
+from visionmlp.artifacts.split_file import write_split
+from visionmlp.data.splits.drawing import SplitKeys, assign_splits
 
 
 def split(labels, patients=None, pictures=None, given=None, seed=0):
     rows = range(len(labels))
-    samples = [Sample(str(row), "", labels[row], patients[row] if patients else None) for row in rows]
-    return assign_parts(samples, pictures or list(map(str, rows)), given or [None] * len(labels), seed)
+    keys = SplitKeys(labels, patients or [None] * len(labels), pictures or list(map(str, rows)))
+    return assign_splits(keys, given or [None] * len(labels), seed)
 
 
 def parts_of(data):
@@ -77,7 +77,7 @@ def test_one_id_at_two_sites_and_two_eyes_with_two_labels_stay_together(tmp_path
     assert "15 patient ids at several sites" in warnings
     assert "15 patients with several labels" in warnings
 
-    with pytest.raises(UserError, match="--patients-per-site"):
+    with pytest.raises(UserError, match="patients_per_site"):
         prepare(path, holdout_site="B")
     assert prepare(path, holdout_site="B", patients_per_site=True).test.samples[0].patient == "B/0"
 
@@ -97,7 +97,7 @@ def test_copies_are_reported_and_join_their_patients(tmp_path, capsys):
 def test_a_given_split_that_shares_a_patient_needs_insisting(tmp_path, capsys):
     rows = [(f"{n}.png", "ab"[n % 2], str(n % 7), "Training" if n < 7 else "test") for n in range(8)]
     path = sheet(tmp_path / "a.csv", [("image", "label", "patient", "split"), *rows])
-    with pytest.raises(UserError, match=r"(?s)--allow-shared-patients.*patient 0: 'test'"):
+    with pytest.raises(UserError, match=r"(?s)allow_shared_patients.*patient 0: 'test'"):
         prepare(path)
     assert ids(prepare(path, allow_shared_patients=True).test) == ["7.png"]
     assert "patient 0" in capsys.readouterr().err
@@ -118,7 +118,7 @@ def test_a_held_out_site_is_the_whole_test_part(tmp_path):
     assert (len(data.train), len(data.val)) == (36, 4)
     with pytest.raises(UserError, match="The sites are 'A', 'B', 'C'"):
         prepare(path, holdout_site="D")
-    with pytest.raises(UserError, match="--site-column"):
+    with pytest.raises(UserError, match="site_column"):
         prepare(path, holdout_site="A", site_column="none")
 
 
@@ -126,5 +126,5 @@ def test_with_a_held_out_site_other_test_images_are_not_trained_on(tmp_path):
     rows = [(f"{n}.png", "ab"[n % 2], "AB"[n // 8], "test" if n in (0, 9) else "train") for n in range(12)]
     data = prepare(sheet(tmp_path / "a.csv", [("image", "label", "site", "split"), *rows]), holdout_site="B")
     assert parts_of(data).keys() == {f"{n}.png" for n in range(1, 12)}
-    data.write_split(tmp_path / "run")
+    write_split(tmp_path / "run", data.record)
     assert "0.png,a,,A,excluded," in (tmp_path / "run/split.csv").read_text()

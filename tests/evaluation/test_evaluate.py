@@ -123,7 +123,7 @@ def test_a_model_without_its_run_claims_nothing_unless_told(model, sheet, tmp_pa
     (one,) = visionmlp.evaluate(model, sheet, tmp_path / "a")["sets"]
     assert (one["kind"], one["seen"], predictions(tmp_path / "a")[0]["seen_picture"]) == ("unknown", None, "")
     assert visionmlp.evaluate(model, sheet, tmp_path / "b", kind="external")["sets"][0]["kind"] == "external"
-    assert "stated with --kind" in (tmp_path / "b/report.html").read_text()
+    assert "stated by the user" in (tmp_path / "b/report.html").read_text()
 
 
 def test_a_training_picture_under_another_name_is_flagged(sheet, out, tmp_path, cli):
@@ -223,7 +223,7 @@ def test_mistakes_in_the_request_are_named(model, sheet, out, tmp_path):
         ((model, [sheet, sheet], out), {}, "twice"),
         (([], sheet, out), {}, "at least one model"),
         ((model, [], out), {}, "at least one source"),
-        ((visionmlp.load(model), sheet, out), {}, "as paths"),
+        ((visionmlp.load(model).model, sheet, out), {}, "does not know its classes"),
     ):
         with pytest.raises(UserError, match=words):
             visionmlp.evaluate(*arguments, **settings)

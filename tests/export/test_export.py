@@ -41,8 +41,8 @@ def test_the_file_alone_answers_as_its_model(runs, name, tmp_path):
     alone = shutil.copy(runs / name / "model.onnx", tmp_path)
     np.testing.assert_allclose(probabilities(alone), probabilities(runs / name), atol=1e-4)
     export, model = visionmlp.load(alone), visionmlp.load(runs / name)
-    for field in ("classes", "preprocessing", "calibration", "flips"):
-        assert getattr(export, field) == getattr(model, field)
+    for field in ("classes", "preprocessing", "calibration", "test_flips", "architecture", "parameters", "training"):
+        assert getattr(export.card, field) == getattr(model.card, field)
     assert str(runs).encode() not in Path(alone).read_bytes()
 
 
@@ -53,7 +53,7 @@ def test_a_medmlp_export_takes_any_size(runs, size):
 
 
 def test_a_caterpillar_export_says_how_to_get_another_size(runs):
-    with pytest.raises(visionmlp.UserError, match="Export the model again with --img-size 12x12"):
+    with pytest.raises(visionmlp.UserError, match="Export the model again with img_size='12x12'"):
         visionmlp.load(runs / "caterpillar/model.onnx", img_size=12)
 
 

@@ -59,7 +59,7 @@ def zero_a_weight(graph):
         (lambda graph: graph.ClearField("metadata_props"), "not written by visionmlp"),
         (zero_a_weight, "weights have changed"),
         (described(format_version=2), "pgrade"),
-        (described(classes=["only"]), "one class name for each output"),
+        (described(classes=list("abcde"), calibration={}), "one class name for each output"),
         (described(preprocessing={"size": [8, 8]}), "preprocessing is not valid"),
         (described(test_flips="perhaps"), "is damaged"),
     ],

@@ -7,10 +7,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from visionmlp.artifacts.model_folder import ModelFolder, write_model_folder
+from visionmlp.artifacts.model_card import ModelCard
+from visionmlp.artifacts.model_folder import write_model_folder
+from visionmlp.artifacts.split_file import write_split
 from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.recipe import Recipe
 from visionmlp.core.files import write_csv, write_json
-from visionmlp.data import Preprocessing, PreprocessingRequest, prepare_training
+from visionmlp.data import PreprocessingRequest, find_source, prepare_training
+from visionmlp.images import Preprocessing
 from visionmlp.models import create_model
 
 CLASSES = ("glaucoma", "normal")
@@ -37,17 +41,19 @@ def make_model(path, classes=CLASSES, *, name="medmlp_nano", seed=0, side=SIDE, 
         if always is not None:
             head.weight.zero_()
             head.bias.copy_(torch.tensor([2.0 * (own == always) for own in classes]))
-    write_model_folder(path, ModelFolder(model, tuple(classes), preprocessing, details))
+    write_model_folder(
+        path, model, ModelCard(architecture=name, classes=tuple(classes), preprocessing=preprocessing, **details)
+    )
     return path
 
 
 def make_run(path, source, *, holdout_site=None, **model):
     """A run folder that records a split of `source`."""
     splitting = SplitOptions(holdout_site=holdout_site, allow_shared_patients=True)
-    data = prepare_training(source, DataOptions(), splitting, PreprocessingRequest(SIDE), seed=0)
-    data.write_split(path)
+    data = prepare_training(find_source(source, DataOptions()), splitting, PreprocessingRequest(SIDE), Recipe())
+    write_split(path, data.record)
     write_json(path / "run.json", {})
-    make_model(path / "model", data.classes, **model)
+    make_model(path / "model", data.task.classes, **model)
     return path
 
 

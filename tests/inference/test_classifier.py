@@ -10,8 +10,7 @@ from tests.inference.helpers import CLASSES, make_model, make_sheet, noise, read
 from visionmlp import UserError
 from visionmlp.config.data import DataOptions
 from visionmlp.core.processes import start_processes
-from visionmlp.data import prepare_evaluation
-from visionmlp.inference import compute_logits
+from visionmlp.data import find_source, prepare_evaluation
 
 CALIBRATION = {"temperature": 2.0, "positive_class": "glaucoma", "threshold": 0.4, "validation_images": 50}
 
@@ -74,7 +73,7 @@ def test_python_predict_and_evaluate_all_apply_the_stored_threshold(model, sheet
 
 
 def test_a_model_made_with_test_flips_sees_a_mirror_image_as_the_same(model, tmp_path):
-    flipping = make_model(tmp_path / "flips", training={"recipe": {"test_flips": True}})
+    flipping = make_model(tmp_path / "flips", test_flips=True)
     pair = [noise(0), noise(0)[:, ::-1]]
     assert (
         np.ptp(risks(visionmlp.load(flipping).predict(pair)))
@@ -85,12 +84,12 @@ def test_a_model_made_with_test_flips_sees_a_mirror_image_as_the_same(model, tmp
 
 def test_computing_logits_leaves_each_modules_mode_and_statistics(model, sheet):
     classifier = visionmlp.load(model)
-    network, preprocessing = classifier.model, classifier.preprocessing
-    part = prepare_evaluation(sheet, DataOptions(), CLASSES, preprocessing).part
-    expected = compute_logits(network, part, preprocessing, start_processes("cpu"))
+    network = classifier.model
+    images = prepare_evaluation(find_source(sheet, DataOptions()), classifier.task, classifier.preprocessing).images
+    expected = classifier.logits_of(images, start_processes("cpu"))
     network.train().stem.eval()
     modes = [module.training for module in network.modules()]
-    logits = compute_logits(network, part, preprocessing, start_processes("cpu"), batch_size=7)
+    logits = classifier.logits_of(images, start_processes("cpu"), batch_size=7)
     assert (logits.shape, logits.dtype) == ((30, 2), np.float32)
     assert logits == pytest.approx(expected, abs=1e-4)
     assert [module.training for module in network.modules()] == modes
@@ -125,8 +124,12 @@ def test_a_missing_path_prints_no_csv(model, cli, tmp_path):
 
 @pytest.mark.parametrize("damage", [{"temperature": -1}, {"positive_class": "cat"}])
 def test_a_damaged_calibration_names_the_model(tmp_path, damage):
-    with pytest.raises(UserError, match="broken is damaged"):
-        visionmlp.load(make_model(tmp_path / "broken", calibration=CALIBRATION | damage))
+    file = make_model(tmp_path / "broken") / "config.json"
+    config = json.loads(file.read_text())
+    config["visionmlp"]["details"]["calibration"] = CALIBRATION | damage
+    file.write_text(json.dumps(config))
+    with pytest.raises(UserError, match=r"broken.config\.json is damaged.*calibration"):
+        visionmlp.load(file.parent)
 
 
 def test_the_stored_calibration_is_plain_json(model):

@@ -11,8 +11,9 @@ from torch.testing import assert_close
 from tests.layers.helpers import noise
 from tests.models.helpers import parameters
 from visionmlp import UserError, create_model
-from visionmlp.artifacts.model_folder import ModelFolder, read_model_folder, write_model_folder
-from visionmlp.data import Preprocessing
+from visionmlp.artifacts.model_card import ModelCard
+from visionmlp.artifacts.model_folder import read_model_folder, write_model_folder
+from visionmlp.images import Preprocessing
 from visionmlp.models import adapt, spec_of
 from visionmlp.models.baselines.timm_changes import CONSTRUCTORS
 
@@ -71,7 +72,11 @@ def test_sides_of_the_maps(name):
 @pytest.mark.parametrize("name", NARROW)
 def test_a_folder_reopens_the_same_and_can_be_fine_tuned(name, tmp_path, monkeypatch):
     model, x = narrow(name, 28, in_chans=1), noise(2, 1, 28, 28).float()
-    write_model_folder(tmp_path, ModelFolder(model, ("a", "b"), Preprocessing((28, 28), 1, (0.5,), (0.5,))))
+    write_model_folder(
+        tmp_path,
+        model,
+        ModelCard(architecture="any", classes=("a", "b"), preprocessing=Preprocessing((28, 28), 1, (0.5,), (0.5,))),
+    )
     monkeypatch.setattr(
         "visionmlp.models.baselines.small_images.pyramid_strides", lambda side: (2, 1, 1, 1)
     )  # Another rule.
@@ -99,7 +104,13 @@ def test_large_images_and_the_switch_leave_timms_model(tmp_path):
     assert narrow("resnet18", 111).conv1.kernel_size == (3, 3)
     assert narrow("resnet18", 112).conv1.kernel_size == (7, 7)
     stock = narrow("resnet18", 32, small_images="false")
-    write_model_folder(tmp_path, ModelFolder(stock, ("a", "b"), Preprocessing((32, 32), 3, (0.5,) * 3, (0.5,) * 3)))
+    write_model_folder(
+        tmp_path,
+        stock,
+        ModelCard(
+            architecture="any", classes=("a", "b"), preprocessing=Preprocessing((32, 32), 3, (0.5,) * 3, (0.5,) * 3)
+        ),
+    )
     for model in (read_model_folder(tmp_path).model, timm.create_model(f"local-dir:{tmp_path}", pretrained=True)):
         assert_close(model.state_dict(), stock.state_dict())
 

@@ -41,3 +41,21 @@ def test_resuming_says_that_it_is_finished_and_changes_nothing(run, sheet, cli):
     status, _, message = cli("train", "--data", sheet, "--out", run, "--resume")
     assert (status, "finished" in message) == (0, True), message
     assert [path.name for path, content in before.items() if path.read_bytes() != content] == []
+
+
+def test_accuracy_has_one_meaning_and_stored_keys_keep_theirs(run, sheet, cli, tmp_path):
+    result = visionmlp.train(sheet, run, resume=True)
+    stored = read_json(run / "run.json")["result"]
+    for split, reported, kept in (
+        ("test", result.test, stored["test"]),
+        ("val", result.validation, stored["validation"]),
+    ):
+        metrics = visionmlp.evaluate(run, sheet, tmp_path / split, split=split, resamples=0)["sets"][0]["metrics"]
+        assert reported["accuracy"] == metrics["accuracy"]["value"] != kept["accuracy"]
+        assert reported["top1_accuracy"] == metrics["top1_accuracy"]["value"] == pytest.approx(kept["accuracy"])
+    printed = cli("train", "--data", sheet, "--out", run, "--resume").out
+    assert f"test: accuracy {result.test['accuracy']:.4f}" in printed
+    assert f"top-1 accuracy {stored['test']['accuracy']:.4f}" in printed
+    page = (tmp_path / "test/report.html").read_text()
+    assert f"({result.test['accuracy']:.1%}) were classified as labelled" in page
+    assert "validation top-1 accuracy" in page

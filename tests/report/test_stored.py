@@ -3,6 +3,7 @@ from pathlib import Path
 
 import visionmlp
 from tests.inference.helpers import CLASSES, make_run, make_sheet
+from visionmlp.artifacts.scores import Scores
 from visionmlp.evaluation.report.page import render_report
 from visionmlp.evaluation.report.text import summarize
 
@@ -29,8 +30,8 @@ def test_version_1_is_still_understood():
     stored = json.loads((STORED / "metrics.json").read_text())
     auroc = f"{stored['sets'][0]['metrics']['auroc']['value']:.3f}"
     assert stored["format_version"] == 1
-    assert auroc in summarize(stored)
-    assert f"<b>{auroc}</b>" in render_report(stored, None)
+    assert auroc in summarize(Scores.read(STORED / "metrics.json"))
+    assert f"<b>{auroc}</b>" in render_report(Scores.read(STORED / "metrics.json"), None)
 
 
 def test_every_key_and_column_of_version_1_is_still_written(tmp_path):

@@ -4,7 +4,7 @@ import yaml
 
 from visionmlp.artifacts.plan_file import load_plan
 from visionmlp.studies.adjusting import adjust
-from visionmlp.studies.data_facts import gather_facts
+from visionmlp.studies.data_statistics import gather_statistics
 from visionmlp.studies.runs import list_runs
 
 TINY = {"model_args": {"widths": [4], "depths": [1]}, "optimizer": "sgd", "epochs": 1, "device": "cpu"}
@@ -17,10 +17,10 @@ def write_plan(path, arms, data="data.npz", **rest):
 
 
 def planned(plan, **flags):
-    """The study, its facts and its runs, with nothing trained."""
+    """The study, its statistics and its runs, with nothing trained."""
     study = adjust(load_plan(str(plan)), flags)
-    facts = gather_facts(study, may_assume=True)
-    return study, facts, list_runs(study, facts)
+    statistics = gather_statistics(study, may_assume=True)
+    return study, statistics, list_runs(study, statistics)
 
 
 def rows_of(path):

@@ -7,7 +7,7 @@ from tests.data.helpers import clinic
 from tests.studies.helpers import planned, write_plan
 from visionmlp import create_model
 from visionmlp.artifacts.plan_file import load_plan, packaged_plans
-from visionmlp.studies.data_facts import Facts, noting_other_data
+from visionmlp.studies.data_statistics import DataStatistics, noting_other_data
 from visionmlp.studies.estimate import network_of
 
 
@@ -27,10 +27,10 @@ def parameters_of():
 
 @pytest.mark.parametrize("name", packaged_plans())
 def test_a_packaged_plan_builds_all_its_arms_and_no_two_are_alike(name, parameters_of):
-    study, facts, runs = planned(name)
+    study, statistics, runs = planned(name)
     last = {run.arm: run for run in runs}
     assert last.keys() == study.plan.arms.keys()
-    assert all(parameters_of(network_of(run, facts)) > 50_000 for run in last.values())
+    assert all(parameters_of(network_of(run, statistics)) > 50_000 for run in last.values())
     assert len({repr(run.identity()) for run in runs}) == len(runs)
 
 
@@ -43,8 +43,8 @@ def test_a_packaged_plan_builds_all_its_arms_and_no_two_are_alike(name, paramete
     ],
 )
 def test_an_arm_has_the_size_that_the_paper_prints(name, arm, millions, parameters_of):
-    _, facts, (run,) = planned(name, arms=[arm])
-    assert round(parameters_of(network_of(run, facts)) / 1e6) == millions
+    _, statistics, (run,) = planned(name, arms=[arm])
+    assert round(parameters_of(network_of(run, statistics)) / 1e6) == millions
 
 
 COLUMNS = {
@@ -217,10 +217,10 @@ def test_flags_scale_a_plan_down_and_the_study_says_so():
 
 
 def test_a_supplied_data_set_is_no_change_unless_it_is_plainly_another(data):
-    study, facts, runs = planned("caterpillar-table8", data=[f"imagenet={data}"], device="cpu")
+    study, statistics, runs = planned("caterpillar-table8", data=[f"imagenet={data}"], device="cpu")
     assert (study.caveat, runs[0].tests[0].source) == ("", str(data))
-    assert "imagenet has about 40 training images in 2 classes" in noting_other_data(study, facts).caveat
-    assert noting_other_data(study, {"imagenet": Facts(1_281_167, 1000, [])}).caveat == ""
+    assert "imagenet has about 40 training images in 2 classes" in noting_other_data(study, statistics).caveat
+    assert noting_other_data(study, {"imagenet": DataStatistics(1_281_167, 1000, [])}).caveat == ""
 
 
 def test_own_data_replaces_the_plans_and_keeps_every_arm(tmp_path):

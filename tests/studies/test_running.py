@@ -10,7 +10,7 @@ from tests.data.helpers import clinic, prepare
 from tests.studies.helpers import planned, rows_of, write_plan
 from tests.training.helpers import assert_same_run, write_npz
 from visionmlp.core.files import read_json
-from visionmlp.training.state import Learner
+from visionmlp.training.state import TrainState
 
 STORED = Path(__file__).parents[1] / "stored/study-v1"
 
@@ -42,15 +42,15 @@ def test_an_interrupted_study_continues_with_moved_data_as_if_nothing_had_happen
     tmp_path, data, cli, no_plots, monkeypatch
 ):
     plan = write_plan(tmp_path / "plan.yaml", {"first": {"epochs": 2}, "twin": {"epochs": 2}})
-    steps, update = [], Learner.update
+    steps, update = [], TrainState.update
 
-    def interrupt_once(learner, step, rate):
+    def interrupt_once(state, step, rate):
         steps.append(step)
         if len(steps) == 4:
             raise KeyboardInterrupt
-        update(learner, step, rate)
+        update(state, step, rate)
 
-    monkeypatch.setattr(Learner, "update", interrupt_once)
+    monkeypatch.setattr(TrainState, "update", interrupt_once)
     assert cli("study", plan, "--out", tmp_path / "study").status == 130
     assert [row["status"] for row in rows_of(tmp_path / "study/table.csv")] == ["done", "not run"]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.training.helpers import write_npz
-from visionmlp.training.state import Learner
+from visionmlp.training.state import TrainState
 
 
 @pytest.fixture
@@ -11,13 +11,13 @@ def data(tmp_path):
 
 @pytest.fixture
 def after_step(monkeypatch):
-    """`after_step(3, action)` calls `action(learner)` once, when a run in this process has made its step 3."""
+    """`after_step(3, action)` calls `action(state)` once, when a run in this process has made its step 3."""
     actions = {}
-    update = Learner.update
+    update = TrainState.update
 
-    def update_then_act(learner, step, learning_rate):
-        update(learner, step, learning_rate)
-        actions.pop(step + 1, lambda _: None)(learner)
+    def update_then_act(state, step, learning_rate):
+        update(state, step, learning_rate)
+        actions.pop(step + 1, lambda _: None)(state)
 
-    monkeypatch.setattr(Learner, "update", update_then_act)
+    monkeypatch.setattr(TrainState, "update", update_then_act)
     return actions.__setitem__

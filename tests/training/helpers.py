@@ -8,11 +8,12 @@ import torch
 
 from visionmlp.artifacts.checkpoint import read_checkpoint
 from visionmlp.core.processes import Processes
-from visionmlp.training.batches.loader import Feed
-from visionmlp.training.batches.plan import pieces
+from visionmlp.training.batches.loader import Loader
+from visionmlp.training.batches.plan import micro_batches
+from visionmlp.training.objective import objective_for
 from visionmlp.training.request import new_request
-from visionmlp.training.setup import set_up_new
-from visionmlp.training.state import Learner
+from visionmlp.training.setup import set_up
+from visionmlp.training.state import TrainState
 
 TINY = {"model": "caterpillar_nano", "model_args": {"widths": [8, 8], "depths": [1, 1]}, "device": "cpu"}
 TINY_MEDMLP = {**TINY, "model": "medmlp_nano", "model_args": {"widths": [8, 8], "depths": [1, 1], "segments": [2, 2]}}
@@ -54,16 +55,15 @@ def write_npz(path, train=40, val=11, test=9, side=8, channels=1, classes=2, see
 def stepper(data, device, settings):
     """A function that takes the next step of a new run, and returns its loss on the device."""
     torch.manual_seed(0)
-    setup, device = set_up_new(new_request(str(data), None, settings)), torch.device(device)
-    part, recipe = setup.data.train, setup.recipe
-    learner = Learner(setup.model, recipe, Processes(device))
-    feed = Feed(part, setup.data.preprocessing, recipe, len(setup.data.classes))
-    stream = feed.stream(pieces(part.labels, recipe, 0, recipe.batch_size), device)
+    setup, device = set_up(new_request(str(data), None, settings)), torch.device(device)
+    train, recipe = setup.data.train, setup.recipe
+    state, objective = TrainState(setup.model, recipe, Processes(device)), objective_for(setup.data.task, recipe)
+    stream = Loader(train, recipe, objective).stream(micro_batches(train.labels, recipe, 0, recipe.batch_size), device)
 
     def step():
-        piece, images, targets = next(stream)
-        loss = learner.accumulate(piece, images, targets)
-        learner.update(piece.draws.step, 1e-3)
+        micro_batch, images, targets = next(stream)
+        loss = state.accumulate(micro_batch, images, targets, objective)
+        state.update(micro_batch.draws.step, 1e-3)
         return loss
 
     return step

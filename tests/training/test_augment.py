@@ -8,7 +8,7 @@ from visionmlp.config.recipe import Recipe
 from visionmlp.training.augment.draws import Draws
 from visionmlp.training.augment.geometry import flip, translate, warp
 from visionmlp.training.augment.mixing import add_noise, erase, mix
-from visionmlp.training.augment.per_image import augment_pictures
+from visionmlp.training.augment.per_image import augment_each
 
 STEPS = st.integers(0, 10_000)
 
@@ -21,8 +21,8 @@ def noise(count, channels=3):
 @given(step=STEPS, start=st.integers(0, 15))
 def test_an_image_is_changed_the_same_way_in_any_piece_of_its_batch(augment, step, start):
     whole = augment(noise(40), 0.5, Draws(0, step, range(40)))
-    piece = augment(noise(40)[start:20], 0.5, Draws(0, step, range(start, 20)))
-    assert torch.equal(whole[start:20], piece)
+    micro_batch = augment(noise(40)[start:20], 0.5, Draws(0, step, range(start, 20)))
+    assert torch.equal(whole[start:20], micro_batch)
     assert not torch.equal(whole, noise(40))
 
 
@@ -71,10 +71,10 @@ def test_a_mixed_target_says_how_much_of_each_image_is_there(step, count, alphas
 def test_crops_and_rand_augment_differ_by_position_alone(channels):
     picture = np.random.default_rng(0).integers(0, 256, (30, 40, channels), np.uint8)
     recipe = Recipe(crop_scale=0.08, rand_augment="rand-m9-mstd0.5-inc1")
-    whole, piece = (
-        augment_pictures([picture] * len(positions), recipe, Draws(0, 5, positions), (12, 16), [0.5] * channels)
+    whole, micro_batch = (
+        augment_each([picture] * len(positions), recipe, Draws(0, 5, positions), (12, 16), [0.5] * channels)
         for positions in (range(100), range(60, 70))
     )
     assert whole.shape == (100, 12, 16, channels)
     assert len(np.unique(whole, axis=0)) > 95
-    assert np.array_equal(whole[60:70], piece)
+    assert np.array_equal(whole[60:70], micro_batch)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from visionmlp.artifacts.recipe_file import load_recipe
 from visionmlp.config.recipe import Recipe
-from visionmlp.training.batches.plan import batch_count, epoch_batches, pieces
+from visionmlp.training.batches.plan import batch_count, epoch_batches, micro_batches
 from visionmlp.training.schedule import learning_rate
 
 
@@ -27,12 +27,12 @@ def test_the_pieces_of_all_processes_make_up_the_batch(images, batch_size, micro
     assume(len(batch) >= 2 * processes)
     taken = []
     for rank in range(processes):
-        plan = pieces(labels, recipe, step, micro_batch_size, rank, processes)
-        own = list(takewhile(lambda piece: piece.draws.step == step, plan))
-        assert [piece.is_last for piece in own] == [False] * (len(own) - 1) + [True]
-        taken += [piece.indices[piece.own] for piece in own]
+        plan = micro_batches(labels, recipe, step, micro_batch_size, rank, processes)
+        own = list(takewhile(lambda micro_batch: micro_batch.draws.step == step, plan))
+        assert [micro_batch.is_last for micro_batch in own] == [False] * (len(own) - 1) + [True]
+        taken += [micro_batch.indices[micro_batch.own] for micro_batch in own]
     assert np.concatenate(taken).tolist() == batch.tolist()
-    assert all(2 <= len(piece) <= max(micro_batch_size, 3) for piece in taken)
+    assert all(2 <= len(micro_batch) <= max(micro_batch_size, 3) for micro_batch in taken)
 
 
 def test_balancing_draws_the_classes_equally():

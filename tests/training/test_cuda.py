@@ -16,7 +16,7 @@ each_family = pytest.mark.parametrize("model", [TINY, TINY_MEDMLP], ids=["caterp
 
 @pytest.fixture(autouse=True)
 def recomputing(monkeypatch):
-    monkeypatch.setattr("visionmlp.models.parts._FEWEST_VALUES_TO_RECOMPUTE", 0)
+    monkeypatch.setattr("visionmlp.speed.accelerating.FEWEST_VALUES_TO_RECOMPUTE", 0)
 
 
 @each_family
@@ -49,7 +49,7 @@ def test_recomputed_gradients_are_the_cpus(model, dtype, error):
     network = visionmlp.create_model(model["model"], img_size=16, num_classes=4, **model["model_args"])
     images, gradients = torch.randn(8, 3, 16, 16), []
     for device in ("cuda", "cpu"):
-        twin = copy.deepcopy(network).to(device)
+        twin = visionmlp.accelerate(copy.deepcopy(network)).to(device)
         with torch.autocast("cuda", torch.bfloat16, enabled=dtype == torch.bfloat16):
             logits = twin(images.to(device))
         torch.nn.functional.cross_entropy(logits.float(), torch.arange(8, device=device) % 4).backward()

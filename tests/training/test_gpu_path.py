@@ -11,10 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import visionmlp
 from tests.training.helpers import ON_DEVICE, TINY, TINY_MEDMLP, as_flags, assert_same_run, state_of, stepper
-from visionmlp.data import Preprocessing
-from visionmlp.training import state as learner
+from visionmlp.images import Preprocessing
 from visionmlp.training.batches import on_device as device_images
-from visionmlp.training.batches.loader import Feed
+from visionmlp.training.batches.loader import Loader
 
 ONE_BLOCK = TINY | {"model_args": {"widths": [8], "depths": [1]}}
 SHORT = {"epochs": 2, "batch_size": 16, "optimizer": "adamw", "lr": 1e-3}
@@ -44,7 +43,7 @@ def with_room(monkeypatch):
     ids=lambda change: change["optimizer"],
 )
 def test_the_host_never_waits_inside_a_step(data, with_room, monkeypatch, change):
-    monkeypatch.setattr("visionmlp.models.parts._FEWEST_VALUES_TO_RECOMPUTE", 0)
+    monkeypatch.setattr("visionmlp.speed.accelerating.FEWEST_VALUES_TO_RECOMPUTE", 0)
     step = stepper(data, "meta", TINY | ON_DEVICE | change)
     with RefusingWaits():
         assert step().is_meta
@@ -67,7 +66,7 @@ def test_data_that_stays_on_the_device_gives_the_same_run(tmp_path, data, reques
     settings = TINY | ON_DEVICE | SHORT | change
     loaded = visionmlp.train(data, tmp_path / "loaded", **settings)
     request.getfixturevalue("with_room")
-    monkeypatch.delattr(Feed, "load")
+    monkeypatch.delattr(Loader, "load")
     assert_same_run(visionmlp.train(data, tmp_path / "kept", **settings).run, loaded.run)
 
 
@@ -75,11 +74,11 @@ def test_data_that_stays_on_the_device_gives_the_same_run(tmp_path, data, reques
 def test_a_run_moves_between_the_fused_and_the_ordinary_optimiser(tmp_path, data, monkeypatch, after_step, fusing):
     settings = TINY_MEDMLP | SHORT
     whole = visionmlp.train(data, tmp_path / "whole", **settings)
-    monkeypatch.setattr(learner, "_FUSING_DEVICES", fusing[0])
+    monkeypatch.setattr("visionmlp.training.optimizers._FUSING_DEVICES", fusing[0])
     after_step(2, lambda _: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         visionmlp.train(data, tmp_path / "moved", **settings)
-    monkeypatch.setattr(learner, "_FUSING_DEVICES", fusing[1])
+    monkeypatch.setattr("visionmlp.training.optimizers._FUSING_DEVICES", fusing[1])
     found, expected = (
         state_of(run)["learner"] for run in (visionmlp.train(out=tmp_path / "moved", resume=True).run, whole.run)
     )

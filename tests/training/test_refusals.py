@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from concurrent.futures.process import BrokenProcessPool
 
 import pytest
 import torch
@@ -82,10 +81,10 @@ def test_two_runs_cannot_write_one_folder(tmp_path, data, cli, after_step):
 @pytest.mark.parametrize(
     ("error", "words"),
     [
-        (torch.OutOfMemoryError("CUDA out of memory."), "--micro-batch-size"),
-        (RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)"), "--micro-batch-size"),
-        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "--micro-batch-size"),
-        (BrokenProcessPool(), "--workers"),
+        (torch.OutOfMemoryError("CUDA out of memory."), "`micro_batch_size`"),
+        (RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)"), "`micro_batch_size`"),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "`micro_batch_size`"),
+        (RuntimeError("DataLoader worker (pid 7) is killed by signal: Killed."), "`workers`"),
     ],
 )
 def test_lack_of_memory_gives_advice(tmp_path, data, after_step, error, words):

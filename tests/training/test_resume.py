@@ -14,7 +14,7 @@ from tests.training.helpers import EVERY_DRAW, TINY, as_flags, assert_same_run, 
 from visionmlp import UserError
 from visionmlp.artifacts.recipe_file import load_recipe
 from visionmlp.core.files import read_json, write_json
-from visionmlp.training.loop import steps_between_looks
+from visionmlp.training.loop import steps_between_checks
 from visionmlp.training.record import Record
 from visionmlp.training.stopping import stop_requests
 
@@ -75,7 +75,7 @@ def test_ctrl_c_inside_an_epoch_loses_nothing(tmp_path, data, cli, after_step, c
 
 
 def test_a_network_that_recomputes_resumes_bit_for_bit(tmp_path, data, monkeypatch, request):
-    monkeypatch.setattr("visionmlp.models.parts._FEWEST_VALUES_TO_RECOMPUTE", 0)
+    monkeypatch.setattr("visionmlp.speed.accelerating.FEWEST_VALUES_TO_RECOMPUTE", 0)
     run = visionmlp.train(out=request.getfixturevalue("interrupted"), resume=True).run
     assert_same_run(run, visionmlp.train(data, tmp_path / "whole", **SETTINGS).run)
 
@@ -86,7 +86,7 @@ def test_the_best_score_is_remembered(tmp_path, data, after_step):
     with pytest.raises(KeyboardInterrupt):
         visionmlp.train(data, run, **TINY, epochs=4, batch_size=8)
     best = (run / "model/model.safetensors").read_bytes()
-    after_step(20, lambda learner: learner.model.get_classifier().weight.data.neg_())
+    after_step(20, lambda state: state.model.get_classifier().weight.data.neg_())
     assert visionmlp.train(out=run, resume=True).epoch <= 3
     assert (run / "model/model.safetensors").read_bytes() == best
 
@@ -157,7 +157,7 @@ def test_a_damaged_checkpoint_is_named(interrupted):
 
 def test_a_damaged_manifest_is_named(interrupted):
     write_json(interrupted / "run.json", read_json(interrupted / "run.json") | {"recipe": None})
-    with pytest.raises(UserError, match=r"run\.json is damaged: it lacks recipe"):
+    with pytest.raises(UserError, match=r"run\.json is damaged: recipe cannot be None"):
         visionmlp.train(out=interrupted, resume=True)
 
 
@@ -187,8 +187,8 @@ def test_a_mistyped_folder_is_not_resumed_as_a_new_run_on_digits(tmp_path):
 @pytest.mark.parametrize("step", [7, 10])
 def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_state(tmp_path, data, after_step, step):
     run = tmp_path / "run"
-    after_step(step, lambda learner: learner.model.get_classifier().weight.data.fill_(float("nan")))
-    with pytest.raises(UserError, match=r"stopped being finite.*lower --lr"):
+    after_step(step, lambda state: state.model.get_classifier().weight.data.fill_(float("nan")))
+    with pytest.raises(UserError, match=r"stopped being finite.*lower `lr`"):
         visionmlp.train(data, run, **SETTINGS)
     assert state_of(run)["record"]["step"] == 5
     assert all(weight.isfinite().all() for weight in visionmlp.load(run).model.parameters())
@@ -234,7 +234,7 @@ def test_init_given_again_does_not_count_as_another_model(tmp_path, data):
 
 def test_a_run_whose_checkpoint_is_gone_keeps_its_best_model(interrupted):
     (interrupted / "checkpoint.safetensors").unlink()
-    with pytest.raises(UserError, match=r"checkpoint\.safetensors is gone.*--init"):
+    with pytest.raises(UserError, match=r"checkpoint\.safetensors is gone.*init="):
         visionmlp.train(out=interrupted, resume=True)
 
 
@@ -246,4 +246,4 @@ def test_ctrl_c_is_answered_before_the_step_ends(capfd):
 
 @pytest.mark.parametrize(("step", "seconds", "steps"), [(0, 0, 1), (5, 100, 1), (40, 10, 4), (900, 10, 10)])
 def test_slow_steps_on_a_gpu_do_not_delay_a_stop(step, seconds, steps):
-    assert steps_between_looks(torch.device("cuda"), Record(step, seconds)) == steps
+    assert steps_between_checks(torch.device("cuda"), Record(step, seconds)) == steps

@@ -12,7 +12,7 @@ from tests.training.helpers import TINY, TINY_MEDMLP, as_flags, state_of, write_
 from visionmlp.artifacts.recipe_file import load_recipe, packaged_recipes
 from visionmlp.models import spec_of
 from visionmlp.training.history import TensorBoardLog
-from visionmlp.training.state import Learner
+from visionmlp.training.state import TrainState
 
 
 def history_of(run):
@@ -53,7 +53,7 @@ def test_the_test_split_selects_nothing(tmp_path, data):
 
 
 def test_the_best_epoch_is_kept_and_not_the_last(tmp_path, data, after_step):
-    after_step(20, lambda learner: learner.model.get_classifier().weight.data.neg_())
+    after_step(20, lambda state: state.model.get_classifier().weight.data.neg_())
     result = visionmlp.train(data, tmp_path / "run", **TINY, epochs=4, batch_size=8, select_by="loss")
     losses = [float(row["val_loss"]) for row in history_of(result.run)]
     assert result.epoch == 1 + np.argmin(losses) < 4
@@ -61,7 +61,7 @@ def test_the_best_epoch_is_kept_and_not_the_last(tmp_path, data, after_step):
 
 
 def test_the_last_epoch_is_kept_when_asked(tmp_path, data, after_step):
-    after_step(20, lambda learner: learner.model.get_classifier().weight.data.neg_())
+    after_step(20, lambda state: state.model.get_classifier().weight.data.neg_())
     result = visionmlp.train(data, tmp_path / "run", **TINY, epochs=4, batch_size=8, keep_last=True)
     assert result.epoch == 4
     assert result.validation["loss"] > min(float(row["val_loss"]) for row in history_of(result.run))
@@ -85,13 +85,13 @@ def test_the_callers_random_numbers_are_left_alone(tmp_path, data):
 
 @pytest.mark.parametrize(("images", "batch_size"), [(35, 32), (33, 32), (9, 16), (3, 2)])
 def test_any_number_of_images_trains_with_mixup_and_batch_norm(tmp_path, monkeypatch, images, batch_size):
-    seen, accumulate = [], Learner.accumulate
+    seen, accumulate = [], TrainState.accumulate
 
-    def noting(learner, piece, *tensors):
-        seen.extend(piece.indices[piece.own])
-        return accumulate(learner, piece, *tensors)
+    def noting(state, micro_batch, *tensors):
+        seen.extend(micro_batch.indices[micro_batch.own])
+        return accumulate(state, micro_batch, *tensors)
 
-    monkeypatch.setattr(Learner, "accumulate", noting)
+    monkeypatch.setattr(TrainState, "accumulate", noting)
     data = write_npz(tmp_path / "data.npz", train=images, side=1)
     result = visionmlp.train(data, tmp_path / "run", **TINY, epochs=1, batch_size=batch_size, mixup=0.8, cutmix=1)
     assert sorted(seen) == list(range(images))
@@ -153,13 +153,13 @@ def test_a_time_budget_fits_the_schedule(tmp_path, data, monkeypatch):
 
 
 def test_several_sizes_one_a_step(tmp_path, data, monkeypatch):
-    sizes, accumulate = {}, Learner.accumulate
+    sizes, accumulate = {}, TrainState.accumulate
 
-    def noting(learner, piece, images, targets):
-        sizes.setdefault(piece.draws.step, set()).add(tuple(images.shape[-2:]))
-        return accumulate(learner, piece, images, targets)
+    def noting(state, micro_batch, images, *rest):
+        sizes.setdefault(micro_batch.draws.step, set()).add(tuple(images.shape[-2:]))
+        return accumulate(state, micro_batch, images, *rest)
 
-    monkeypatch.setattr(Learner, "accumulate", noting)
+    monkeypatch.setattr(TrainState, "accumulate", noting)
     settings = {"epochs": 3, "batch_size": 8, "micro_batch_size": 4, "img_size": "8x16", "train_sizes": "6,8,11"}
     visionmlp.train(data, tmp_path / "run", **TINY_MEDMLP, **settings)
     assert all(len(in_step) == 1 for in_step in sizes.values())

@@ -10,16 +10,16 @@ from pathlib import Path
 from safetensors.torch import save_file
 
 import visionmlp
-from visionmlp.models import parts
-from visionmlp.training.state import Learner
+from visionmlp.speed import accelerating
+from visionmlp.training.state import TrainState
 
-update = Learner.update
+update = TrainState.update
 
 
-def noting_weights(learner, step, learning_rate):
-    update(learner, step, learning_rate)
-    out, rank = Path(settings["out"]), learner.processes.rank
-    weights = {name: weight.detach().contiguous() for name, weight in learner.model.named_parameters()}
+def noting_weights(state, step, learning_rate):
+    update(state, step, learning_rate)
+    out, rank = Path(settings["out"]), state.processes.rank
+    weights = {name: weight.detach().contiguous() for name, weight in state.model.named_parameters()}
     save_file(weights, out.with_name(f"{out.name}-{rank}.safetensors"))
     mark = out.with_name("was-killed")
     if (out.name, rank, step) == ("killed", 1, 4) and not mark.exists():
@@ -28,13 +28,13 @@ def noting_weights(learner, step, learning_rate):
 
 
 if __name__ == "__main__":
-    Learner.update = noting_weights
+    TrainState.update = noting_weights
     for settings in json.loads(Path(sys.argv[1]).read_text()):
         rank = int(os.environ["RANK"])
         if isinstance(settings["data"], list):  # As on nodes with copies of their own.
             settings["data"] = settings["data"][rank]
         # This run is compared with one that keeps everything.
-        parts._FEWEST_VALUES_TO_RECOMPUTE = 0 if settings["out"].endswith("no-batch-norm") else math.inf
+        accelerating.FEWEST_VALUES_TO_RECOMPUTE = 0 if settings["out"].endswith("no-batch-norm") else math.inf
         try:
             visionmlp.train(**settings, resume=True)
         except visionmlp.UserError as error:

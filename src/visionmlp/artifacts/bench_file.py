@@ -8,13 +8,12 @@ from typing import Self
 import torch
 from pydantic import BaseModel, computed_field
 
+from visionmlp.artifacts.versions import NEWEST
 from visionmlp.config.benchmark import BenchOptions, Form
 from visionmlp.version import __version__
 
-FORMAT_VERSION = 1
 
-
-class Row(BaseModel):
+class Measurement(BaseModel):
     model: str
     form: Form
     size: tuple[int, int]
@@ -36,7 +35,7 @@ class Row(BaseModel):
     def images_per_second(self) -> float:
         return self.batch_size / self.median_seconds
 
-    def speed_ups_over(self, other: "Row") -> list[float]:
+    def speed_ups_over(self, other: "Measurement") -> list[float]:
         """One for each round, since times of the same round share the machine's state."""
         return [theirs / ours for ours, theirs in zip(self.seconds, other.seconds, strict=True)]
 
@@ -59,11 +58,11 @@ class Machine(BaseModel):
 
 
 class Results(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = NEWEST["bench"]
     settings: BenchOptions
     machine: Machine
     multiply_adds_per_second: float  # of a large matrix product, in its best round
-    rows: list[Row]
+    rows: list[Measurement]
 
 
 def _processor() -> str:

@@ -8,10 +8,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from visionmlp.artifacts.versions import NEWEST, check_version
 from visionmlp.core.errors import UserError
-from visionmlp.core.files import check_format_version, write_bytes
+from visionmlp.core.files import write_bytes
+from visionmlp.core.naming import option
 
-FORMAT_VERSION = 1
 _TENSOR = "$tensor"
 
 
@@ -22,13 +23,13 @@ def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
         if isinstance(value, Tensor):
             tensors[name] = value.detach().to("cpu", copy=True).contiguous()
             return {_TENSOR: name}
-        if isinstance(value, dict | list | tuple):
-            keys = value if isinstance(value, dict) else range(len(value))
-            items = {key: set_aside(value[key], f"{name}/{key}".lstrip("/")) for key in keys}
-            return items if isinstance(value, dict) else list(items.values())
+        if isinstance(value, dict):
+            return {key: set_aside(item, f"{name}/{key}".lstrip("/")) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [set_aside(item, f"{name}/{index}") for index, item in enumerate(value)]
         return value
 
-    outline = json.dumps({"format_version": FORMAT_VERSION, **set_aside(state, "")})
+    outline = json.dumps({"format_version": NEWEST["checkpoint"], **set_aside(state, "")})
     write_bytes(path, save(tensors, {"visionmlp": outline}))
 
 
@@ -40,8 +41,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
                 object_hook=lambda item: stored.get_tensor(item[_TENSOR]).clone() if _TENSOR in item else item,
             )
     except (OSError, SafetensorError, KeyError, ValueError) as error:
-        raise UserError(
-            f"{path} is damaged ({error}). Restore it from a backup, or start a new run with --init {path.parent}."
-        ) from error
-    check_format_version(path, state.get("format_version"), FORMAT_VERSION)
+        advice = f"Restore it from a backup, or start a new run with {option('init', path.parent)}."
+        raise UserError(f"{path} is damaged ({error}). {advice}") from error
+    check_version("checkpoint", path, state.get("format_version"))
     return state

@@ -1,40 +1,37 @@
-"""Reading and writing a model folder."""
+"""The model folder: weights, architecture and model card, in a form that timm and transformers open too."""
 
+import copy
 import os
 import shutil
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
-from visionmlp.artifacts.timm_config import OUR_KEY, describe, find_disagreement, read_description
+from visionmlp.artifacts.card_file import OUR_KEY, card_fields, read_card
+from visionmlp.artifacts.locating import CONFIG, WEIGHTS, ModelPath, find_model_folder
+from visionmlp.artifacts.model_card import CUSTOM, ModelCard
+from visionmlp.artifacts.timm_config import find_disagreement, spec_in, timm_fields
 from visionmlp.artifacts.weights import create_blank, fill, find_misfit, read_tensors, serialize
 from visionmlp.core.errors import UserError
-from visionmlp.core.files import PARTIAL_SUFFIX, read_json, replacing, write_bytes, write_json
-from visionmlp.data import Preprocessing
-
-CONFIG = "config.json"
-WEIGHTS = "model.safetensors"
+from visionmlp.core.files import PARTIAL_SUFFIX, contents_of, read_json, replacing, write_bytes, write_json
+from visionmlp.models import spec_of
 
 
-@dataclass
-class ModelFolder:
-    """All that is needed to classify images. `details` is JSON, and holds nothing about single images or patients."""
-
+class ModelFolder(NamedTuple):
     model: nn.Module
-    classes: tuple[str, ...]
-    preprocessing: Preprocessing
-    details: dict[str, Any] = field(default_factory=dict)
-    path: Path | None = None  # where it was read from
-    run: Path | None = None  # the run folder around it
+    card: ModelCard
 
 
-def write_model_folder(path: str | Path, folder: ModelFolder) -> None:
+def write_model_folder(path: Path, model: nn.Module, card: ModelCard) -> None:
     """Write to a new or empty folder, or in place of an earlier model. No file is ever left half written."""
-    path = Path(path)
-    config = describe(folder.model, tuple(folder.classes), folder.preprocessing, folder.details)
-    tensors = serialize(folder.model)
+    if card.architecture.startswith(CUSTOM):
+        config = {"architecture": card.architecture} | card_fields(card)
+    elif problem := find_disagreement(model, card):
+        raise UserError(f"Cannot save this {card.architecture}: {problem}.")
+    else:
+        config = timm_fields(model, card) | card_fields(card)
+    tensors = serialize(model)
     if not path.exists():
         _write_new_folder(path, config, tensors)
     elif is_vacant(path) or ((path / CONFIG).is_file() and OUR_KEY in read_json(path / CONFIG)):
@@ -47,10 +44,7 @@ def write_model_folder(path: str | Path, folder: ModelFolder) -> None:
 
 
 def is_vacant(path: Path) -> bool:
-    try:
-        return not path.exists() or (path.is_dir() and all(file.suffix == PARTIAL_SUFFIX for file in path.iterdir()))
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+    return not path.exists() or (path.is_dir() and not contents_of(path))
 
 
 def _write_new_folder(path: Path, config: dict[str, Any], tensors: bytes) -> None:
@@ -66,38 +60,35 @@ def _write_new_folder(path: Path, config: dict[str, Any], tensors: bytes) -> Non
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def read_model_folder(path: str | Path) -> ModelFolder:
-    """Open a model folder, or the model of a run folder. The network is on the CPU, in evaluation mode."""
-    folder, run = _locate(Path(path))
-    spec, classes, preprocessing, details = read_description(folder / CONFIG)
+def read_model_folder(given: ModelPath, module: nn.Module | None = None) -> ModelFolder:
+    """The network is on the CPU, in evaluation mode. With `module`, it is a copy of that with the stored weights."""
+    folder = find_model_folder(given)
+    card = read_card(folder / CONFIG)
     state = read_tensors(folder / WEIGHTS)
+    if module is not None:
+        model, described = copy.deepcopy(module).cpu(), f"the {type(module).__name__} that was given"
+    elif card.architecture.startswith(CUSTOM):
+        raise UserError(
+            f"{given} holds the weights of your own {card.architecture.removeprefix(CUSTOM)}, and not its code. "
+            f"Build that module in Python, and open it with visionmlp.load({os.fspath(given)!r}, model=module). "
+            "The result can be evaluated, explained, or exported to a file that needs no code."
+        )
+    else:
+        model = _build(folder / CONFIG, card)
+        card = card.model_copy(update={"architecture": spec_of(model).name})
+        described = f"the {card.architecture} that {CONFIG} describes"
+    if problem := find_misfit(state, model):
+        raise UserError(f"{folder / WEIGHTS} cannot serve {described}: {problem}.")
+    parameters = sum(weight.numel() for weight in model.parameters())
+    return ModelFolder(fill(model, state), card.model_copy(update={"parameters": parameters}))
+
+
+def _build(config: Path, card: ModelCard) -> nn.Module:
+    spec = spec_in(read_json(config), f"{config} is damaged")
     try:
         model = create_blank(spec)
     except UserError as error:
-        raise UserError(f"{folder / CONFIG} describes a model that cannot be built. {error}") from error
-    if problem := find_disagreement(model, classes, preprocessing):
-        raise UserError(f"{folder / CONFIG} is damaged: {problem}. Copy the folder again.")
-    if problem := find_misfit(state, model):
-        raise UserError(f"{folder / WEIGHTS} cannot serve the {spec.name} that {CONFIG} describes: {problem}.")
-    return ModelFolder(fill(model, state), classes, preprocessing, details, folder, run)
-
-
-def _locate(path: Path) -> tuple[Path, Path | None]:
-    """The model folder that `path` means, and the run that it belongs to."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Give a run folder or a model folder.")
-    if not path.is_dir():
-        if path.name in (CONFIG, WEIGHTS) and (path.parent / CONFIG).is_file():
-            raise UserError(f"{path} is a file. Give the folder that holds it, {path.parent}.")
-        raise UserError(f"{path} is a file, not a run or model folder. `visionmlp import` converts a checkpoint.")
-    run = None
-    if (path / "run.json").is_file():
-        path, run = path / "model", path
-        if not path.is_dir():
-            raise UserError(f"The run {run} has saved no model yet. Continue it with `visionmlp train --resume`.")
-    elif (whole := path.resolve()).name == "model" and (whole.parent / "run.json").is_file():
-        run = whole.parent
-    for name in (CONFIG, WEIGHTS):
-        if not (path / name).is_file():
-            raise UserError(f"{path} is not a whole model folder: it has no {name}. Give a run or model folder.")
-    return path, run
+        raise UserError(f"{config} describes a model that cannot be built. {error}") from error
+    if problem := find_disagreement(model, card):
+        raise UserError(f"{config} is damaged: {problem}. Copy the folder again.")
+    return model

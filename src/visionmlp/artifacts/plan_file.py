@@ -1,21 +1,23 @@
 """Plans as YAML: the packaged ones, and users' own."""
 
+import os
 import string
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from visionmlp.artifacts.locating import is_on_hub
 from visionmlp.artifacts.recipe_file import packaged_recipes
+from visionmlp.artifacts.versions import check_version
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.options import read_yaml
 from visionmlp.config.recipe import Recipe
 from visionmlp.config.study import MEANS, Arm, DataSet, Plan
 from visionmlp.core.errors import UserError, did_you_mean
-from visionmlp.core.files import check_format_version
+from visionmlp.core.files import absolute
 
-FORMAT_VERSION = 1
 _PACKAGED = Path(__file__).parents[1] / "config" / "plans"
-# All arms meet the same images in the same parts, so only a data set says how it is read and split.
+# All arms meet the same images in the same splits, so only a data set says how it is read and split.
 _ARM_SETTINGS = {"recipe", "train_share", *Recipe.model_fields} - {"seed"}
 _DATA_SETTINGS = {*_ARM_SETTINGS, *DataOptions.model_fields, *SplitOptions.model_fields} - {"fold", "test_on_val"}
 
@@ -35,8 +37,7 @@ def load_plan(name: str) -> Plan:
             f"The plan {name!r} is neither a file nor one of {', '.join(packaged)}.{did_you_mean(name, packaged)}"
         )
     values = read_yaml(path)
-    version = str(values.pop("format_version", 1))
-    check_format_version(path, int(version) if version.isdecimal() else None, FORMAT_VERSION)
+    check_version("plan", path, values.pop("format_version", 1))
     settings = _checked(values.get("settings"), _DATA_SETTINGS, (), f"{path}, settings")
     data = {name: _data_set(entry, path, name) for name, entry in _entries(values, "data", path).items()}
     arms = {
@@ -56,17 +57,26 @@ def load_plan(name: str) -> Plan:
 def located(source: str, folder: Path) -> str:
     """A built-in name, or an absolute path."""
     from visionmlp.data.sources.builtin import builtin_named
-    from visionmlp.data.sources.locating import absolute
+    from visionmlp.data.sources.source import is_in_memory
 
+    if is_in_memory(source):
+        return source
     return builtin_named(source) or str(absolute(source.replace("\\", "/"), folder))
 
 
 def anchored(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """`settings`, with their paths taken from `folder`."""
-    paths = [name for name in ("recipe", "init", "images") if settings.get(name)]
-    if settings.get("recipe") in packaged_recipes():
-        paths.remove("recipe")
-    return {**settings, **{name: str((folder / Path(str(settings[name])).expanduser()).resolve()) for name in paths}}
+    settings = dict(settings)
+    for name in ("recipe", "init", "images"):
+        value = settings.get(name)
+        if (
+            isinstance(value, str | os.PathLike)
+            and value
+            and not (name == "recipe" and value in packaged_recipes())
+            and not is_on_hub(Path(value))
+        ):
+            settings[name] = str((folder / Path(value).expanduser()).resolve())
+    return settings
 
 
 def check_name(name: str, known: Collection[str], what: str, where: str) -> None:

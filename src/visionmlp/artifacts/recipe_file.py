@@ -6,12 +6,13 @@ from typing import Any
 
 import yaml
 
+from visionmlp.artifacts.versions import NEWEST, check_version
 from visionmlp.config.options import read_yaml
 from visionmlp.config.recipe import Recipe
 from visionmlp.core.errors import UserError, did_you_mean
-from visionmlp.core.files import check_format_version, write_text
+from visionmlp.core.files import write_text
+from visionmlp.core.naming import option
 
-FORMAT_VERSION = 1
 DEFAULT_RECIPE = "fast"
 _PACKAGED = Path(__file__).parents[1] / "config" / "recipes"
 _TIMES = ("time", "checkpoint_every")
@@ -29,14 +30,14 @@ def override(recipe: Recipe, settings: Mapping[str, Any], where: Path | None = N
     """`recipe` with `settings` laid over it."""
     values = recipe.model_dump()
     if settings.get("epochs") and settings.get("time"):
-        raise UserError(f"{where}: give epochs or time, not both." if where else "Give --epochs or --time, not both.")
-    # A setting also puts aside the earlier one that it stands in for.
+        if where:
+            raise UserError(f"{where}: give epochs or time, not both.")
+        raise UserError(f"Give {option('epochs')} or {option('time')}, not both.")
+    # Of two settings that exclude each other, the one that is given now removes the other.
     for given, replaced in (("epochs", "time"), ("time", "epochs"), ("init", "model")):
         if settings.get(given):
             values[replaced] = None
     values.update(settings)
-    if isinstance(values["init"], Path):
-        values["init"] = str(values["init"])
     if isinstance(values["model_args"], dict):
         values["model_args"] = recipe.model_args | values["model_args"]
     return Recipe.parse(values, where)
@@ -44,8 +45,10 @@ def override(recipe: Recipe, settings: Mapping[str, Any], where: Path | None = N
 
 def write_recipe(path: Path, recipe: Recipe) -> None:
     values = recipe.model_dump(mode="json")
-    values |= {name: f"{values[name]:f}".rstrip("0").rstrip(".") + "s" for name in _TIMES if values[name]}
-    content = {"format_version": FORMAT_VERSION, **values}
+    for name in _TIMES:
+        if values[name]:
+            values[name] = f"{values[name]:f}".rstrip("0").rstrip(".") + "s"
+    content = {"format_version": NEWEST["recipe"], **values}
     write_text(path, yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True))
 
 
@@ -63,8 +66,9 @@ def _load(path: Path, extending: tuple[Path, ...]) -> Recipe:
     if path.resolve() in extending:
         raise UserError(f"{path} extends itself, directly or through other recipes.")
     values = read_yaml(path)
-    version = str(values.pop("format_version", 1))
-    check_format_version(path, int(version) if version.isdecimal() else None, FORMAT_VERSION)
+    check_version("recipe", path, values.pop("format_version", 1))
     parent = values.pop("extends", None)
-    base = _load(_locate(str(parent), path.parent), (*extending, path.resolve())) if parent else Recipe()
+    base = Recipe()
+    if parent:
+        base = _load(_locate(str(parent), path.parent), (*extending, path.resolve()))
     return override(base, values, path)

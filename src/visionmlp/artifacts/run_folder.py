@@ -1,4 +1,4 @@
-"""The run folder: its files, its lock, and the request that started it."""
+"""The run folder: its files, its lock, and what it was asked to be."""
 
 import shutil
 from collections.abc import Iterator
@@ -7,15 +7,46 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from visionmlp.artifacts.locating import run_of
+from visionmlp.artifacts.model_card import StoredPreprocessing
+from visionmlp.artifacts.split_file import read_split
+from visionmlp.artifacts.versions import NEWEST, check_version
+from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.options import Stored
+from visionmlp.config.recipe import Recipe
 from visionmlp.core.errors import UserError
-from visionmlp.core.files import PARTIAL_SUFFIX, check_format_version, read_json, write_json
+from visionmlp.core.files import LOCK_NAME, PARTIAL_SUFFIX, RUN_FILE, contents_of, locking, read_json, write_json
+from visionmlp.core.naming import option
+from visionmlp.data import Seen
 
-FORMAT_VERSION = 1
-_LOCK = ".lock"
-_MAPPINGS = ("data_options", "split_options", "requested_recipe", "recipe", "model", "preprocessing")
-_REQUIRED: dict[str, type] = {"data": str} | dict.fromkeys(_MAPPINGS, dict)
+# Stored scores of a run are by the largest probability, whatever the model's threshold. None is undefined.
+Scores = dict[str, float | None]
+
+
+class StoredModel(Stored):
+    name: str
+    arguments: dict[str, Any]
+
+
+class StoredResult(Stored):
+    epoch: int | float
+    weights: str
+    validation: Scores
+    test: Scores | None
+    seconds: float
+
+
+class RunInfo(Stored):
+    """The content of run.json."""
+
+    data: str
+    data_options: DataOptions
+    split_options: SplitOptions
+    requested_recipe: Recipe
+    recipe: Recipe  # with nothing left open
+    model: StoredModel
+    preprocessing: StoredPreprocessing
+    result: StoredResult | None = None  # once the run is finished
 
 
 @dataclass(frozen=True)
@@ -23,9 +54,9 @@ class RunFolder:
     path: Path
 
     @property
-    def manifest(self) -> Path:
+    def info(self) -> Path:
         """Written after the split and before all else: a folder without it holds nothing that took time to make."""
-        return self.path / "run.json"
+        return self.path / RUN_FILE
 
     @property
     def checkpoint(self) -> Path:
@@ -35,53 +66,62 @@ class RunFolder:
     def model(self) -> Path:
         return self.path / "model"
 
-    def read_manifest(self) -> dict[str, Any]:
-        manifest = read_json(self.manifest)
-        check_format_version(self.manifest, manifest.get("format_version"), FORMAT_VERSION)
-        if missing := [key for key, kind in _REQUIRED.items() if not isinstance(manifest.get(key), kind)]:
-            raise UserError(f"{self.manifest} is damaged: it lacks {', '.join(missing)}.")
-        return manifest
+    def read_info(self) -> RunInfo:
+        content = read_json(self.info)
+        check_version("run", self.info, content.get("format_version"))
+        return RunInfo.parse(content, f"{self.info} is damaged")
 
-    def write_manifest(self, manifest: dict[str, Any]) -> None:
-        write_json(self.manifest, {"format_version": FORMAT_VERSION} | manifest)
+    def write_info(self, info: RunInfo) -> None:
+        content = info.model_dump(mode="json", exclude=None if info.result else {"result"})
+        write_json(self.info, {"format_version": NEWEST["run"]} | content)
+
+    def read_seen(self) -> Seen:
+        """What this run has seen, and the runs behind its first weights, as far as their folders are still there."""
+        runs = [self.path.resolve()]
+        earlier = []
+        with suppress(UserError):
+            while (init := RunFolder(runs[-1]).read_info().recipe.init) and (run := run_of(init)):
+                if run.resolve() in runs:
+                    break
+                earlier.append(read_split(run))
+                runs.append(run.resolve())
+        return Seen(read_split(self.path), tuple(earlier))
 
     @contextmanager
     def claim(self, resume: bool) -> Iterator[None]:
-        """Hold the folder for one run. The system frees the lock however the process ends."""
+        """Hold the folder for one run."""
         is_new = not self.path.exists()
-        if not (self.path / _LOCK).exists():
+        if not (self.path / LOCK_NAME).exists():  # A folder that is not ours must not even get a lock file.
             self._refuse_to_overwrite(resume)
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"Another run is writing to {self.path}. Wait for it, or choose another --out.") from None
-        except OSError as error:
-            raise UserError(f"Cannot write to {self.path}: {error.strerror}.") from error
-        try:
-            self._refuse_to_overwrite(resume)
-            for leftover in list(self.path.rglob(f".*{PARTIAL_SUFFIX}")):
-                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
-            yield
-        finally:
-            if is_new and not self._contents():
-                with suppress(OSError):
-                    (self.path / _LOCK).unlink()
-                    self.path.rmdir()
-            lock.release()
+        with locking(self.path, "run"):
+            try:
+                self._refuse_to_overwrite(resume)
+                self._remove_half_written_files()
+                yield
+            finally:
+                if is_new and not contents_of(self.path):
+                    with suppress(OSError):
+                        (self.path / LOCK_NAME).unlink()
+                        self.path.rmdir()
 
-    def _contents(self) -> list[str]:
-        names = (entry.name for entry in self.path.iterdir()) if self.path.is_dir() else ()
-        return [name for name in names if name != _LOCK and not name.endswith(PARTIAL_SUFFIX)]
+    def _remove_half_written_files(self) -> None:
+        for leftover in list(self.path.rglob(f".*{PARTIAL_SUFFIX}")):
+            if leftover.is_dir():
+                shutil.rmtree(leftover)
+            else:
+                leftover.unlink(missing_ok=True)
 
     def _refuse_to_overwrite(self, resume: bool) -> None:
+        out = option("out")
         if self.path.is_file():
-            raise UserError(f"{self.path} is a file. --out names a new folder for the run.")
-        if self.manifest.exists():
+            raise UserError(f"{self.path} is a file. {out} names a new folder for the run.")
+        if self.info.exists():
             if not resume:
-                raise UserError(f"{self.path} already holds a run. Continue it with --resume, or choose another --out.")
+                advice = f"Continue it with {option('resume', True)}, or choose another {out}."
+                raise UserError(f"{self.path} already holds a run. {advice}")
             return
-        # A run that was killed as it began has left its lock and its split.
-        began = (self.path / _LOCK).exists()
-        if any(not (began and name.startswith("split.")) for name in self._contents()):
-            raise UserError(f"{self.path} is not empty, and holds no run. Choose a new or empty folder for --out.")
+        contents = contents_of(self.path)
+        if (self.path / LOCK_NAME).exists():  # A run that was killed as it began has left its lock and its split.
+            contents = [name for name in contents if not name.startswith("split.")]
+        if contents:
+            raise UserError(f"{self.path} is not empty, and holds no run. Choose a new or empty folder for {out}.")

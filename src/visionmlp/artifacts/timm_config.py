@@ -1,57 +1,42 @@
-"""A model folder's config.json: timm's own fields, and ours under the key `visionmlp`."""
+"""The part of a model folder's config.json that timm and transformers read."""
 
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from pydantic import ConfigDict, Field
 from timm.models import get_model_input_config
 from torch import nn
 
-from visionmlp.config.options import Options
-from visionmlp.core.errors import UserError
-from visionmlp.core.files import check_format_version, read_json
-from visionmlp.data import Preprocessing
+from visionmlp.artifacts.model_card import ModelCard
+from visionmlp.config.options import Stored
 from visionmlp.models import ModelSpec, spec_of
-from visionmlp.models.baselines.timm_models import restored_arguments, stored_arguments
+from visionmlp.models.baselines.timm_models import restored_arguments, stored_arguments, timm_builds_alone
 from visionmlp.models.factory import timm_config
+from visionmlp.models.for_timm import TAKES_RGB, visionmlp_baseline
+from visionmlp.models.registry import VARIANTS
 
-FORMAT_VERSION = 1
-OUR_KEY = "visionmlp"
-
+_BASELINE = visionmlp_baseline.__name__
 _TIMM_CROP_MODES = {"squash": "squash", "pad": "border", "crop": "center"}
 
 
-class Description(NamedTuple):
-    spec: ModelSpec
-    classes: tuple[str, ...]
-    preprocessing: Preprocessing
-    details: dict[str, Any]
-
-
-class _Stored(Options):
-    """The fields that we read, from both levels of the file. Others are timm's, or a later release's."""
-
-    model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=False)
-
+class _Architecture(Stored):
     architecture: str
+    num_classes: int
     model_args: dict[str, Any]
-    classes: tuple[str, ...] = Field(min_length=1)
-    preprocessing: dict[str, Any]
-    details: dict[str, Any]
 
 
-def describe(
-    model: nn.Module, classes: tuple[str, ...], preprocessing: Preprocessing, details: dict[str, Any]
-) -> dict[str, Any]:
-    spec = spec_of(model)
-    if problem := find_disagreement(model, classes, preprocessing):
-        raise UserError(f"Cannot save this {spec.name}: {problem}.")
-    timm_input = get_model_input_config(model)
+def timm_fields(model: nn.Module, card: ModelCard) -> dict[str, Any]:
+    spec, timm_input, preprocessing = spec_of(model), get_model_input_config(model), card.preprocessing
+    arguments = stored_arguments(spec.arguments)
+    del arguments["num_classes"]  # transformers passes it by itself, and fails on a second one.
+    architecture = spec.name.partition(".")[0]
+    if not timm_builds_alone(architecture, arguments):
+        architecture, arguments = _BASELINE, {"name": architecture, **arguments}
+    if preprocessing.channels == 1 and architecture in (*VARIANTS, _BASELINE):
+        arguments[TAKES_RGB] = True
     return {
-        "architecture": spec.name.partition(".")[0],
-        "num_classes": len(classes),
-        "label_names": list(classes),
-        "model_args": stored_arguments(spec.arguments),
+        "architecture": architecture,
+        "num_classes": len(card.classes),
+        "label_names": list(card.classes),
+        "model_args": arguments,
         "pretrained_cfg": {
             "input_size": [preprocessing.channels, *preprocessing.size],
             "fixed_input_size": timm_input["fixed_input_size"],
@@ -63,40 +48,22 @@ def describe(
             "first_conv": timm_input["first_conv"],
             "classifier": timm_config(model).get("classifier"),
         },
-        OUR_KEY: {
-            "format_version": FORMAT_VERSION,
-            "classes": list(classes),
-            "preprocessing": preprocessing.to_dict(),
-            "details": details,
-        },
     }
 
 
-def read_description(path: Path) -> Description:
-    config = read_json(path)
-    ours = config.get(OUR_KEY)
-    if not isinstance(ours, dict):
-        raise UserError(
-            f"{path} was not written by visionmlp, or is damaged: it has no {OUR_KEY!r} section with the classes "
-            "and preprocessing. Give a folder from `visionmlp train` or `visionmlp import`."
-        )
-    check_format_version(path, ours.get("format_version"), FORMAT_VERSION)
-    stored = _Stored.parse({**config, **ours}, f"{path} is damaged")
-    try:
-        preprocessing = Preprocessing.from_dict(stored.preprocessing)
-    except UserError as error:
-        raise UserError(f"{path} is damaged. {error}") from error
-    spec = ModelSpec(stored.architecture, restored_arguments(stored.architecture, stored.model_args))
-    return Description(spec, stored.classes, preprocessing, stored.details)
+def spec_in(config: dict[str, Any], where: str) -> ModelSpec:
+    stored = _Architecture.parse(config, where)
+    arguments = {"num_classes": stored.num_classes, **stored.model_args}  # Version 1 has it in both places.
+    arguments.pop(TAKES_RGB, None)  # Our own preprocessing makes an image grey.
+    name = str(arguments.pop("name", "")) if stored.architecture == _BASELINE else stored.architecture
+    return ModelSpec(name, restored_arguments(name, arguments))
 
 
-def find_disagreement(model: nn.Module, classes: tuple[str, ...], preprocessing: Preprocessing) -> str | None:
+def find_disagreement(model: nn.Module, card: ModelCard) -> str | None:
     """In words, the first way in which the classes or the preprocessing do not suit the network."""
-    arguments, timm_input = spec_of(model).arguments, get_model_input_config(model)
-    if len(classes) != arguments["num_classes"]:
-        return f"there are {len(classes)} class names for {arguments['num_classes']} outputs"
-    if len(set(classes)) != len(classes):
-        return "two classes have the same name"
+    arguments, timm_input, preprocessing = spec_of(model).arguments, get_model_input_config(model), card.preprocessing
+    if len(card.classes) != arguments["num_classes"]:
+        return f"there are {len(card.classes)} class names for {arguments['num_classes']} outputs"
     if preprocessing.channels != arguments["in_chans"]:
         return (
             f"the preprocessing gives {preprocessing.channels} channels, and the network takes {arguments['in_chans']}"

@@ -9,13 +9,14 @@ import torch
 from timm.models import get_model_input_config
 from torch import nn
 
-from visionmlp.artifacts.bench_file import Machine, Results, Row
+from visionmlp.artifacts.bench_file import Machine, Measurement, Results
 from visionmlp.benchmark.forms import Forms, Work
 from visionmlp.benchmark.memory import allocated_by
 from visionmlp.benchmark.plain import has_plain_form
 from visionmlp.benchmark.timing import matrix_product, time_in_turns
 from visionmlp.config.benchmark import ONNX_FORMS, BenchOptions, Form
 from visionmlp.core.errors import UserError, first_line
+from visionmlp.core.naming import option
 from visionmlp.core.processes import pick_device
 from visionmlp.core.terminal import log
 from visionmlp.inference.onnx_backend import require_onnx
@@ -35,7 +36,9 @@ def measure(names: Sequence[str], options: BenchOptions) -> Results:
         torch.default_generator.manual_seed(0)
         prepared = [pair for name in dict.fromkeys(names) for pair in _prepare(name, options, device)]
         if not prepared:
-            raise UserError("Only Caterpillar without ablations has a plain form. Add eager or fused to --forms.")
+            raise UserError(
+                f"Only Caterpillar without ablations has a plain form. Add eager or fused to {option('forms')}."
+            )
         multiply, multiply_adds = matrix_product(device, torch.bfloat16 if options.precision == "bf16" else torch.float)
         with _explaining("The models together"):
             *seconds, matrix_seconds = time_in_turns(
@@ -50,7 +53,7 @@ def measure(names: Sequence[str], options: BenchOptions) -> Results:
     return Results(settings=options, machine=machine, multiply_adds_per_second=rate, rows=rows)
 
 
-def _prepare(name: str, options: BenchOptions, device: torch.device) -> Iterator[tuple[Row, Work]]:
+def _prepare(name: str, options: BenchOptions, device: torch.device) -> Iterator[tuple[Measurement, Work]]:
     arguments: dict[str, Any] = {"in_chans": options.channels, "num_classes": options.classes, **options.model_args}
     model = create_model(name, img_size=options.img_size, **arguments).eval()
     own_size = options.img_size or tuple(get_model_input_config(model)["input_size"][1:])
@@ -62,7 +65,7 @@ def _prepare(name: str, options: BenchOptions, device: torch.device) -> Iterator
         forms = Forms(model, shape, options)
         for batch_size, form in product(dict.fromkeys(options.batch_size), chosen):
             log.info(f"Preparing {subject}, {form}, batch {batch_size}")
-            row = Row(model=name, form=form, batch_size=batch_size, **cost._asdict())
+            row = Measurement(model=name, form=form, batch_size=batch_size, **cost._asdict())
             with _explaining(f"{subject}, {form}, batch {batch_size}"):
                 work = forms.work(form, torch.randn(batch_size, *shape).to(device))
                 work.call()  # which compiles, fills caches and makes the optimiser's state
@@ -79,7 +82,7 @@ def _forms_of(name: str, model: nn.Module, options: BenchOptions) -> list[Form]:
     return chosen
 
 
-def _note_memory(row: Row, work: Work, device: torch.device) -> None:
+def _note_memory(row: Measurement, work: Work, device: torch.device) -> None:
     if whole := allocated_by(work.call, device):
         row.peak_bytes = whole.peak
     if work.forward and (forward := allocated_by(work.forward, device)):

@@ -1,20 +1,16 @@
 """Results as Markdown that also reads well in a terminal."""
 
 from collections.abc import Sequence
-from io import StringIO
 from statistics import median
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-
-from visionmlp.artifacts.bench_file import Results, Row
+from visionmlp.artifacts.bench_file import Measurement, Results
+from visionmlp.core.tables import text_table
 
 _UNKNOWN = "-"
 
 
 def as_markdown(results: Results) -> str:
-    firsts: dict[object, Row] = {}
+    firsts: dict[object, Measurement] = {}
     lines = []
     for row in results.rows:
         first = firsts.setdefault((row.model, row.size, row.batch_size), row)
@@ -30,9 +26,9 @@ def as_markdown(results: Results) -> str:
             "Speed-up": _UNKNOWN if row is first else f"{median(row.speed_ups_over(first)):.2f}",
             "Peak MB": _scaled(row.peak_bytes, 1e-6),
         }
-        lines.append(
-            cells | {"Activations MB": _scaled(row.activation_bytes, 1e-6)} if results.settings.train else cells
-        )
+        if results.settings.train:
+            cells["Activations MB"] = _scaled(row.activation_bytes, 1e-6)
+        lines.append(cells)
     return f"{markdown_table(lines, text_columns=3)}\n\n{conditions(results)}"
 
 
@@ -52,15 +48,7 @@ def with_range(values: Sequence[float]) -> str:
 
 
 def markdown_table(lines: Sequence[dict[str, str]], text_columns: int) -> str:
-    columns = (Column(name, justify="left" if i < text_columns else "right") for i, name in enumerate(lines[0]))
-    table = Table(*columns, box=box.MARKDOWN)
-    for line in lines:
-        table.add_row(*line.values())
-    text = StringIO()
-    Console(file=text, width=1000, color_system=None, markup=False, force_jupyter=False, legacy_windows=False).print(
-        table
-    )
-    return text.getvalue().strip()
+    return text_table(list(lines[0]), [list(line.values()) for line in lines], text_columns)
 
 
 def _scaled(value: float | None, scale: float) -> str:
@@ -68,4 +56,6 @@ def _scaled(value: float | None, scale: float) -> str:
 
 
 def _rounded(value: float) -> str:
-    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    if value >= 100:
+        return f"{value:.0f}"
+    return f"{value:.1f}" if value >= 10 else f"{value:.2f}"

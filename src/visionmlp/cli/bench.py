@@ -3,10 +3,9 @@
 import argparse
 from pathlib import Path
 
+import visionmlp
 from visionmlp.cli.flags import add_options
 from visionmlp.config.benchmark import BenchOptions
-from visionmlp.core.errors import UserError
-from visionmlp.core.files import write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,20 +15,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options = BenchOptions.take(vars(arguments))
-    out = arguments.out and arguments.out.expanduser()
-    _refuse_overwriting(out)
-
-    from visionmlp.benchmark.run import measure
-    from visionmlp.benchmark.table import as_markdown
-
-    results = measure(arguments.models, options)
-    print(as_markdown(results), flush=True)
-    if out:
-        _refuse_overwriting(out)  # again: another run may have ended meanwhile
-        write_json(out, results.model_dump(mode="json"))
-
-
-def _refuse_overwriting(out: Path | None) -> None:
-    if out and out.exists():
-        raise UserError(f"{out} exists already. Choose another --out, or remove it.")
+    print(visionmlp.bench(**vars(arguments)).summary())

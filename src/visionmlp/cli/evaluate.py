@@ -2,6 +2,7 @@
 
 import argparse
 
+import visionmlp
 from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions
 from visionmlp.config.evaluation import EvaluateOptions
@@ -10,7 +11,10 @@ from visionmlp.core.terminal import is_first_process
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "models", metavar="MODEL", nargs="+", help="run folders, model folders or .onnx files; several are compared"
+        "models",
+        metavar="MODEL",
+        nargs="+",
+        help="run or model folders, .onnx files or hf-hub:OWNER/NAME; several are compared",
     )
     parser.add_argument(
         "--data",
@@ -27,9 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from visionmlp.evaluation import evaluate
-    from visionmlp.evaluation.report.text import summarize
-
-    results = evaluate(**vars(arguments))
+    result = visionmlp.evaluate(**vars(arguments))
     if is_first_process():
-        print(summarize(results))
+        print(result.summary())

@@ -1,6 +1,8 @@
 """Flags made from a group of settings, so that each setting is declared once."""
 
 import argparse
+import re
+from itertools import takewhile
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from visionmlp.config.options import Options
@@ -15,12 +17,13 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **arguments)
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
-        for word in args:
+        """A misspelt flag is named first, since argparse would only say that a required one is missing."""
+        # argparse keeps its list of flags private. The help has them all, in colour on a terminal.
+        known = set(re.findall(r"--[a-z][a-z0-9-]*", self.format_help()))
+        for word in takewhile(lambda word: word != "--", args):
             name = word.partition("=")[0]
-            if word == "--":
-                break
-            if name.startswith("--") and name not in self._option_string_actions:
-                raise UserError(f"Unknown flag {name}.{did_you_mean(name, self._option_string_actions)} {self._hint}")
+            if name.startswith("--") and name not in known:
+                raise UserError(f"Unknown flag {name}.{did_you_mean(name, sorted(known))} {self._hint}")
         return super().parse_args(args, namespace)
 
     def error(self, message: str) -> NoReturn:

@@ -2,11 +2,13 @@
 
 import argparse
 
+import visionmlp
 from visionmlp.artifacts.plan_file import packaged_plans
 from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import AugmentSettings, MachineSettings, ModelSettings, OptimisationSettings
 from visionmlp.config.study import StudyOptions
+from visionmlp.core.terminal import is_first_process
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,24 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from visionmlp.artifacts.plan_file import load_plan
-    from visionmlp.core.errors import UserError
-    from visionmlp.studies.adjusting import adjust
-
-    flags = vars(arguments)
-    plan, out, only_estimate, _ = (flags.pop(name) for name in ("plan", "out", "estimate", "resume"))
-    study = adjust(load_plan(plan), flags)
-    if out is None and not only_estimate:
-        raise UserError("Name a folder for the study with --out, or ask for its cost with --estimate.")
-
-    from visionmlp.core.terminal import is_first_process
-    from visionmlp.studies.running import estimate_study, run_study
-    from visionmlp.studies.tables import as_markdown
-
-    if only_estimate:
-        print(estimate_study(study))
-        return 0
-    table = run_study(study, out)
+    del arguments.resume
+    result = visionmlp.study(**vars(arguments))
     if is_first_process():
-        print(as_markdown(table), end="")
-    return 1 if table.failures else 0
+        print(result.summary(), end="")
+    return 1 if result.failures else 0

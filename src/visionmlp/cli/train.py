@@ -2,6 +2,7 @@
 
 import argparse
 
+import visionmlp
 from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, packaged_recipes
 from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions, SplitOptions
@@ -28,12 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from visionmlp.training import train
     from visionmlp.training.scoring import describe
 
-    result = train(**vars(arguments))
+    result = visionmlp.train(**vars(arguments))
     if is_first_process():
         weights = "EMA weights" if result.weights == "ema" else "weights"
         print(f"Kept the {weights} of epoch {result.epoch} in {result.run / 'model'}, after {clock(result.seconds)}.")
         print(f"validation: {describe(result.validation)}")
-        print(f"test: {describe(result.test) if result.test else 'this source has no test part'}")
+        print(f"test: {describe(result.test) if result.test else 'this source has no test split'}")

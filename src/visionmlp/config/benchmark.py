@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, PositiveInt, model_validator
 
 from visionmlp.config.options import CommaSeparated, ImageSize, Options
-from visionmlp.config.recipe import _typed
+from visionmlp.config.recipe import typed
+from visionmlp.core.naming import option
 
 Form = Literal["plain", "eager", "fused", "compiled", "plain-onnx", "onnx", "int8"]
 ONNX_FORMS = ("plain-onnx", "onnx", "int8")
@@ -28,7 +29,7 @@ class BenchOptions(Options):
     )
     channels: PositiveInt = Field(3, description="input channels (default: 3)")
     classes: PositiveInt = Field(1000, description="number of classes (default: 1000)")
-    model_args: Annotated[dict[str, JsonValue], BeforeValidator(_typed)] = Field(
+    model_args: Annotated[dict[str, JsonValue], BeforeValidator(typed)] = Field(
         {}, description="architecture arguments for every model, such as shift=2 depths=2,2"
     )
     rounds: PositiveInt = Field(7, description="how often each row takes its turn (default: 7)")
@@ -47,11 +48,15 @@ class BenchOptions(Options):
     def _forms_suit_the_rest(self) -> Self:
         for form in self.forms:
             if self.train and form in ("fused", *ONNX_FORMS):
-                raise ValueError(f"The form {form} cannot train. With --train, choose from plain, eager and compiled")
+                raise ValueError(
+                    f"The form {form} cannot train. With {option('train', True)}, choose from plain, eager and compiled"
+                )
             if form in ONNX_FORMS and (self.device not in ("auto", "cpu") or self.precision != "fp32"):
-                raise ValueError(f"The form {form} runs on the CPU, on float32 images. Drop --device and --precision")
+                advice = f"Drop {option('device')} and {option('precision')}"
+                raise ValueError(f"The form {form} runs on the CPU, on float32 images. {advice}")
         if given := {"img_size", "in_chans", "num_classes"} & set(self.model_args):
-            raise ValueError(f"--model-args cannot set {min(given)}. Use --img-size, --channels or --classes")
+            advice = f"Use {option('img_size')}, {option('channels')} or {option('classes')}"
+            raise ValueError(f"{option('model_args')} cannot set {min(given)}. {advice}")
         return self
 
     @property

@@ -12,6 +12,9 @@ def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+PathAsText = Annotated[str | None, BeforeValidator(_path_as_text)]
+
+
 def _column(what: str) -> Any:
     return Field(None, title="NAME", description=f"the sheet's column of {what}")
 
@@ -19,7 +22,7 @@ def _column(what: str) -> Any:
 class DataOptions(Options):
     """How a source is read."""
 
-    images: Annotated[str | None, BeforeValidator(_path_as_text)] = Field(
+    images: PathAsText = Field(
         None, title="DIR", description="where a sheet's images are (default: beside the sheet, or below it)"
     )
     image_column: str | None = _column("file names")
@@ -39,16 +42,16 @@ class DataOptions(Options):
 
 
 class SplitOptions(Options):
-    """How a source is divided into training, validation and test parts."""
+    """How a source is divided into training, validation and test splits."""
 
     holdout_site: str | None = Field(None, title="SITE", description="test on this site, and train on the others")
     allow_shared_patients: bool = Field(False, description="accept a given split that has a patient on two sides")
     train_share: float = Field(
-        1.0, gt=0, le=1, title="SHARE", description="train on this share of the training part, such as 0.1"
+        1.0, gt=0, le=1, title="FRACTION", description="train on this fraction of the training split, such as 0.1"
     )
-    # These two have no flag: a study sets them.
+    # These two have no description, and so no flag: a study sets them.
     fold: tuple[PositiveInt, PositiveInt] | None = None  # test on this one of so many folds of all the images
-    test_on_val: bool = False  # a given validation part serves as the test part, if there is none
+    test_on_val: bool = False  # a given validation split serves as the test split, if there is none
 
     @model_validator(mode="after")
     def _check_fold(self) -> Self:

@@ -12,7 +12,4 @@ class ExportOptions(Options):
     int8: bool = Field(
         False, description="quantise to 8 bits, for speed and size, and report the accuracy that it costs"
     )
-    data: str | None = Field(
-        None, title="SRC", description="labelled images to calibrate and score --int8 on (default: the run's source)"
-    )
     calibration_images: PositiveInt = Field(256, description="images that set int8's ranges (default: 256)")

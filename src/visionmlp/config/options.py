@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, Valida
 
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.naming import option
+from visionmlp.core.text import read_text
 
 
 class Options(BaseModel):
@@ -25,7 +26,7 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], where: object = None) -> Self:
-        """Check `values`. A message names the file `where`, or the flag if there is no file."""
+        """Check `values`. A message names the file `where`, or else the flag or keyword."""
         try:
             return cls.model_validate(dict(values))
         except ValidationError as error:
@@ -40,17 +41,25 @@ class Options(BaseModel):
         return cls.parse({name: values.pop(name) for name in cls.model_fields if name in values})
 
     @classmethod
-    def _describe(cls, failure: Any, as_flag: bool) -> str:
+    def _describe(cls, failure: Any, is_argument: bool) -> str:
         cause = failure["msg"].removeprefix("Value error, ").rstrip(".")
         if not failure["loc"]:
             return f"{cause}."
         name = str(failure["loc"][0])
         if failure["type"] == "extra_forbidden":
             return f"Unknown setting {name!r}.{did_you_mean(name, cls.model_fields)}"
-        shown = option(name) if as_flag else name
+        shown = option(name) if is_argument else name
         if failure["type"] == "missing":
             return f"{shown} is missing a value."
+        if isinstance(failure["input"], dict) and failure["input"]:
+            return f"{shown} is not valid: {cause[0].lower()}{cause[1:]}."
         return f"{shown} cannot be {failure['input']!r}: {cause[0].lower()}{cause[1:]}."
+
+
+class Stored(Options):
+    """What one of our files holds. A later release may add fields, so unknown ones are passed over."""
+
+    model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=False)
 
 
 def _height_and_width(value: Any) -> Any:
@@ -92,14 +101,8 @@ _TextLoader.yaml_implicit_resolvers = {
 def read_yaml(path: Path) -> dict[str, Any]:
     """The mapping in a YAML file, with every scalar but null as text."""
     try:
-        raw = path.read_bytes()
-        try:
-            content = yaml.load(raw, _TextLoader)
-        except yaml.reader.ReaderError:
-            content = yaml.load(raw.decode("cp1252"), _TextLoader)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        content = yaml.load(read_text(path)[0], _TextLoader)
+    except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         raise UserError(f"{path}{line}: not valid YAML: {getattr(error, 'problem', error)}.") from error

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
 
+from visionmlp.config.data import PathAsText
 from visionmlp.config.options import CommaSeparated, ImageSize, Options
+from visionmlp.core.naming import option
 
 DEFAULT_MODEL = "caterpillar_nano"
 
@@ -22,16 +24,16 @@ def _seconds(value: Any) -> Any:
     return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(r"([\d.]+)([dhms])", value))
 
 
-def _typed(value: Any) -> Any:
+def typed(value: Any) -> Any:
     """A model's arguments have no schema here, so text is read by its looks: 2, 0.5, true, 4,2,2 or reflect."""
     if isinstance(value, dict):
-        return {name: _typed(item) for name, item in value.items()}
+        return {name: typed(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_typed(item) for item in value]
+        return [typed(item) for item in value]
     if not isinstance(value, str):
         return value
     if "," in value or value.startswith("["):
-        return [_typed(item.strip()) for item in value.strip("[]()").split(",") if item.strip()]
+        return [typed(item.strip()) for item in value.strip("[]()").split(",") if item.strip()]
     if re.fullmatch(r"[+-]?\d+", value):
         return int(value)
     if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", value):
@@ -40,35 +42,44 @@ def _typed(value: Any) -> Any:
 
 
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
-Share = Annotated[float, Field(ge=0, le=1)]
+ZeroToOne = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Amount = Annotated[float, Field(ge=0)]
+Policy = Annotated[str | None, BeforeValidator(lambda value: None if value in (0, "0", "none") else value)]
 
 
 def _flag(default: Any, description: str, metavar: str | None = None) -> Any:
     return Field(default=default, description=description, title=metavar)
 
 
+def with_shorter_side(size: tuple[int, int], side: int) -> tuple[int, int]:
+    return round(size[0] * side / min(size)), round(size[1] * side / min(size))
+
+
 class ModelSettings(Options):
     """The model and its input"""
 
     model: str | None = _flag(None, f"one of `visionmlp models`, or any timm model (default {DEFAULT_MODEL})", "NAME")
-    model_args: Annotated[dict[str, JsonValue], BeforeValidator(_typed)] = _flag(
+    model_args: Annotated[dict[str, JsonValue], BeforeValidator(typed)] = _flag(
         {}, "architecture arguments, such as shift=2 depths=2,2"
     )
-    init: str | None = _flag(None, "start from this model, moved to the new size, channels and classes", "MODEL")
+    init: PathAsText = _flag(None, "start from this model, moved to the new size, channels and classes", "MODEL")
     pretrained: bool = _flag(False, "start from timm's weights for --model")
     fine_tune: Literal["all", "head"] | None = _flag(None, "what learns, after --init or --pretrained")
     img_size: ImageSize | None = _flag(None, "the input's size (default: from the data)", "N|HxW")
     train_sizes: Annotated[tuple[PositiveInt, ...], CommaSeparated] = _flag(
         (), "train a MedMLP at these shorter sides, one a step", "N,N,..."
     )
-    channels: Annotated[Literal[1, 3], BeforeValidator(_typed)] | None = _flag(None, "default: from the data")
-    resize: Literal["squash", "pad", "crop"] | None = _flag(None, "how an image is fitted to the size (default squash)")
+    channels: Annotated[Literal[1, 3], BeforeValidator(typed)] | None = _flag(None, "default: from the data")
+    resize: Literal["squash", "pad", "crop"] | None = _flag(None, "how an image is resized (default squash)")
     standardize: Literal["dataset", "image", "histogram"] | None = _flag(
-        None, "by the training part's mean and deviation (the default), each image's own, or its equalised histogram"
+        None, "by the training split's mean and deviation (the default), each image's own, or its equalised histogram"
     )
     test_flips: bool = _flag(False, "the model averages over an image and its mirror image when it predicts")
+
+    def largest_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The largest input in training, for a model of `size`."""
+        return with_shorter_side(size, max(self.train_sizes, default=min(size)))
 
 
 class OptimisationSettings(Options):
@@ -87,7 +98,7 @@ class OptimisationSettings(Options):
     weight_decay: Amount = _flag(0.05, "not applied to biases and norms")
     clip_grad: Amount = _flag(0.0, "the largest gradient norm; 0 is no limit")
     loss: Literal["cross_entropy", "bce"] = _flag("cross_entropy", "softmax or binary cross-entropy")
-    label_smoothing: Fraction = _flag(0.0, "the share of the target that is spread over all classes")
+    label_smoothing: Fraction = _flag(0.0, "the fraction of the target that is spread over all classes")
     drop_path: dict[str, Fraction] | Fraction = _flag(0.0, "stochastic depth")
     ema_decay: Fraction = _flag(0.0, "also score a moving average of the weights; 0 is off")
     balance: bool = _flag(False, "draw every class equally often")
@@ -102,16 +113,14 @@ class OptimisationSettings(Options):
 class AugmentSettings(Options):
     """Augmentation (0 is off)"""
 
-    crop_scale: Fraction = _flag(0.0, "random resized crop: the least share of the area")
-    rand_augment: Annotated[str | None, BeforeValidator(lambda value: None if value in (0, "0", "none") else value)] = (
-        _flag(None, "a timm policy, such as rand-m9-mstd0.5-inc1", "POLICY")
-    )
-    flip: Share = _flag(0.0, "the chance of a left-right flip")
-    translate: Fraction = _flag(0.0, "the largest shift, as a share of the side")
+    crop_scale: Fraction = _flag(0.0, "random resized crop: the least fraction of the area")
+    rand_augment: Policy = _flag(None, "a timm policy, such as rand-m9-mstd0.5-inc1", "POLICY")
+    flip: ZeroToOne = _flag(0.0, "the chance of a left-right flip")
+    translate: Fraction = _flag(0.0, "the largest shift, as a fraction of the side")
     rotate: Annotated[float, Field(ge=0, le=180)] = _flag(0.0, "the largest turn, either way", "DEGREES")
-    zoom: Share = _flag(0.0, "enlarge or shrink by a factor of up to 1 + this")
+    zoom: ZeroToOne = _flag(0.0, "enlarge or shrink by a factor of up to 1 + this")
     noise: Amount = _flag(0.0, "the largest deviation of added noise; a normalised image has about 1")
-    erasing: Share = _flag(0.0, "the chance that a box is replaced by noise")
+    erasing: ZeroToOne = _flag(0.0, "the chance that a box is replaced by noise")
     mixup: Amount = _flag(0.0, "mixup's alpha")
     cutmix: Amount = _flag(0.0, "CutMix's alpha")
     repeats: PositiveInt = _flag(1, "repeated augmentation: views of each image in a batch")
@@ -137,11 +146,14 @@ class Recipe(MachineSettings, AugmentSettings, OptimisationSettings, ModelSettin
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         if self.init and self.pretrained:
-            raise ValueError("Give --init or --pretrained, not both")
+            raise ValueError(f"Give {option('init')} or {option('pretrained')}, not both")
         if self.min_lr > self.lr:
-            raise ValueError(f"--min-lr ({self.min_lr:g}) is above --lr ({self.lr:g}): lower it too")
+            raise ValueError(
+                f"{option('min_lr')} ({self.min_lr:g}) is above {option('lr')} ({self.lr:g}): lower it too"
+            )
         if self.rand_augment and not re.fullmatch(r"rand(-(m|n|mmax|inc)\d+|-(mstd|p)\d+(\.\d+)?)*", self.rand_augment):
-            raise ValueError(f"--rand-augment cannot be {self.rand_augment!r}: write it like rand-m9-mstd0.5-inc1")
+            setting = option("rand_augment")
+            raise ValueError(f"{setting} cannot be {self.rand_augment!r}: write it like rand-m9-mstd0.5-inc1")
         return self
 
     def drop_path_of(self, model: str) -> float:

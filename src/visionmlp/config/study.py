@@ -2,18 +2,26 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
+from visionmlp.config.data import PathAsText
 from visionmlp.config.options import CommaSeparated, ImageSize, Options
 
-Metric = Literal[
-    "accuracy", "top1_accuracy", "top5_accuracy", "real_accuracy", "balanced_accuracy", "auroc", "average_precision",
-    "sensitivity", "specificity", "ppv", "npv", "kappa", "brier", "log_loss", "calibration_error",
-]  # fmt: skip
+
+def _known_metric(name: str) -> str:
+    from visionmlp.tasks import MODEL_METRICS  # It imports NumPy, which `--help` can do without.
+
+    if name not in MODEL_METRICS:
+        raise ValueError(f"choose one of {', '.join(MODEL_METRICS)}")
+    return name
+
+
+Metric = Annotated[str, AfterValidator(_known_metric)]
 # The table's blocks that average over test sets.
 MEANS = ("mean-internal", "mean-external", "mean")
 
 Names = Annotated[tuple[str, ...], CommaSeparated]
+Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Seeds = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**32)], ...], Field(min_length=1), CommaSeparated]
 Folds = Annotated[int, Field(ge=2, le=1000)]
 # Text, so that it is shown as the paper prints it.
@@ -42,9 +50,8 @@ class Arm(Options):
     title: str | None = None
     data: Names = ()  # by default, all whose role is train
     init_from: str | None = None
-    full_size_args: dict[str, Any] = Field(
-        default_factory=dict
-    )  # dropped when a flag changes the model or its input's size
+    # These are dropped when a flag changes the model or its input's size.
+    full_size_args: dict[str, Any] = Field(default_factory=dict)
     paper: dict[str, Figure | dict[Metric, Figure]] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
 
@@ -72,17 +79,17 @@ class StudyOptions(Options):
 
     data: tuple[str, ...] = ()
     external: tuple[str, ...] = ()
-    arms: tuple[str, ...] = ()
-    datasets: tuple[str, ...] = ()
+    arms: Words = ()
+    datasets: Words = ()
     seeds: Seeds | None = None
 
     metric: Metric | None = Field(
-        None, title="NAME", description="the figure in the table, such as accuracy, balanced_accuracy or auroc"
+        None, title="NAME", description="the metric in the table, such as accuracy, balanced_accuracy or auroc"
     )
     folds: Folds | None = Field(None, description="cross-validate in this many folds, grouped by patient")
     leave_one_site_out: bool = Field(False, description="test on each site in turn, and train on the others")
     test_on_others: bool | None = Field(None, description="also test each data set's models on the other data sets")
-    trained: dict[str, str] = Field(
+    trained: dict[str, PathAsText] = Field(
         default_factory=dict, title="ARM=MODEL", description="a model that stands in for an arm that others start from"
     )
-    real_labels: str | None = Field(None, title="FILE", description="ImageNet-ReaL's real.json, for real_accuracy")
+    real_labels: PathAsText = Field(None, title="FILE", description="ImageNet-ReaL's real.json, for real_accuracy")

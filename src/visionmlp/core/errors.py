@@ -17,7 +17,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 def counted(count: int, noun: str) -> str:
     """As in `1 class` and `1,200 classes`."""
     if count != 1:
-        noun += "es" if noun.endswith("s") else "s"
+        noun += "es" if noun.endswith(("s", "tch")) else "s"
     return f"{count:,} {noun}"
 
 

@@ -1,20 +1,70 @@
-"""Writing files whole or not at all, and the conventions of our JSON and CSV files."""
+"""Writing files whole or not at all, never over another, and by the conventions of our JSON and CSV files."""
 
 import csv
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from filelock import FileLock, Timeout
+
 from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
 
 PARTIAL_SUFFIX = ".partial"
+LOCK_NAME = ".lock"
+RUN_FILE = "run.json"  # It marks a run folder, which even the readers of images must recognise.
 
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+
+
+def absolute(name: str | os.PathLike[str], base: Path = Path()) -> Path:
+    # Links stay unresolved, since a sheet's images are looked for beside the name that the user gave.
+    return Path(os.path.normpath((base / os.path.expanduser(name)).absolute()))  # noqa: PTH111 (that one can raise)
+
+
+def refuse_overwriting(*paths: Path, setting: str = "out") -> None:
+    """Call it before the work, so that none is wasted, and again after, since another process may have been first."""
+    for path in paths:
+        if os.path.lexists(path):
+            advice = f"Give another {option(setting)}, or remove it."
+            raise UserError(f"{path} exists already, and is never overwritten. {advice}")
+        nearest = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
+        if not nearest.is_dir():
+            raise UserError(f"Cannot write in {nearest}: it is not a folder. Give another {option(setting)}.")
+        if not os.access(nearest, os.W_OK):
+            raise UserError(f"Cannot write in {nearest}. Give another {option(setting)}.")
+
+
+def is_run_folder(path: Path) -> bool:
+    return (path / RUN_FILE).is_file()
+
+
+def contents_of(folder: Path) -> list[str]:
+    """The names in a folder, without our lock and what a killed process left half written."""
+    names = [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
+    return [name for name in names if name != LOCK_NAME and not name.endswith(PARTIAL_SUFFIX)]
+
+
+@contextmanager
+def locking(folder: Path, writer: str) -> Iterator[None]:
+    """Hold a folder for one `writer`, such as a run. The system frees the lock however the process ends."""
+    lock = FileLock(folder / LOCK_NAME)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        advice = f"Wait for it, or choose another {option('out')}."
+        raise UserError(f"Another {writer} is writing to {folder}. {advice}") from None
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager
@@ -59,14 +109,6 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def check_format_version(path: Path, found: object, newest: int) -> None:
-    """Refuse a stored file that has no version, or one that this release does not know."""
-    if not isinstance(found, int) or found < 1:
-        raise UserError(f"{path} is damaged, or was not written by visionmlp: it has no valid format version.")
-    if found > newest:
-        raise UserError(f"{path} has format version {found}, and this visionmlp reads up to {newest}. Upgrade it.")
-
-
 def escape_cell(text: str) -> str:
     """Put a quote before text that a spreadsheet would run as a formula. Numbers such as -1 stay as they are."""
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
@@ -89,3 +131,8 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     """Write rows, the header first, as UTF-8 with formulas escaped."""
     with replacing(path) as partial, partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as out:
         print_csv(out, rows)
+
+
+def write_records(path: Path, records: Sequence[Mapping[str, object]]) -> None:
+    """Write rows that have the same keys, with those as the header."""
+    write_csv(path, [list(records[0]), *(list(record.values()) for record in records)])

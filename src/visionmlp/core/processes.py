@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
 
 if TYPE_CHECKING:
     import torch
@@ -40,7 +41,8 @@ def pick_device(name: str = "auto") -> "torch.device":
     if kind not in counts or not (index or "0").isdecimal():
         raise UserError(f"Unknown device {name!r}. Use auto, cpu, mps, cuda or cuda:N.")
     if int(index or 0) >= counts[kind]:
-        raise UserError(f"PyTorch finds no device {name} on this machine. Use --device auto or --device cpu.")
+        advice = f"Use {option('device', 'auto')} or {option('device', 'cpu')}."
+        raise UserError(f"PyTorch finds no device {name} on this machine. {advice}")
     return torch.device(name)
 
 
@@ -99,13 +101,13 @@ class Processes:
         return result
 
     def check_same_data(self, labels: Sequence[np.ndarray]) -> None:
-        """Each node reads its own copy. With other `labels` in any part, it would take other steps than the rest."""
-        summaries = self.gather([(len(part), zlib.crc32(part.tobytes())) for part in labels])
+        """Each node reads its own copy. With other `labels` in any split, it would take other steps than the rest."""
+        summaries = self.gather([(len(split), zlib.crc32(split.tobytes())) for split in labels])
         for rank, summary in enumerate(summaries):
             if summary != summaries[0]:
                 raise UserError(f"Process {rank} finds other images or labels than process 0. Copy the data again.")
 
-    def add_up(self, values: Sequence[float]) -> list[float]:
+    def sum(self, values: Sequence[float]) -> list[float]:
         if self.count == 1:
             return list(values)
         import torch
@@ -120,7 +122,7 @@ class Processes:
         return nullcontext() if self.count == 1 else self._accelerator.no_sync(replica)
 
     def share_buffers(self, model: "nn.Module") -> None:
-        """Give all the first process's BatchNorm statistics: each has just updated them from its own images."""
+        """Give every process the first one's BatchNorm statistics: each has updated its own from other images."""
         if self.count > 1:
             from torch.distributed import broadcast
 
@@ -140,7 +142,9 @@ def start_processes(device: str = "auto") -> Processes:
     if expected == 1:
         return Processes(chosen)
     if chosen.index is not None:
-        raise UserError(f"Each process takes its own GPU, so --device {device} cannot hold. Use CUDA_VISIBLE_DEVICES.")
+        raise UserError(
+            f"Each process takes its own GPU, so {option('device', device)} cannot hold. Use CUDA_VISIBLE_DEVICES."
+        )
     if chosen.type == "cuda" and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > torch.cuda.device_count():
         raise UserError(f"This machine has {torch.cuda.device_count()} GPUs: lower --nproc-per-node to that.")
     accelerator = _accelerator(cpu=chosen.type != "cuda") if "LOCAL_RANK" in os.environ else None

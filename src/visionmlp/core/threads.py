@@ -12,14 +12,15 @@ Result = TypeVar("Result")
 _MOST_THREADS = 16
 
 
-def _thread_count() -> int:
+def own_cores() -> int:
+    """This process's part of the cores, among those that torchrun started on this machine."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), _MOST_THREADS))
+    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
 
 def in_threads(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
     """Like `map`, but working ahead by one task a thread and no more, so that memory stays bounded."""
-    count = _thread_count()
+    count = min(own_cores(), _MOST_THREADS)
     pool = ThreadPoolExecutor(count)
     pending: deque[Future[Result]] = deque()
     try:

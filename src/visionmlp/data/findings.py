@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from visionmlp.core.errors import UserError
+from visionmlp.core.naming import command
 from visionmlp.core.terminal import log
 
 _CASES_IN_A_WARNING = 3
@@ -19,7 +20,7 @@ class Finding:
     def describe(self, most: int | None = None) -> str:
         lines = [self.summary, *self.cases[:most]]
         if most is not None and len(self.cases) > most:
-            lines.append(f"and {len(self.cases) - most:,} more (`visionmlp check` lists all)")
+            lines.append(f"and {len(self.cases) - most:,} more (`{command('check')}` lists all)")
         return "\n  ".join(lines)
 
 

@@ -8,8 +8,9 @@ from dataclasses import replace
 from decimal import Decimal
 
 from visionmlp.core.errors import UserError, listed
+from visionmlp.core.naming import option
 from visionmlp.data.findings import Finding
-from visionmlp.data.manifest import PARTS, Listing, Sample
+from visionmlp.data.manifest import SPLITS, Manifest, Sample
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 _DIGITS = re.compile(r"(\d+)", re.ASCII)
@@ -35,7 +36,9 @@ def natural_order(names: Iterable[str]) -> list[str]:
 def match_name(name: str, known: Iterable[str]) -> str | None:
     """The known name that is `name`, or the only one that differs from it in case alone."""
     close = [other for other in known if folded(other) == folded(name)]
-    return name if name in close else close[0] if len(close) == 1 else None
+    if name in close:
+        return name
+    return close[0] if len(close) == 1 else None
 
 
 def alike(names: Iterable[str]) -> list[str]:
@@ -55,43 +58,47 @@ def relabelled(samples: list[Sample], names: Mapping[str, str]) -> list[Sample]:
     return [replace(sample, label=changed[sample.label]) if sample.label in changed else sample for sample in samples]
 
 
-def apply_label_map(listing: Listing, label_map: Mapping[str, str]) -> list[str]:
-    """Rename the listing's labels, and return the map's entries that named none of them."""
+def apply_label_map(manifest: Manifest, label_map: Mapping[str, str]) -> list[str]:
+    """Rename the manifest's labels, and return the map's entries that named none of them."""
     if blank := [old for old, new in label_map.items() if not new.strip()]:
         raise UserError(f"The label map gives no new name for {listed(blank)}. Write FROM=TO.")
-    labels = set(labels_of(listing.samples))
+    labels = set(labels_of(manifest.samples))
     # An entry that is spelt exactly like one label is not meant for another.
     loose = [key for key in label_map if key not in labels]
-    keys = {label: label if label in label_map else match_name(label, loose) for label in labels}
-    names = {label: label_map[key].strip() for label, key in keys.items() if key is not None}
-    listing.samples = relabelled(listing.samples, names)
-    listing.class_order = list(dict.fromkeys(names.get(name, name) for name in listing.class_order))
-    return [key for key in label_map if key not in keys.values()]
+    names, used = {}, set()
+    for label in labels:
+        key = label if label in label_map else match_name(label, loose)
+        if key is not None:
+            names[label] = label_map[key].strip()
+            used.add(key)
+    manifest.samples = relabelled(manifest.samples, names)
+    manifest.class_order = list(dict.fromkeys(names.get(name, name) for name in manifest.class_order))
+    return [key for key in label_map if key not in used]
 
 
-def unify_spellings(listing: Listing) -> None:
+def unify_spellings(manifest: Manifest) -> None:
     """Match `Normal` in one split with `normal` in another. Within a split they stay two classes, and are reported."""
-    present = {(sample.split, sample.label or "") for sample in listing.samples}
+    present = {(sample.split, sample.label or "") for sample in manifest.samples}
     spellings = defaultdict(list)
-    for split in (*PARTS, None):
+    for split in (*SPLITS, None):
         for label in sorted(label for where, label in present if where == split):
             spellings[folded(label)].append((split, label))
     names = {}
     for uses in spellings.values():
         if len({split for split, _ in uses}) == len(uses):
             names.update({label: uses[0][1] for _, label in uses})
-    listing.samples = relabelled(listing.samples, names)
+    manifest.samples = relabelled(manifest.samples, names)
 
     labels = {names.get(label, label) for _, label in present}
     if cases := alike(labels):
         summary = "Some labels differ only in case or in how a number is written. They count as separate classes;"
-        listing.findings.append(Finding(f"{summary} to merge them, use --label-map FROM=TO:", cases))
+        manifest.findings.append(Finding(f"{summary} to merge them, use {option('label_map', {'FROM': 'TO'})}:", cases))
 
 
-def classes_of(listing: Listing, samples: Iterable[Sample]) -> tuple[str, ...]:
+def classes_of(manifest: Manifest, samples: Iterable[Sample]) -> tuple[str, ...]:
     """The classes that have images: in the source's own order if it has one."""
     present = set(labels_of(samples))
-    ordered = [name for name in listing.class_order if name in present]
+    ordered = [name for name in manifest.class_order if name in present]
     return (*ordered, *natural_order(present.difference(ordered)))
 
 
@@ -101,7 +108,7 @@ def in_model_spelling(samples: list[Sample], classes: Sequence[str], source: str
     if unknown := natural_order(label for label, match in matches.items() if match is None):
         raise UserError(
             f"{source} has labels that the model does not know: {listed(unknown)}. Its classes are {listed(classes)}. "
-            f"Say which is which with --label-map, as in --label-map '{unknown[0]}=CLASS', "
+            f"Say which is which, as in {option('label_map', {unknown[0]: 'CLASS'})}, "
             "or with label_map in a YAML source file."
         )
     return relabelled(samples, {label: match for label, match in matches.items() if match})

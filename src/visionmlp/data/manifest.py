@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-
-import numpy as np
+from typing import Any
 
 from visionmlp.data.findings import Finding
 
-PARTS = ("train", "val", "test")
+SPLITS = ("train", "val", "test")
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
@@ -18,10 +17,10 @@ _SPLIT_NAMES = {
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One image. `id` is its file or its row, `image` its path or its pixels, `split` what the source says."""
+    """One image. `id` is its file or its row, `image` what the decoder takes, `split` what the source says."""
 
     id: str
-    image: str | np.ndarray = field(compare=False, repr=False)
+    image: Any = field(compare=False, repr=False)
     label: str | None = None
     patient: str | None = None
     site: str | None = None
@@ -29,7 +28,7 @@ class Sample:
 
 
 @dataclass
-class Listing:
+class Manifest:
     """A source's samples, the order of its classes if it gives one, and what was noticed on the way."""
 
     samples: list[Sample]
@@ -40,5 +39,5 @@ class Listing:
 
 
 def split_named(word: str) -> str | None:
-    """The part that `Train`, `valid`, `test_set` and the like stand for."""
+    """The split that `Train`, `valid`, `test_set` and the like stand for."""
     return _SPLIT_NAMES.get(re.sub(r"[ _-]?set$", "", word.casefold()))

@@ -1,4 +1,4 @@
-"""The one pass over a source's pictures. It finds the unreadable ones, fingerprints the rest, and keeps what fits."""
+"""The one pass over a source's images. It finds the unreadable ones, fingerprints the rest, and caches what fits."""
 
 import math
 from collections.abc import Sequence
@@ -10,25 +10,27 @@ import numpy as np
 from visionmlp.config.data import DataOptions
 from visionmlp.core import limits
 from visionmlp.core.errors import counted
+from visionmlp.core.naming import option
 from visionmlp.core.terminal import log, progress
 from visionmlp.core.threads import in_threads
 from visionmlp.data.findings import Finding
-from visionmlp.data.image_set import Part
+from visionmlp.data.image_set import ImageSet
 from visionmlp.data.labels import labels_of
 from visionmlp.data.manifest import Sample
-from visionmlp.images import KEPT_SIDE, Picture, UnreadableImage, decode
-from visionmlp.images.preprocessing import Preprocessing
+from visionmlp.images import KEPT_SIDE, Preprocessing, UnreadableImage, decode, fingerprint, render
+from visionmlp.tasks import Task
 
 Shape = tuple[int, int, int]  # height, width, channels
 
-_IMAGES_A_TASK = 32
+SAMPLE_SIZE = 32
+_IMAGES_A_CHUNK = 32
 
 
-class _Seen(NamedTuple):
+class _Scanned(NamedTuple):
     fingerprint: str
     shape: Shape
     frames: int
-    kept: tuple[np.ndarray, ...]  # fitted, then whole
+    pixels: tuple[np.ndarray, ...]  # for the cache: resized, then uncropped
 
 
 @dataclass
@@ -38,83 +40,106 @@ class Scan:
     samples: list[Sample] = field(default_factory=list)
     fingerprints: list[str] = field(default_factory=list)
     shapes: list[Shape] = field(default_factory=list)
-    kept: list[tuple[np.ndarray, ...]] | None = None
+    cache: list[tuple[np.ndarray, ...]] | None = None
     unreadable: list[tuple[str, str]] = field(default_factory=list)  # id, cause
     findings: list[Finding] = field(default_factory=list)
 
-    def part(
-        self, rows: Sequence[int], classes: Sequence[str], preprocessing: Preprocessing, whole_side: int | None = None
-    ) -> Part:
+    def image_set(
+        self, rows: Sequence[int], task: Task, preprocessing: Preprocessing, uncropped_side: int | None = None
+    ) -> ImageSet:
         samples = [self.samples[row] for row in rows]
-        numbers = {name: number for number, name in enumerate(classes)}
-        labels = np.array([numbers[label] for label in labels_of(samples)], np.int64)
-        part = Part(samples, labels, preprocessing, whole_side)
-        if self.kept is not None:
-            part.fitted = [self.kept[row][0] for row in rows]
-            part.whole = [self.kept[row][1] for row in rows] if whole_side else None
-        return part
+        images = ImageSet(samples, task.targets(labels_of(samples)), preprocessing, uncropped_side)
+        if self.cache is not None:
+            images.resized = [self.cache[row][0] for row in rows]
+            images.uncropped = [self.cache[row][1] for row in rows] if uncropped_side else None
+        return images
 
 
-def shape_of(picture: Picture) -> Shape:
-    return (*picture.full_size, picture.pixels.shape[2])
-
-
-def scan(samples: Sequence[Sample], options: DataOptions, fit: Preprocessing, whole_side: int | None = None) -> Scan:
+def scan(
+    samples: Sequence[Sample], options: DataOptions, preprocessing: Preprocessing, uncropped_side: int | None = None
+) -> Scan:
     room = limits.cache_bytes(options.cache_gb)
-    result = Scan(kept=[] if len(samples) * math.prod(fit.size) * fit.channels <= room else None)
+    fits = len(samples) * math.prod(preprocessing.size) * preprocessing.channels <= room
+    result = Scan(cache=[] if fits else None)
     several_frames = []
-    shapes: dict[Shape, Shape] = {}  # One tuple a shape, and not one an image.
+    shapes: dict[Shape, Shape] = {}  # Images of one shape share one tuple, which saves memory.
 
-    def look(task: Sequence[Sample]) -> list[_Seen | str]:
-        return [_look_at(sample, None if result.kept is None else fit, whole_side) for sample in task]
+    def scan_chunk(chunk: Sequence[Sample]) -> list[_Scanned | str]:
+        return [_scan_one(sample, None if result.cache is None else preprocessing, uncropped_side) for sample in chunk]
 
-    tasks = [samples[start : start + _IMAGES_A_TASK] for start in range(0, len(samples), _IMAGES_A_TASK)]
+    chunks = [samples[start : start + _IMAGES_A_CHUNK] for start in range(0, len(samples), _IMAGES_A_CHUNK)]
     # Small arrays take less time than handing them to a thread does.
-    small = all(isinstance(task[0].image, np.ndarray) and task[0].image.size < 2**14 for task in tasks)
+    are_small = all(isinstance(chunk[0].image, np.ndarray) and chunk[0].image.size < 2**14 for chunk in chunks)
+    outcomes = map(scan_chunk, chunks) if are_small else in_threads(scan_chunk, chunks)
     with progress("Reading images", len(samples)) as report:
-        for task, outcomes in zip(tasks, map(look, tasks) if small else in_threads(look, tasks), strict=True):
-            for sample, seen in zip(task, outcomes, strict=True):
-                if isinstance(seen, str):
-                    result.unreadable.append((sample.id, seen))
+        for chunk, scanned_chunk in zip(chunks, outcomes, strict=True):
+            for sample, scanned in zip(chunk, scanned_chunk, strict=True):
+                if isinstance(scanned, str):
+                    result.unreadable.append((sample.id, scanned))
                     continue
                 result.samples.append(sample)
-                result.fingerprints.append(seen.fingerprint)
-                result.shapes.append(shapes.setdefault(seen.shape, seen.shape))
-                if seen.frames > 1:
-                    several_frames.append(f"{sample.id} ({seen.frames})")
-                if result.kept is not None:
-                    result.kept.append(seen.kept)
-                    room -= seen.kept[0].nbytes + (seen.kept[1].nbytes if whole_side else 0)
-                    result.kept = result.kept if room >= 0 else None
+                result.fingerprints.append(scanned.fingerprint)
+                result.shapes.append(shapes.setdefault(scanned.shape, scanned.shape))
+                if scanned.frames > 1:
+                    several_frames.append(f"{sample.id} ({scanned.frames})")
+                if result.cache is not None:
+                    result.cache.append(scanned.pixels)
+                    room -= sum(pixels.nbytes for pixels in scanned.pixels)
+                    if room < 0:
+                        result.cache = None
             report(len(result.samples) + len(result.unreadable))
-    if result.kept is None:
-        log.info("The images exceed the memory for them (--cache-gb), and are streamed.")
+    if result.cache is None:
+        log.info(f"The images exceed the memory for them ({option('cache_gb')}), and are streamed.")
     result.findings = _findings(result.unreadable, several_frames, options.skip_unreadable)
     return result
 
 
-def _look_at(sample: Sample, fit: Preprocessing | None, whole_side: int | None) -> _Seen | str:
+def evenly_spaced(count: int, most: int) -> list[int]:
+    """At most `most` indices below `count`."""
+    most = min(count, most)
+    return [step * count // most for step in range(most)]
+
+
+def scan_a_sample(samples: Sequence[Sample]) -> list[_Scanned | None]:
+    """A few evenly spaced images, with None for an unreadable one. It tells much, long before all are decoded."""
+    chosen = [samples[row] for row in evenly_spaced(len(samples), SAMPLE_SIZE)]
+    return [None if isinstance(one, str) else one for one in in_threads(_scan_one, chosen)]
+
+
+def sample_shapes(samples: Sequence[Sample]) -> list[Shape]:
+    return [scanned.shape for scanned in scan_a_sample(samples) if scanned]
+
+
+def _scan_one(
+    sample: Sample, preprocessing: Preprocessing | None = None, uncropped_side: int | None = None
+) -> _Scanned | str:
     """What there is to know of a sample, or why it cannot be read."""
 
-    def with_side(side: int) -> np.ndarray:
-        is_enough = side <= KEPT_SIDE or picture.pixels.shape[:2] == picture.full_size
-        return picture.pixels if is_enough else decode(sample.image, side).pixels
+    def levels(preprocessing: Preprocessing, side: int) -> np.ndarray:
+        if side > KEPT_SIDE and image.reduced_from:
+            return preprocessing.levels(decode(sample.image, side))
+        return preprocessing.levels(image, rendered)
 
+    pixels = []
     try:
-        picture = decode(sample.image)
-        kept: tuple[np.ndarray, ...] = (fit.fit(with_side(fit.needed_side)),) if fit else ()
-        if fit and whole_side:
-            kept += (fit.whole(with_side(whole_side), whole_side),)
+        image = decode(sample.image)
+        rendered = render(image)
+        if preprocessing:
+            pixels.append(preprocessing.resized(levels(preprocessing, preprocessing.needed_side)))
+        if preprocessing and uncropped_side:
+            pixels.append(preprocessing.uncropped(levels(preprocessing, uncropped_side), uncropped_side))
     except UnreadableImage as error:
         return error.cause
-    return _Seen(picture.fingerprint(), shape_of(picture), picture.frames, kept)
+    return _Scanned(fingerprint(rendered), image.full_shape, image.frames, tuple(pixels))
 
 
 def _findings(unreadable: list[tuple[str, str]], several_frames: list[str], skip: bool) -> list[Finding]:
     findings = []
     if cases := [f"{name}: {cause}" for name, cause in unreadable]:
         count = counted(len(cases), "unreadable image")
-        summary = f"Left out {count}:" if skip else f"Found {count}. Mend them, or add --skip-unreadable:"
+        summary = (
+            f"Left out {count}:" if skip else f"Found {count}. Fix them, or add {option('skip_unreadable', True)}:"
+        )
         findings.append(Finding(summary, cases, fatal=not skip))
     if several_frames:
         count = counted(len(several_frames), "file")

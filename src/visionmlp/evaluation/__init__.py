@@ -1,5 +1,1 @@
-"""Scoring models on labelled sets: predictions.csv, then metrics.json, then report.html."""
-
-from visionmlp.evaluation.run import evaluate
-
-__all__ = ["evaluate"]
+"""Scoring models on labelled sets, the report of that, and heat maps."""

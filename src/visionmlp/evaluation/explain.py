@@ -1,50 +1,66 @@
-"""`visionmlp explain`: a picture for each image, with a row for each model."""
+"""Heat maps: a picture for each image, with a row for each model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from visionmlp.artifacts.locating import is_export
 from visionmlp.config.evaluation import ExplainOptions
 from visionmlp.core.errors import UserError
-from visionmlp.core.files import write_bytes, write_csv
+from visionmlp.core.files import refuse_overwriting, write_bytes, write_csv
 from visionmlp.core.terminal import log, progress
-from visionmlp.data import Sample, find_images
+from visionmlp.data import Sample
 from visionmlp.evaluation.maps import compute_maps
-from visionmlp.evaluation.outputs import model_names, refuse_overwriting
 from visionmlp.evaluation.report.explanation import Explanation, draw_explanations
-from visionmlp.inference import Classifier, load
-from visionmlp.inference.exported import is_export
+from visionmlp.inference import Classifier
+from visionmlp.inference.loading import Model, as_classifier
 from visionmlp.tasks.classification.class_names import find_class
 
 _INDEX = "explanations.csv"
+_HEADER = ("id", "model", "prediction", "class", "probability", "file")
 _SHOWN_SIDE = 256
 
 
-def explain(models: Sequence[str], paths: Sequence[str], out: Path, options: ExplainOptions) -> None:
-    for path in filter(is_export, models):
-        raise UserError(f"{path} is an export, which has no gradients for a heat map. Give its run or model folder.")
-    samples = find_images(paths)
+class Explained(NamedTuple):
+    """A row of explanations.csv."""
+
+    id: str
+    model: str
+    prediction: str
+    target_class: str  # whose evidence the heat map shows
+    probability: float  # of that class
+    file: str  # the picture's name in the folder
+
+
+def run_explanation(
+    models: Mapping[str, Model], samples: Sequence[Sample], out: Path, options: ExplainOptions
+) -> list[Explained]:
+    for model in models.values():
+        if not isinstance(model, Classifier) and is_export(model):
+            raise UserError(
+                f"{model} is an export, which has no gradients for a heat map. Give its run or model folder."
+            )
     files = [_file_name(position, len(samples), sample) for position, sample in enumerate(samples, 1)]
-    refuse_overwriting(out, [_INDEX, *files])
-    names = model_names(models)
-    classifiers = {name: load(path, options.device, options.img_size) for name, path in zip(names, models, strict=True)}
+    refuse_overwriting(*(out / name for name in [_INDEX, *files]))
+    classifiers = {name: as_classifier(model, options.device, options.img_size) for name, model in models.items()}
     # Each image is read once first, so that a bad one stops the command before it has written anything.
     for sample in samples:
-        classifiers[names[0]].preprocessing.pixels(sample.image)
-    index: list[list[object]] = [["id", "model", "prediction", "class", "probability", "file"]]
+        next(iter(classifiers.values())).preprocessing.pixels(sample.image)
+    index = []
     with progress("Explaining", len(samples)) as report:
         for done, (sample, file) in enumerate(zip(samples, files, strict=True), 1):
-            rows = [
-                _explain(name, classifier, sample, options.target_class) for name, classifier in classifiers.items()
-            ]
+            rows = []
+            for name, classifier in classifiers.items():
+                row = _explain(name, classifier, sample, options.target_class)
+                rows.append(row)
+                index.append(Explained(sample.id, name, row.prediction, row.target, round(row.probability, 6), file))
             write_bytes(out / file, draw_explanations(sample.id, rows))
-            index += [
-                [sample.id, row.model, row.prediction, row.target, round(row.probability, 6), file] for row in rows
-            ]
             report(done)
-    write_csv(out / _INDEX, index)
+    write_csv(out / _INDEX, [_HEADER, *index])
     log.info(f"Wrote a picture for each image to {out}. {_INDEX} lists them.")
+    return index
 
 
 def _file_name(position: int, count: int, sample: Sample) -> str:
@@ -57,11 +73,11 @@ def _file_name(position: int, count: int, sample: Sample) -> str:
 def _explain(name: str, classifier: Classifier, sample: Sample, requested: str | None) -> Explanation:
     preprocessing = classifier.preprocessing
     pixels = preprocessing.pixels(sample.image)
-    (answer,) = classifier.classify([(sample.id, pixels)])
-    target = answer.prediction if requested is None else find_class(classifier.classes, requested, "--target-class")
+    (answer,) = classifier.predict_each([sample])
+    target = answer.prediction if requested is None else find_class(classifier.classes, requested, "target_class")
     image = preprocessing.normalize(pixels[None])
     try:
-        maps = compute_maps(classifier.model, image, classifier.classes.index(target), classifier.flips)
+        maps = compute_maps(classifier.model, image, classifier.classes.index(target), classifier.card.test_flips)
     except UserError as error:
         raise UserError(f"Cannot explain {name}: {error}.") from error
     height, width = preprocessing.size

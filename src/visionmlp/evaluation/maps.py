@@ -33,18 +33,27 @@ def compute_maps(model: Any, image: np.ndarray, target: int, flips: bool = False
     with ExitStack() as hooks, torch.enable_grad():
         for name, module in _stages(model):
             hooks.enter_context(module.register_forward_hook(lambda _, __, out, name=name: outputs.update({name: out})))
-        features = model.forward_features(x)
-        logits = model.forward_head(features)
+        if hasattr(model, "forward_head"):
+            features = model.forward_features(x)
+            logits = model.forward_head(features)
+        else:
+            features, logits = None, model(x)
         layers = [out for out in (*outputs.values(), features) if _as_map(out, model, x) is not None]
         score = (logits[:, target] - logits.mean(dim=1)).sum()
         gradients = torch.autograd.grad(score, layers, allow_unused=True) if layers else ()
     if not layers:
         raise UserError("it has no feature map that can be laid over the image")
-    products = (_as_map(a * g, model, x) for a, g in zip(layers[::-1], gradients[::-1], strict=True) if g is not None)
-    usable = (p.sum(axis=1) for p in products if p is not None and p[0, 0].size > 1 and p.any())
-    evidence = next(usable, np.zeros((len(x), 1, 1)))
+    evidence = np.zeros((len(x), 1, 1))
+    for layer, gradient in zip(reversed(layers), reversed(gradients), strict=True):
+        product = None if gradient is None else _as_map(layer * gradient, model, x)
+        if product is not None and product[0, 0].size > 1 and product.any():
+            evidence = product.sum(axis=1)
+            break
     heat = np.maximum(evidence[0] + evidence[1, :, ::-1] if flips else evidence[0], 0)
-    maps = {name: _contrast(found[0]) for name, out in outputs.items() if (found := _as_map(out, model, x)) is not None}
+    maps = {}
+    for name, output in outputs.items():
+        if (found := _as_map(output, model, x)) is not None:
+            maps[name] = _contrast(found[0])
     return Maps(heat / (heat.max() or 1), maps if isinstance(model, Pyramid) else _spaced(maps))
 
 
@@ -56,6 +65,9 @@ def _contrast(features: np.ndarray) -> np.ndarray:
 def _stages(model: Any) -> Iterator[tuple[str, nn.Module]]:
     if isinstance(model, Pyramid):
         yield from ((f"Stage {index}", stage) for index, stage in enumerate(model.stages, 1))
+        return
+    if not hasattr(model, "forward_head"):  # A user's own module does not name its stages, so take its children.
+        yield from model.named_children()
         return
     modules = dict(model.named_modules())
     for level in getattr(model, "feature_info", None) or ():
@@ -83,16 +95,16 @@ def _as_map(output: Any, model: Any, x: Tensor) -> np.ndarray | None:
     for prefix in dict.fromkeys((getattr(model, "num_prefix_tokens", 0), 0, 1)):
         tokens = values[:, prefix:]
         height = round(math.sqrt(tokens.shape[1] * x.shape[2] / x.shape[3]))
-        if height and tokens.shape[1] % height == 0 and _fits(height, tokens.shape[1] // height, x):
+        if height and tokens.shape[1] % height == 0 and _has_aspect(height, tokens.shape[1] // height, x):
             return tokens.transpose(0, 2, 1).reshape(len(x), tokens.shape[2], height, -1)
     return None
 
 
 def _has_channels_last(shape: tuple[int, ...], model: Any, x: Tensor) -> bool:
-    first, last = _fits(shape[2], shape[3], x), _fits(shape[1], shape[2], x)
+    first, last = _has_aspect(shape[2], shape[3], x), _has_aspect(shape[1], shape[2], x)
     return last if first != last else getattr(model, "output_fmt", None) == "NHWC"
 
 
-def _fits(height: int, width: int, x: Tensor) -> bool:
+def _has_aspect(height: int, width: int, x: Tensor) -> bool:
     """Whether a grid has the image's aspect, up to the rounding of each side."""
     return abs(height * x.shape[3] - width * x.shape[2]) < x.shape[2] + x.shape[3]

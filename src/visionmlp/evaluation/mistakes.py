@@ -17,15 +17,11 @@ def confident_mistakes(one: PredictedSet, classes: Sequence[str]) -> list[Mistak
     confidence = one.outcomes.probabilities[np.arange(len(labels)), predicted]
     wrong = [row for row in np.argsort(-confidence, kind="stable") if labels[row] != predicted[row]]
     if len(classes) == 2:
-        in_turn = chain(*zip_longest(*([row for row in wrong if labels[row] == k] for k in (0, 1))))
-        wrong = sorted([row for row in in_turn if row is not None][:_SHOWN], key=lambda row: labels[row])
-    return [
-        Mistake(
-            samples[row].id,
-            classes[labels[row]],
-            classes[predicted[row]],
-            float(confidence[row]),
-            one.data.part.image(int(one.rows[row])),
-        )
-        for row in wrong[:_SHOWN]
-    ]
+        of_first, of_second = [row for row in wrong if labels[row] == 0], [row for row in wrong if labels[row] == 1]
+        in_turn = [row for row in chain(*zip_longest(of_first, of_second)) if row is not None]
+        wrong = sorted(in_turn[:_SHOWN], key=lambda row: labels[row])
+    mistakes = []
+    for row in wrong[:_SHOWN]:
+        label, prediction = classes[labels[row]], classes[predicted[row]]
+        mistakes.append(Mistake(samples[row].id, label, prediction, float(confidence[row]), one.data.images.image(row)))
+    return mistakes

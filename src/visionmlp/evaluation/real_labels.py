@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
 
 _VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_(\d{8})[^/\\]*$", re.IGNORECASE)
 
@@ -34,7 +35,8 @@ def match_real_labels(ids: Sequence[str], labels: list[list[int]]) -> list[list[
     numbers = [int(match[1]) if (match := _VALIDATION_IMAGE.search(name)) else None for name in ids]
     for name, number in zip(ids, numbers, strict=True):
         if number is not None and not 1 <= number <= len(labels):
-            raise UserError(f"--real-labels has {len(labels)} entries, and none for {name}. Give the whole real.json.")
+            setting = option("real_labels")
+            raise UserError(f"{setting} has {len(labels)} entries, and none for {name}. Give the whole real.json.")
     return [labels[number - 1] if number else [] for number in numbers] if any(numbers) else None
 
 

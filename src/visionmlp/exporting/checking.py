@@ -8,7 +8,6 @@ from PIL import Image
 
 from visionmlp.core.errors import UserError
 from visionmlp.inference import Classifier
-from visionmlp.inference.logits import batch_logits
 
 _TOLERANCE = 1e-3
 _BATCH_SIZES = (1, 3)  # neither is the one that was traced
@@ -22,7 +21,8 @@ def check_agreement(model: Classifier, export: Classifier) -> float:
         gap = max(np.abs(_probabilities(export, files, size) - expected).max() for size in _BATCH_SIZES)
         pixels = np.stack([model.preprocessing.pixels(file) for file in files])
     # A confident model hides wrong logits behind probabilities of 0 and 1.
-    wanted, found = (batch_logits(one.backend, one.preprocessing, pixels, flips=False) for one in (model, export))
+    images = model.preprocessing.normalize(pixels)
+    wanted, found = model.backend.logits(images), export.backend.logits(images)
     logit_gap = np.abs(found - wanted).max()
     if not (gap <= _TOLERANCE and logit_gap <= _TOLERANCE * max(1, np.abs(wanted).max())):
         height, width = model.preprocessing.size
@@ -36,7 +36,7 @@ def check_agreement(model: Classifier, export: Classifier) -> float:
 def _probabilities(classifier: Classifier, files: list[Path], batch_size: int) -> np.ndarray:
     """In the order of the class names, so that a wrong name counts as a difference."""
     predictions = classifier.predict(files, batch_size)
-    return np.array([[share for _, share in sorted(one.probabilities.items())] for one in predictions])
+    return np.array([[value for _, value in sorted(one.probabilities.items())] for one in predictions])
 
 
 def _write_images(folder: Path, size: tuple[int, int]) -> list[Path]:

@@ -32,7 +32,12 @@ def round_before_rearranging(graph: onnx.GraphProto) -> None:
         moved_before[chain[0].name] = rounding
         retyped.update(node.output[0] for node in (rounding, *chain))
     moved = {node.name for node in moved_before.values()}
-    ordered = [one for node in nodes if node.name not in moved for one in (moved_before.get(node.name), node) if one]
+    ordered = []
+    for node in nodes:
+        if node.name in moved_before:
+            ordered.append(moved_before[node.name])
+        if node.name not in moved:
+            ordered.append(node)
     known = [value for value in graph.value_info if value.name not in retyped]
     graph.ClearField("node")
     graph.node.extend(ordered)

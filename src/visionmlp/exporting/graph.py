@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from visionmlp.artifacts.onnx_file import AXES, INPUT, OUTPUT
 from visionmlp.core.errors import UserError, first_line
 from visionmlp.core.terminal import log
-from visionmlp.inference.onnx_backend import AXES, INPUT, OUTPUT
 
 _OPSET = 20  # the first with Gelu
 _SETTINGS: dict[str, Any] = {

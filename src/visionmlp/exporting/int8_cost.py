@@ -1,55 +1,71 @@
 """What quantising does to a model's answers."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
+from visionmlp.artifacts.scores import Score
 from visionmlp.core.errors import counted
-from visionmlp.core.terminal import log, progress
+from visionmlp.core.naming import option
+from visionmlp.core.processes import Processes
+from visionmlp.core.terminal import log
 from visionmlp.exporting.int8_data import Int8Data
-from visionmlp.inference import Classifier
-from visionmlp.inference.logits import batch_logits, default_batch_size
-from visionmlp.tasks.classification.metrics import score
+from visionmlp.inference import Predictor
+from visionmlp.tasks import METRICS
 from visionmlp.tasks.estimate import CONFIDENCE, differences
-from visionmlp.tasks.outcomes import Outcomes, Task, number_patients
+from visionmlp.tasks.outcomes import Outcomes, number_patients
 from visionmlp.tasks.resampling import Resampling
 
 _RESAMPLES = 1000
 _NOTABLE_LOSS = 0.005
-_SHOWN = {"accuracy": "Accuracy", "sensitivity": "Sensitivity", "specificity": "Specificity", "auroc": "AUROC"}
+_SHOWN = ("accuracy", "sensitivity", "specificity", "auroc")
 
 
-def describe_cost(exact: Classifier, rounded: Classifier, data: Int8Data) -> Iterator[str]:
-    """Lines with the figures of both, and the paired interval of each change."""
-    before, after = _outcomes(exact, data, "Scoring float32"), _outcomes(rounded, data, "Scoring int8")
-    positive = exact.calibration.positive_class
-    task = Task(exact.classes, None if positive is None else exact.classes.index(positive))
-    resampling = Resampling(before.patients, _RESAMPLES, seed=0)
-    old, new = (score(outcomes, task, resampling).overall for outcomes in (before, after))
-    changes = differences(new, old)
-    yield (
-        f"Calibrated on {counted(len(data.calibrating), data.calibrating_words)} of {data.name}, "
-        f"and scored on {counted(len(data.scoring), data.scoring_words)}:"
-    )
-    for key, title in _SHOWN.items():
-        if key in changes and changes[key].undefined is None:
-            line = f"  {title}: {old[key].value:.2%} in float32, {new[key].value:.2%} in int8"
-            line += f", {100 * changes[key].value:+.2f} points"
-            if interval := changes[key].interval():
-                line += f" ({CONFIDENCE:.0%} interval {100 * interval[0]:+.2f} to {100 * interval[1]:+.2f})"
+@dataclass(frozen=True)
+class Int8Cost:
+    data: str  # in words
+    float32: dict[str, float]  # by metric
+    changes: dict[str, Score]  # int8 minus float32, with the paired interval
+    changed_predictions: int
+    largest_change: float  # in a probability
+
+    def lines(self) -> Iterator[str]:
+        yield f"{self.data}:"
+        for name, before in self.float32.items():
+            change = self.changes[name]
+            gain = change.value or 0.0
+            line = f"  {METRICS[name].title}: {before:.2%} in float32, {before + gain:.2%} in int8"
+            line += f", {100 * gain:+.2f} points"
+            if change.low is not None and change.high is not None:
+                line += f" ({CONFIDENCE:.0%} interval {100 * change.low:+.2f} to {100 * change.high:+.2f})"
             yield line
-    changed = counted(int((before.predicted != after.predicted).sum()), "prediction")
-    gap = np.abs(after.probabilities - before.probabilities).max()
-    yield f"  {changed} changed. The largest change in a probability is {gap:.3f}."
+        changed = counted(self.changed_predictions, "prediction")
+        yield f"  {changed} changed. The largest change in a probability is {self.largest_change:.3f}."
+
+
+def measure_cost(exact: Predictor, rounded: Predictor, data: Int8Data) -> Int8Cost:
+    images, task = data.scoring, exact.task
+    patients = number_patients(sample.patient for sample in images.samples)
+
+    def outcomes(predictor: Predictor, title: str) -> Outcomes:
+        return Outcomes(
+            images.labels, *predictor.decide(predictor.logits_of(images, Processes(), title=title)), patients
+        )
+
+    before, after = outcomes(exact, "Scoring float32"), outcomes(rounded, "Scoring int8")
+    resampling = Resampling(patients, _RESAMPLES, seed=0)
+    old = task.score(before, resampling)
+    changes = differences(task.score(after, resampling), old)
     if (loss := -changes["accuracy"].value) > _NOTABLE_LOSS:
-        log.warning(f"int8 costs this model {100 * loss:.2f} points of accuracy. Without --int8 it loses none.")
-
-
-def _outcomes(classifier: Classifier, data: Int8Data, title: str) -> Outcomes:
-    size, logits = default_batch_size(classifier.preprocessing), []
-    with progress(title, len(data.scoring)) as report:
-        for pixels in data.pixels(data.scoring, size):
-            logits.append(batch_logits(classifier.backend, classifier.preprocessing, pixels, classifier.flips))
-            report(len(logits) * size)
-    patients = number_patients(data.part.samples[row].patient for row in data.scoring)
-    return Outcomes(data.part.labels[data.scoring], *classifier.interpret(np.concatenate(logits)), patients)
+        log.warning(
+            f"int8 costs this model {100 * loss:.2f} points of accuracy. Without {option('int8')} it loses none."
+        )
+    shown = [name for name in _SHOWN if name in changes and changes[name].undefined is None]
+    return Int8Cost(
+        data.description,
+        {name: old[name].value for name in shown},
+        {name: Score.of(changes[name]) for name in shown},
+        int((before.predicted != after.predicted).sum()),
+        float(np.abs(after.probabilities - before.probabilities).max()),
+    )

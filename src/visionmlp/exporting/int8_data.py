@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from visionmlp.artifacts.split_file import SavedSplit
 from visionmlp.config.data import DataOptions
-from visionmlp.config.export import ExportOptions
-from visionmlp.core.errors import UserError
-from visionmlp.data import Part, prepare_evaluation
-from visionmlp.inference import Classifier
-from visionmlp.inference.logits import default_batch_size
+from visionmlp.core.errors import UserError, counted
+from visionmlp.core.naming import option
+from visionmlp.data import ImageSet, find_source, prepare_evaluation
+from visionmlp.data.image_set import in_batches
+from visionmlp.data.sources.source import is_in_memory
+from visionmlp.inference import Predictor
 from visionmlp.tasks.outcomes import number_patients
 
 # The calibrator keeps every layer's output for a whole batch.
@@ -20,43 +21,50 @@ _CALIBRATION_BATCH_DIVISOR = 8
 
 @dataclass(frozen=True, eq=False)
 class Int8Data:
-    name: str
-    part: Part  # the whole source
-    calibrating: np.ndarray  # rows of the part
-    scoring: np.ndarray
-    calibrating_words: str
-    scoring_words: str
+    calibrating: ImageSet
+    scoring: ImageSet
+    description: str
 
-    def calibration_batches(self) -> Iterator[np.ndarray]:
-        size = max(1, default_batch_size(self.part.preprocessing) // _CALIBRATION_BATCH_DIVISOR)
-        return map(self.part.preprocessing.normalize, self.pixels(self.calibrating, size))
-
-    def pixels(self, rows: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
-        return self.part.batches(rows[start : start + batch_size].tolist() for start in range(0, len(rows), batch_size))
+    def calibration_batches(self, model: Predictor) -> Iterator[np.ndarray]:
+        size = max(1, model.default_batch_size // _CALIBRATION_BATCH_DIVISOR)
+        batches = self.calibrating.batches(in_batches(range(len(self.calibrating)), size))
+        return map(model.preprocessing.normalize, batches)
 
 
-def read_int8_data(model: Classifier, options: ExportOptions, reading: DataOptions) -> Int8Data:
-    """Training images calibrate and the part that `evaluate` would take is scored. An unsplit source is divided."""
-    saved = SavedSplit.read(model.run) if model.run else None
-    source = options.data or (saved and saved.data)
-    if not source:
-        raise UserError(f"--int8 needs labelled images, and {model.path} is not in a run folder. Give --data SRC.")
-    data = prepare_evaluation(source, reading, model.classes, model.preprocessing, run=model.run, split="all")
-    samples = data.part.samples
-    is_own = saved is not None and data.trained_on_source
-    in_run = {row.id: row.part for row in saved.rows} if saved else {}
-    parts = np.array([(in_run.get(sample.id) if is_own else sample.split) or "" for sample in samples])
-    held_out = next((part for part in ("test", "val") if part in parts), None)
+def read_int8_data(model: Predictor, given: Any, reading: DataOptions, most: int) -> Int8Data:
+    """Training images calibrate, and the split that `evaluate` would take is scored. An unsplit source is divided."""
+    if given is None:
+        if model.seen is None or is_in_memory(model.seen.own.location):
+            raise UserError(
+                f"{option('int8')} needs labelled images, and {model.path} is not in a run folder that says where they "
+                f"are. Give {option('data')}."
+            )
+        given = model.seen.own.location
+    source = find_source(given, reading)
+    data = prepare_evaluation(source, model.task, model.preprocessing, model.seen, split="all")
+    samples = data.images.samples
+    rows = model.seen.own.rows if model.seen and data.trained_on_source else samples
+    split_of = {row.id: row.split or "" for row in rows}
+    splits = np.array([split_of.get(sample.id, "") for sample in samples])
+    held_out = next((split for split in ("test", "val") if split in splits), None)
     random = np.random.default_rng(0)
-    if held_out and "train" in parts:
-        calibrating = random.permutation(np.flatnonzero(parts == "train"))[: options.calibration_images]
-        words = "training image", "test image" if held_out == "test" else "validation image"
-        return Int8Data(data.name, data.part, calibrating, np.flatnonzero(parts == held_out), *words)
-    patients = number_patients(sample.patient for sample in samples)
-    if not patients.any():
-        raise UserError(f"{data.name} has one image or patient. --int8 needs some to calibrate, and others to score.")
-    calibrating, scoring = divide_by_patient(patients, options.calibration_images, random)
-    return Int8Data(data.name, data.part, calibrating, scoring, "image", "other image")
+    if held_out and "train" in splits:
+        calibrating = random.permutation(np.flatnonzero(splits == "train"))[:most]
+        scoring = np.flatnonzero(splits == held_out)
+        nouns = "training image", "test image" if held_out == "test" else "validation image"
+    else:
+        patients = number_patients(sample.patient for sample in samples)
+        if not patients.any():
+            raise UserError(
+                f"{source.name} has one image or patient. int8 needs some to calibrate, and others to score."
+            )
+        calibrating, scoring = divide_by_patient(patients, most, random)
+        nouns = "image", "other image"
+    description = (
+        f"Calibrated on {counted(len(calibrating), nouns[0])} of {source.name}, "
+        f"and scored on {counted(len(scoring), nouns[1])}"
+    )
+    return Int8Data(data.images.subset(calibrating), data.images.subset(scoring), description)
 
 
 def divide_by_patient(patients: np.ndarray, most: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -9,10 +9,11 @@ import numpy as np
 import onnx
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
 
+from visionmlp.artifacts.onnx_file import INPUT
 from visionmlp.core.errors import UserError, first_line
+from visionmlp.core.naming import option
 from visionmlp.exporting.early_rounding import round_before_rearranging
 from visionmlp.exporting.graph import quietly, remove_notes
-from visionmlp.inference.onnx_backend import INPUT
 
 # These follow a convolution without leaving 8 bits.
 _BETWEEN_CONVOLUTIONS = ["Relu", "Clip", "MaxPool"]
@@ -33,7 +34,7 @@ def quantize(graph: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.Mode
     """
     chosen = _layers_to_quantize(graph)
     if not chosen:
-        raise UserError("This network has no layer that 8 bits would speed up. Export it without --int8.")
+        raise UserError(f"This network has no layer that 8 bits would speed up. Export it without {option('int8')}.")
     kinds = sorted({node.op_type for node in chosen})
     with TemporaryDirectory() as folder, quietly():
         before, after = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
@@ -56,7 +57,8 @@ def quantize(graph: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.Mode
         except UserError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no other base class.
-            raise UserError(f"This network cannot be quantised ({first_line(error)}). Leave out --int8.") from error
+            cause = first_line(error)
+            raise UserError(f"This network cannot be quantised ({cause}). Leave out {option('int8')}.") from error
         quantized = onnx.load(after)
     round_before_rearranging(quantized.graph)
     _approximate_gelus(quantized)

@@ -1,81 +1,111 @@
-"""`visionmlp export`: convert, check, perhaps quantise, and only then write."""
+"""Convert, check, perhaps quantise, and only then write."""
 
-import os
-from dataclasses import replace
+import copy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 
+from visionmlp.artifacts.locating import EXPORT_SUFFIX, is_export
+from visionmlp.artifacts.onnx_file import serialize_export
 from visionmlp.config.data import DataOptions
 from visionmlp.config.export import ExportOptions
 from visionmlp.core.errors import UserError
-from visionmlp.core.files import write_bytes
-from visionmlp.core.naming import flag
+from visionmlp.core.files import refuse_overwriting, write_bytes
+from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
 from visionmlp.exporting.checking import check_agreement
 from visionmlp.exporting.graph import to_onnx
-from visionmlp.exporting.int8_cost import describe_cost
+from visionmlp.exporting.int8_cost import Int8Cost, measure_cost
 from visionmlp.exporting.int8_data import read_int8_data
 from visionmlp.exporting.quantization import quantize
-from visionmlp.inference import Classifier, load
-from visionmlp.inference.exported import SUFFIX, is_export, open_export, serialize
+from visionmlp.inference import Classifier
+from visionmlp.inference.backend import TorchBackend
+from visionmlp.inference.loading import Model, as_classifier, check_is_model, open_export
 from visionmlp.models.families.medmlp import MedMLP
 from visionmlp.speed.fusion import fuse
 
 
-def export(path: Path, out: Path, options: ExportOptions, reading: DataOptions) -> str:
-    """Write `out`, and return what to tell the user of it."""
-    _check_request(path, out, options, reading)
-    model = load(path, "cpu", options.img_size)
-    data = read_int8_data(model, options, reading) if options.int8 else None
+@dataclass(frozen=True)
+class ExportResult:
+    """What `export` returns. It can be passed wherever a model's path goes."""
+
+    path: Path
+    megabytes: float
+    size: tuple[int, int]
+    takes_any_size: bool
+    largest_difference: float  # in a probability, between the model and its float32 graph
+    int8: Int8Cost | None = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def summary(self) -> str:
+        """What the command prints."""
+        sizes = f"{self.size[0]}×{self.size[1]} px" + (" or any other size" if self.takes_any_size else "")
+        lines = [
+            f"Wrote {self.path}: {'int8' if self.int8 else 'float32'}, {self.megabytes:.2f} MB, for images of {sizes}.",
+            f"In float32, its probabilities are within {max(self.largest_difference, 1e-7):.0e} of the model's.",
+        ]
+        return "\n".join([*lines, *(self.int8.lines() if self.int8 else ())])
+
+
+def run_export(given: Model, out: Path, data: Any, options: ExportOptions, reading: DataOptions) -> ExportResult:
+    _check_request(given, out, data, options, reading)
+    model = as_classifier(given, "cpu", options.img_size)
+    model = replace(model, backend=TorchBackend(copy.deepcopy(model.model).cpu()))  # A caller's own may be on a GPU.
+    int8_data = read_int8_data(model, data, reading, options.calibration_images) if options.int8 else None
     is_free = isinstance(getattr(model.model, "architecture", None), MedMLP)
-    log.info(f"Converting {model.about['architecture']} to ONNX.")
+    log.info(f"Converting {model.card.architecture} to ONNX.")
     try:
-        graph, gap = _checked_graph(model, out, is_free)
+        graph = to_onnx(
+            fuse(model.model, traceable=True), (model.preprocessing.channels, *model.preprocessing.size), is_free
+        )
+        content = _serialized(graph, model, "float32")
+        difference = _largest_difference(model, content, out, is_free)
     except UserError as error:
-        raise UserError(f"Cannot export {path}: {str(error).rstrip('.')}. Nothing was written.") from error
-    content = serialize(graph, model, "float32")
-    lines = [f"In float32, its probabilities are within {max(gap, 1e-7):.0e} of the model's."]
-    if data:
+        raise UserError(f"Cannot export {model.path}: {str(error).rstrip('.')}. Nothing was written.") from error
+    cost = None
+    if int8_data:
         log.info("Quantising.")
         exact = open_export(content, out)
-        content = serialize(quantize(graph, data.calibration_batches()), model, "int8")
-        lines += describe_cost(exact, open_export(content, out), data)
-    _refuse_overwriting(out)  # again: another export may have ended meanwhile
+        content = _serialized(quantize(graph, int8_data.calibration_batches(exact)), model, "int8")
+        cost = measure_cost(exact, open_export(content, out), int8_data)
+    refuse_overwriting(out)
     write_bytes(out, content)
+    return ExportResult(out, len(content) / 1e6, model.preprocessing.size, is_free, difference, cost)
+
+
+def _serialized(graph: onnx.ModelProto, model: Classifier, precision: str) -> bytes:
+    return serialize_export(graph, model.card.model_copy(update={"precision": precision}))
+
+
+def _largest_difference(model: Classifier, content: bytes, out: Path, is_free: bool) -> float:
+    """In a probability, between the export and the ordinary module."""
     height, width = model.preprocessing.size
-    sizes = f"{height}×{width} px" + (" or any other size" if is_free else "")
-    precision = "int8" if data else "float32"
-    return "\n".join([f"Wrote {out}: {precision}, {len(content) / 1e6:.2f} MB, for images of {sizes}.", *lines])
+    sizes = [(height, width)]
+    if is_free:
+        # One side shrinks and the other grows, since AdaFC blends its weights differently in the two cases.
+        sizes += [(height // 2 + 1, width + 5), (height + 3, width // 3 + 1)]
+    differences = []
+    for size in sizes:
+        resized = replace(model, card=model.card.at_size(size, "to check it"))
+        differences.append(check_agreement(resized, open_export(content, out, size)))
+    return max(differences)
 
 
-def _checked_graph(model: Classifier, out: Path, is_free: bool) -> tuple[onnx.ModelProto, float]:
-    """The graph, and the largest difference in a probability between it and the ordinary module."""
-    height, width = size = model.preprocessing.size
-    graph = to_onnx(fuse(model.model, traceable=True), (model.preprocessing.channels, *size), is_free)
-    content = serialize(graph, model, "float32")
-    gaps = [check_agreement(model, open_export(content, out))]
-    # One side shrinks and the other grows, since AdaFC blends its weights differently in the two cases.
-    for other in [(height // 2 + 1, width + 5), (height + 3, width // 3 + 1)] if is_free else []:
-        resized = replace(model, preprocessing=replace(model.preprocessing, size=other))
-        gaps.append(check_agreement(resized, open_export(content, out, other)))
-    return graph, max(gaps)
-
-
-def _check_request(path: Path, out: Path, options: ExportOptions, reading: DataOptions) -> None:
-    if is_export(path):
-        raise UserError(f"{path} is an export already. Give its run or model folder.")
-    if out.suffix.lower() != SUFFIX:
-        raise UserError(f"--out must name a file that ends in {SUFFIX}, not {out}.")
-    unused = sorted((options.model_fields_set & {"data", "calibration_images"}) | reading.model_fields_set)
-    if unused and not options.int8:
-        raise UserError(f"{flag(unused[0])} is for --int8 only. Add --int8, or leave it out.")
-    _refuse_overwriting(out)
-
-
-def _refuse_overwriting(out: Path) -> None:
-    if os.path.lexists(out):
-        raise UserError(f"{out} exists, and is never overwritten. Give another --out, or remove it.")
-    nearest = next(folder for folder in out.absolute().parents if os.path.lexists(folder))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise UserError(f"Cannot write in {nearest}. Give another --out.")
+def _check_request(given: Model, out: Path, data: Any, options: ExportOptions, reading: DataOptions) -> None:
+    if not isinstance(given, Classifier) and is_export(check_is_model(given)):
+        raise UserError(f"{given} is an export already. Give its run or model folder.")
+    if out.suffix.lower() != EXPORT_SUFFIX:
+        raise UserError(f"{option('out')} must name a file that ends in {EXPORT_SUFFIX}, not {out}.")
+    for_int8 = [
+        *options.model_dump(exclude_defaults=True, include={"calibration_images"}),
+        *reading.model_dump(exclude_defaults=True),
+    ]
+    if data is not None:
+        for_int8.insert(0, "data")
+    if for_int8 and not options.int8:
+        raise UserError(f"{option(for_int8[0])} is for {option('int8', True)} only. Add that, or leave it out.")
+    refuse_overwriting(out)

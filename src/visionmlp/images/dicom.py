@@ -1,10 +1,13 @@
-"""DICOM as a viewer shows it: the modality's table, then the window, then at most one inversion."""
+"""DICOM: the modality's values, with the window and the inversion by which a viewer shows them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from visionmlp.images.image import Picture, UnreadableImage, check_pixel_count, from_bands, stretch, to_bytes
+from visionmlp.images.image import Image, UnreadableImage, check_pixel_count, with_opacity_band
+from visionmlp.images.rendering import stretch
 
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 
@@ -13,7 +16,7 @@ def is_dicom(head: bytes) -> bool:
     return head[128:132] == b"DICM"
 
 
-def decode_dicom(file: BinaryIO) -> Picture:
+def decode_dicom(file: BinaryIO) -> Image:
     try:
         import pydicom
     except ImportError as error:
@@ -28,12 +31,13 @@ def decode_dicom(file: BinaryIO) -> Picture:
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         colours = pydicom.pixels.apply_color_lut(values, dataset)[..., :3]
         # A 16-bit table may hold 8-bit colours.
-        pixels = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+        image = Image((colours >> 8 if colours.max() > 255 else colours).astype(np.uint8))
     elif values.ndim == 3:
-        pixels = from_bands(values)
+        image = with_opacity_band(values)
     else:
-        pixels = to_bytes(_brightness(values, dataset))[..., None]
-    return Picture(pixels, pixels.shape[:2], int(dataset.get("NumberOfFrames") or 1))
+        image = _grey_image(values[..., None], dataset)
+    image.frames = int(dataset.get("NumberOfFrames") or 1)
+    return image
 
 
 def _first_frame(dataset: Any) -> np.ndarray:
@@ -61,24 +65,29 @@ def _first_frame(dataset: Any) -> np.ndarray:
         raise
 
 
-def _brightness(stored: np.ndarray, dataset: Any) -> np.ndarray:
-    """Stored grey values as 0 (black) to 1 (white)."""
+def _grey_image(stored: np.ndarray, dataset: Any) -> Image:
     from pydicom import pixels
 
     values = pixels.apply_modality_lut(stored, _for_first_frame(dataset, "PixelValueTransformationSequence"))
     view = _for_first_frame(dataset, "FrameVOILUTSequence")
-    if view.get("WindowCenter") is not None and _first(view.get("WindowWidth") or 0) > 0:
-        shown = _window(values, _first(view.WindowCenter), _first(view.WindowWidth), view.get("VOILUTFunction"))
+    window: Callable[[np.ndarray], np.ndarray] | None = None
+    if view.get("WindowCenter") is not None and (width := _first(view.get("WindowWidth") or 0)) > 0:
+        window = partial(_window, centre=_first(view.WindowCenter), width=width, function=view.get("VOILUTFunction"))
     elif view.get("VOILUTSequence"):
-        bits = view.VOILUTSequence[0].LUTDescriptor[2]
-        shown = pixels.apply_voi(np.rint(values).astype(np.int64), dataset) / (2**bits - 1)
+        window = partial(_looked_up, dataset=dataset, bits=view.VOILUTSequence[0].LUTDescriptor[2])
+        window(values[:1, :1])  # A damaged table must fail now, while the error can still name the file.
     elif stored.dtype == np.uint8 and dataset.BitsStored == 8 and np.array_equal(values, stored):
-        shown = values / 255
-    else:
-        shown = stretch(values)
+        window = partial(_window, centre=127.5, width=255, function="LINEAR_EXACT")
     # MONOCHROME1 files often say INVERSE as well. Both describe the same inversion.
-    inverted = dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
-    return 1 - shown if inverted else shown
+    if dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
+        return Image(values, window=lambda values: 1 - (window or stretch)(values))
+    return Image(values, window=window)
+
+
+def _looked_up(values: np.ndarray, dataset: Any, bits: int) -> np.ndarray:
+    from pydicom import pixels
+
+    return pixels.apply_voi(np.rint(values).astype(np.int64), dataset) / (2**bits - 1)
 
 
 def _window(values: np.ndarray, centre: float, width: float, function: str | None) -> np.ndarray:

@@ -1,28 +1,33 @@
 """From any image to a model's input. The same steps serve training, evaluation and prediction."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 import numpy as np
-from PIL import Image
+from PIL import Image as Pillow
 
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError
 from visionmlp.core.terminal import log
-from visionmlp.images import decode
-from visionmlp.images.image import as_array, as_pillow
+from visionmlp.images.decoding import decode
+from visionmlp.images.image import Image
+from visionmlp.images.rendering import as_array, as_pillow, render
 
 Resize = Literal["squash", "pad", "crop"]
 Standardize = Literal["dataset", "image", "histogram"]
 
 # One grey level: a channel that varies less is flat, and is not amplified further.
 SMALLEST_STD = 1 / 255
+# By the name that a model stores: how an image's own values become the 8-bit levels that it is resized in.
+INTENSITY_RULES: dict[str, Callable[[Image], np.ndarray]] = {"min-max": render}
 
 
 @dataclass(frozen=True)
 class Preprocessing:
+    """`pixels` decodes and resizes an image, and `normalize` turns a batch of those into the network's input."""
+
     size: tuple[int, int]  # height, width
     channels: int
     mean: tuple[float, ...]  # a value a channel, on a scale of 0..1
@@ -30,7 +35,7 @@ class Preprocessing:
     resize: Resize = "squash"
     crop_fraction: float = 0.875  # of the shorter side; for "crop" only
     interpolation: Literal["bicubic", "bilinear", "lanczos", "nearest"] = "bicubic"
-    high_depth: Literal["min-max"] = "min-max"  # the decoder's rule for more than 8 bits
+    high_depth: Literal["min-max"] = "min-max"  # one of INTENSITY_RULES
     standardize: Standardize = "dataset"
 
     def __post_init__(self) -> None:
@@ -58,35 +63,43 @@ class Preprocessing:
         return math.ceil(max(self.size) / (self.crop_fraction if self.resize == "crop" else 1))
 
     def pixels(self, image: Any) -> np.ndarray:
-        """A path, Pillow image or array as uint8 (H, W, C) in the model's size and channels."""
-        picture = decode(image, self.needed_side)
-        if picture.frames > 1:
-            log.warning(f"{image} has {picture.frames} pages or frames. Only the first is used.")
-        return self.fit(picture.pixels)
+        """A path, Pillow image, array or tensor as uint8 (H, W, C) in the model's size and channels."""
+        decoded = decode(image, self.needed_side)
+        if decoded.frames > 1:
+            log.warning(f"{decoded.name} has {decoded.frames} pages or frames. Only the first is used.")
+        return self.resized(self.levels(decoded))
 
-    def fit(self, pixels: np.ndarray) -> np.ndarray:
-        """Decoded uint8 (H, W, 1 or 3) pixels in the model's size and channels."""
+    def levels(self, image: Image, rendered: np.ndarray | None = None) -> np.ndarray:
+        """uint8 (H, W, 1 or 3) in the image's own size. A caller that has rendered it already may pass that."""
+        rule = INTENSITY_RULES[self.high_depth]
+        return rendered if rule is render and rendered is not None else rule(image)
+
+    def resized(self, pixels: np.ndarray) -> np.ndarray:
+        """An image's levels in the model's size and channels."""
         if pixels.shape == (*self.size, self.channels) and self.resize != "crop":
             return pixels
         image = as_pillow(pixels)
         height, width = self.size
         if self.resize == "squash":
-            return self._in_channels(self._resized(image, width, height))
+            return self._in_channels(self._scaled(image, width, height))
         if self.resize == "pad":
             scale = min(height / image.height, width / image.width)
-            image = self._resized(image, round(image.width * scale), round(image.height * scale))
+            image = self._scaled(image, round(image.width * scale), round(image.height * scale))
         else:
             image = self._covering(image, int(width / self.crop_fraction), int(height / self.crop_fraction))
         left, top = round((image.width - width) / 2), round((image.height - height) / 2)
         # Pillow fills what lies outside the image with black.
         return self._in_channels(image.crop((left, top, left + width, top + height)))
 
-    def whole(self, pixels: np.ndarray, side: int) -> np.ndarray:
-        """Decoded pixels in the model's channels and their own aspect, with a shorter side of at most `side`."""
+    def uncropped(self, pixels: np.ndarray, side: int) -> np.ndarray:
+        """An image's levels in the model's channels and their own aspect, with a shorter side of at most `side`."""
         if min(pixels.shape[:2]) <= side and pixels.shape[2] == self.channels:
             return pixels
         image = as_pillow(pixels)
         return self._in_channels(self._covering(image, side, side) if min(image.size) > side else image)
+
+    # The first release's names.
+    fit, whole = resized, uncropped
 
     def normalize(self, batch: np.ndarray) -> np.ndarray:
         """uint8 (B, H, W, C) as the network's float32 (B, C, H, W)."""
@@ -113,16 +126,16 @@ class Preprocessing:
         except (TypeError, UserError) as error:
             raise UserError(f"The stored preprocessing is not valid: {str(error).rstrip('.')}.") from error
 
-    def _resized(self, image: Image.Image, width: int, height: int) -> Image.Image:
-        return image.resize((max(width, 1), max(height, 1)), Image.Resampling[self.interpolation.upper()])
+    def _scaled(self, image: Pillow.Image, width: int, height: int) -> Pillow.Image:
+        return image.resize((max(width, 1), max(height, 1)), Pillow.Resampling[self.interpolation.upper()])
 
-    def _covering(self, image: Image.Image, width: int, height: int) -> Image.Image:
+    def _covering(self, image: Pillow.Image, width: int, height: int) -> Pillow.Image:
         """The image in its own aspect, just covering a box. It rounds as torchvision, and so the papers, do."""
         if image.width * height >= image.height * width:
-            return self._resized(image, height * image.width // image.height, height)
-        return self._resized(image, width, width * image.height // image.width)
+            return self._scaled(image, height * image.width // image.height, height)
+        return self._scaled(image, width, width * image.height // image.width)
 
-    def _in_channels(self, image: Image.Image) -> np.ndarray:
+    def _in_channels(self, image: Pillow.Image) -> np.ndarray:
         return as_array(image.convert("L" if self.channels == 1 else "RGB"))
 
 
@@ -130,7 +143,7 @@ def _equalized(batch: np.ndarray) -> np.ndarray:
     """Each value becomes its rank within its own picture's channel, so no exposure or tone curve leaves a trace."""
     values = np.empty(batch.shape, np.float32)
     for channel in np.ndindex(batch.shape[:2]):
-        shares = np.bincount(batch[channel].ravel(), minlength=256) / batch[channel].size
+        fractions = np.bincount(batch[channel].ravel(), minlength=256) / batch[channel].size
         # Equal values share their middle rank. Uniform ranks have a mean of 1/2 and a variance of 1/12.
-        values[channel] = ((shares.cumsum() - shares / 2 - 0.5) * math.sqrt(12))[batch[channel]]
+        values[channel] = ((fractions.cumsum() - fractions / 2 - 0.5) * math.sqrt(12))[batch[channel]]
     return values

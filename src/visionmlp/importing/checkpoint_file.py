@@ -15,6 +15,7 @@ from torch import Tensor
 
 from visionmlp.artifacts.weights import read_tensors
 from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
 
 WeightsKind = Literal["ema", "plain"]
 
@@ -39,15 +40,15 @@ def read_checkpoint(path: Path, kind: WeightsKind | None = None) -> Checkpoint:
     content = _load(path)
     if not isinstance(content, Mapping):
         raise UserError(f"{path} holds a {type(content).__name__}, not a checkpoint's dictionary of weights.")
-    found = {
-        found_kind: content[entry]
-        for found_kind, entries in _ENTRIES.items()
-        for entry in reversed(entries)
-        if isinstance(content.get(entry), Mapping) and content[entry]
-    } or {"plain": content}
+    found: dict[WeightsKind, Mapping[Any, Any]] = {}
+    for found_kind, entries in _ENTRIES.items():
+        for entry in entries:
+            if isinstance(content.get(entry), Mapping) and content[entry]:
+                found.setdefault(found_kind, content[entry])
+    found = found or {"plain": content}
     kind = kind or next(iter(found))
     if kind not in found:
-        raise UserError(f"{path} has no {kind} weights, only {next(iter(found))} ones. Leave out --weights.")
+        raise UserError(f"{path} has no {kind} weights, only {next(iter(found))} ones. Leave out {option('weights')}.")
     state = {_WRAPPERS.sub("", str(key)): value for key, value in found[kind].items() if isinstance(value, Tensor)}
     arguments = content.get("args")
     arguments = vars(arguments) if isinstance(arguments, argparse.Namespace) else arguments

@@ -9,12 +9,16 @@ from typing import Any
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, ImageNetInfo
 from torch import Tensor, nn
 
-from visionmlp.artifacts.model_folder import ModelFolder, is_vacant, write_model_folder
+from visionmlp.artifacts.model_card import ModelCard
+from visionmlp.artifacts.model_folder import is_vacant, write_model_folder
 from visionmlp.artifacts.weights import create_blank, fill, find_misfit
+from visionmlp.config.models import ImportOptions
 from visionmlp.core.errors import UserError
+from visionmlp.core.naming import command, option
 from visionmlp.core.terminal import log
-from visionmlp.data import Preprocessing
-from visionmlp.importing.checkpoint_file import WeightsKind, read_checkpoint
+from visionmlp.core.text import read_text
+from visionmlp.images import Preprocessing
+from visionmlp.importing.checkpoint_file import read_checkpoint
 from visionmlp.importing.published_layout import translate
 from visionmlp.models import ModelSpec, spec_of
 from visionmlp.models.families.caterpillar import VARIANTS
@@ -27,30 +31,31 @@ _CARRIER = "caterpillar_t"  # the name for sizes that no variant has
 _TIMM_SETTINGS = {"mean": "mean", "std": "std", "crop_pct": "crop_fraction", "interpolation": "interpolation"}
 
 
-def import_checkpoint(
-    path: Path, out: Path, weights: WeightsKind | None, classes: str | None, model_args: Mapping[str, Any]
-) -> None:
-    """`classes` is a file with one name a line, or "wordnet" for ImageNet's ids in place of its words."""
+def run_import(path: Path, out: Path, options: ImportOptions) -> None:
+    model_args = options.model_args
     if not is_vacant(out):
-        raise UserError(f"{out} already exists. Give --out a new or empty folder.")
+        raise UserError(f"{out} already exists. Give {option('out')} a new or empty folder.")
     if unknown := sorted(model_args.keys() - _UNSEEN_ARGUMENTS):
         raise UserError(
-            f"--model-args takes {', '.join(_UNSEEN_ARGUMENTS)}, not {unknown[0]}: the tensors give the rest."
+            f"{option('model_args')} takes {', '.join(_UNSEEN_ARGUMENTS)}, not {unknown[0]}: the tensors give the rest."
         )
-    checkpoint = read_checkpoint(path, weights)
+    checkpoint = read_checkpoint(path, options.weights)
     model = _build_model(path, checkpoint.state, model_args)
     spec = spec_of(model)
-    names = _class_names(classes, spec.arguments["num_classes"])
+    names = _class_names(options.classes, spec.arguments["num_classes"])
     preprocessing = _preprocessing(path, spec, checkpoint.training_arguments)
-    write_model_folder(out, ModelFolder(model, names, preprocessing, {"imported": {"weights": checkpoint.kind}}))
+    card = ModelCard(
+        architecture=spec.name, classes=names, preprocessing=preprocessing, imported={"weights": checkpoint.kind}
+    )
+    write_model_folder(out, model, card)
 
     shown = ("img_size", "widths", "depths", "strides", "num_classes")
     log.info(f"Read {spec.name} with {_listed(spec, shown)}.")
     other = "plain" if checkpoint.kind == "ema" else "ema"
-    choice = f"; --weights {other} takes the others in the file" if checkpoint.has_both_kinds else ""
+    choice = f"; {option('weights', other)} takes the others in the file" if checkpoint.has_both_kinds else ""
     log.info(f"Took the {'EMA (moving average)' if checkpoint.kind == 'ema' else 'plain'} weights{choice}.")
     if assumed := tuple(name for name in _UNSEEN_ARGUMENTS if name not in model_args):
-        log.info(f"Assumed {_listed(spec, assumed)}, which tensors cannot show; --model-args changes them.")
+        log.info(f"Assumed {_listed(spec, assumed)}, which tensors cannot show; {option('model_args')} changes them.")
     log.info(
         f"Images get a {preprocessing.interpolation} resize, a centre crop of {preprocessing.crop_fraction}, mean "
         f"{preprocessing.mean} and std {preprocessing.std}: timm's defaults, unless the file's `args` has others."
@@ -61,7 +66,8 @@ def _build_model(path: Path, published: Mapping[str, Tensor], model_args: Mappin
     def refusal(cause: object) -> UserError:
         return UserError(
             f"{path} is not a Caterpillar in its authors' layout: {str(cause).rstrip('.')}. Only those can be "
-            "imported. For timm's models use `train --model NAME --pretrained`; a model folder needs no import."
+            f"imported. For timm's models use `{command('train', model='NAME', pretrained=True)}`; a model folder "
+            "needs no import."
         )
 
     try:
@@ -87,11 +93,13 @@ def _variant_name(arguments: Mapping[str, Any]) -> str:
 
 def _class_names(source: str | None, count: int) -> tuple[str, ...]:
     if source is None and count != _IMAGENET_CLASSES:
-        log.info(f"The classes are named 0 to {count - 1}; --classes FILE gives them names.")
+        log.info(f"The classes are named 0 to {count - 1}; a file in {option('classes')} names them.")
         return tuple(map(str, range(count)))
     names = _imagenet_names(as_ids=source == WORDNET) if source in (None, WORDNET) else _read_names(Path(source or ""))
     if len(names) != count:
-        raise UserError(f"--classes {source} gives {len(names)} names, and the checkpoint has {count} classes.")
+        raise UserError(
+            f"{option('classes', source)} gives {len(names)} names, and the checkpoint has {count} classes."
+        )
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise UserError(f"{source} has {repeated[0]!r} twice. Give each class its own name.")
     return tuple(names)
@@ -107,17 +115,7 @@ def _imagenet_names(as_ids: bool) -> list[str]:
 
 
 def _read_names(path: Path) -> list[str]:
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UserError(
-            f"Cannot read {path}: {error.strerror}. --classes takes a file with one name a line."
-        ) from error
-    try:
-        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8, with one class name a line.") from error
-    return [line.strip() for line in text.splitlines() if line.strip()]
+    return [line.strip() for line in read_text(path)[0].splitlines() if line.strip()]
 
 
 def _preprocessing(path: Path, spec: ModelSpec, training_arguments: Mapping[str, Any]) -> Preprocessing:

@@ -1,7 +1,7 @@
-"""A trained model as a classifier. Importing this does not import torch: only the torch back end does."""
+"""A trained model as a predictor. Importing this does not import torch: only the torch back end does."""
 
-from visionmlp.inference.classifier import Classifier, Prediction
+from visionmlp.inference.classifier import Classifier
 from visionmlp.inference.loading import load
-from visionmlp.inference.logits import compute_logits
+from visionmlp.inference.predictor import Prediction, Predictions, Predictor
 
-__all__ = ["Classifier", "Prediction", "compute_logits", "load"]
+__all__ = ["Classifier", "Prediction", "Predictions", "Predictor", "load"]

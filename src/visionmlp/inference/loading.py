@@ -1,70 +1,136 @@
-"""From a path to a classifier. This is the one place that chooses the back end."""
+"""From a MODEL argument to a classifier. This is the one place that chooses the back end."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from visionmlp.artifacts.card_file import read_card
+from visionmlp.artifacts.locating import CONFIG, ModelPath, is_export, run_of
+from visionmlp.artifacts.model_card import CUSTOM, ModelCard
+from visionmlp.artifacts.onnx_file import read_export
+from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.config.evaluation import LoadOptions
+from visionmlp.core.errors import UserError
+from visionmlp.core.files import is_run_folder
+from visionmlp.core.naming import option
+from visionmlp.core.processes import pick_device
 from visionmlp.core.terminal import log
 from visionmlp.inference.backend import FusedBackend
-from visionmlp.inference.classifier import Classifier, resizing_words, stored_calibration
-from visionmlp.inference.exported import is_export, load_export
+from visionmlp.inference.classifier import Classifier
+from visionmlp.inference.onnx_backend import OnnxBackend, require_onnx
 
 if TYPE_CHECKING:
-    from visionmlp.artifacts.model_folder import ModelFolder
+    from torch import nn
+
+Model = ModelPath | Classifier
+_UNCHANGED = "with its weights unchanged"
 
 
 def load(
-    path: str | os.PathLike[str], device: Any = "auto", img_size: int | tuple[int, int] | None = None
+    path: ModelPath,
+    device: Any = "auto",
+    img_size: int | tuple[int, int] | None = None,
+    *,
+    model: "nn.Module | None" = None,
 ) -> Classifier:
-    """Open a run folder, a model folder or an exported .onnx file. With `img_size`, the model runs at that size."""
+    """Open a trained model.
+
+    Args:
+        path: a run folder, a model folder, an exported .onnx file, `hf-hub:OWNER/NAME`, or the result of `train`.
+        device: auto, cpu, mps, cuda or cuda:N.
+        img_size: run at this size, one side or (height, width), in place of the one that it was trained at.
+        model: for a run that trained your own module: that module, built again. A copy of it gets the weights.
+    """
+    check_is_model(path)
     options = LoadOptions.parse({"device": str(device), "img_size": img_size})
-    return (load_export if is_export(path) else _load_folder)(Path(path).expanduser(), options)
-
-
-def _load_folder(path: Path, options: LoadOptions) -> Classifier:
-    from visionmlp.artifacts.model_folder import read_model_folder
-    from visionmlp.core.processes import pick_device
-    from visionmlp.models import spec_of
-
-    device = pick_device(options.device)
-    folder = read_model_folder(path)
-    training = folder.details.get("training")
-    recipe = training.get("recipe") if isinstance(training, dict) else None
-    size = options.img_size or folder.preprocessing.size
-    model, resizing = _at_size(folder, size, path)
-    about = {
-        "architecture": spec_of(model).name,
-        "parameters": sum(weight.numel() for weight in model.parameters()),
-        "resizing": resizing,
-        "training": training,
-    }
-    return Classifier(
-        FusedBackend(model.to(device).eval()),
-        tuple(folder.classes),
-        replace(folder.preprocessing, size=size),
-        stored_calibration(folder.details.get("calibration") or {}, folder.classes, path),
-        flips=isinstance(recipe, dict) and recipe.get("test_flips") is True,
-        path=path,
-        run=folder.run,
-        about=about,
-    )
-
-
-def _at_size(folder: "ModelFolder", size: tuple[int, int], path: Path) -> tuple[Any, str | None]:
-    """The module for images of `size`, and words for what was done to it."""
-    from visionmlp.models import adapt, takes_any_size
-
-    model, made_at = folder.model, folder.preprocessing.size
-    if tuple(size) == made_at:
-        return model, None
-    words = resizing_words(made_at, size)
-    if takes_any_size(model):
-        words += ", with its weights unchanged"
+    if not is_export(path):
+        classifier = _load_folder(path, options, getattr(path, "module", None) if model is None else model)
+    elif model is None:
+        classifier = _load_export(Path(path).expanduser(), options)
     else:
-        channels = folder.preprocessing.channels
-        model = adapt(model, img_size=size, in_chans=channels, num_classes=len(folder.classes), keep_head=True)
-        words += ", with the weights that depend on the size resampled"
-    log.info(f"{path} was {words}.")
-    return model, words
+        raise UserError(f"{path} is an export, which holds its whole network. Leave out `model`.")
+    if options.img_size and classifier.card.resizing:
+        log.info(f"{classifier.path} was {classifier.card.resizing}.")
+    return classifier
+
+
+def check_is_model(given: Any) -> ModelPath:
+    if not isinstance(given, str | os.PathLike):
+        raise UserError(
+            f"A trained model is a folder, an .onnx file, hf-hub:OWNER/NAME, or the result of `train` or `load`, "
+            f"not a {type(given).__name__}. A module alone does not know its classes and preprocessing."
+        )
+    return given
+
+
+def as_classifier(model: Model, device: Any, img_size: tuple[int, int] | None) -> Classifier:
+    """One that is loaded already stays on its device."""
+    if not isinstance(model, Classifier):
+        return load(model, device, img_size)
+    if img_size not in (None, model.preprocessing.size):
+        raise UserError(f"{model.path} is loaded already, at another size. Give `img_size` to `visionmlp.load`.")
+    return model
+
+
+def _load_folder(path: ModelPath, options: LoadOptions, module: "nn.Module | None") -> Classifier:
+    from visionmlp.artifacts.model_folder import read_model_folder
+    from visionmlp.models import adapt, takes_any_size
+    from visionmlp.models.own_modules import as_module, check_outputs
+    from visionmlp.speed import accelerate
+
+    device, size = pick_device(options.device), options.img_size
+    model, card = read_model_folder(path, None if module is None else as_module(module))
+    channels, class_count = card.preprocessing.channels, len(card.classes)
+    if size and size != card.preprocessing.size:
+        if card.architecture.startswith(CUSTOM):
+            check_outputs(model, (channels, *size), class_count)
+            card = card.at_size(size, _UNCHANGED)
+        elif takes_any_size(model):
+            card = card.at_size(size, _UNCHANGED)
+        else:
+            model = adapt(model, img_size=size, in_chans=channels, num_classes=class_count, keep_head=True)
+            card = card.at_size(size, "with the weights that depend on the size resampled")
+            card = card.model_copy(update={"parameters": sum(weight.numel() for weight in model.parameters())})
+    backend = FusedBackend(accelerate(model).to(device).eval())
+    return Classifier(card=card, path=Path(path).expanduser(), run=run_of(path), backend=backend)
+
+
+def _load_export(path: Path, options: LoadOptions) -> Classifier:
+    if options.device not in ("auto", "cpu"):
+        raise UserError(f"{path} is an export, which runs on the CPU. For {options.device}, give its model folder.")
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    classifier = open_export(content, path, options.img_size)
+    return replace(classifier, run=_run_around(path, classifier.card))
+
+
+def open_export(content: bytes, path: Path, size: tuple[int, int] | None = None) -> Classifier:
+    """`path` is for messages and reports."""
+    require_onnx("onnx", "onnxruntime")
+    card, takes_any_size = read_export(content, path)
+    if size and size != card.preprocessing.size:
+        if not takes_any_size:
+            height, width = card.preprocessing.size
+            raise UserError(
+                f"{path} takes images of {height}×{width} px only. "
+                f"Export the model again with {option('img_size', f'{size[0]}x{size[1]}')}."
+            )
+        card = card.at_size(size, _UNCHANGED)
+    return Classifier(card=card, path=path, backend=OnnxBackend(content, size=card.preprocessing.size, name=path))
+
+
+def _run_around(path: Path, card: ModelCard) -> Path | None:
+    """The folder that holds the file, if that is the run whose model it was exported from."""
+    folder = path.resolve().parent
+    with suppress(UserError):
+        if (
+            card.training
+            and is_run_folder(folder)
+            and read_card(RunFolder(folder).model / CONFIG).training == card.training
+        ):
+            return folder
+    return None

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from visionmlp.artifacts.onnx_file import AXES, INPUT, OUTPUT
 from visionmlp.core.errors import UserError, first_line
-
-INPUT, OUTPUT = "images", "logits"
-AXES = ("batch", "channels", "height", "width")
 
 _FATAL_ONLY = 4
 

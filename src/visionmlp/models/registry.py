@@ -12,6 +12,7 @@ from visionmlp.core.naming import command
 from visionmlp.models import comparison
 from visionmlp.models.architecture import Variant
 from visionmlp.models.families import caterpillar, medmlp, resnet_spc
+from visionmlp.models.for_timm import TAKES_RGB, take_rgb_too
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.resample import resample_spatial
 
@@ -74,7 +75,8 @@ def _entry_point(name: str) -> Callable[..., nn.Module]:
         configs = (arguments.get("pretrained_cfg"), arguments.get("pretrained_cfg_overlay"))
         if pretrained and not any(map(_names_weights, configs)):
             raise no_weights_error(name)
-        return build_model_with_cfg(
+        takes_rgb = arguments.pop(TAKES_RGB, False)
+        model = build_model_with_cfg(
             partial(_build_pyramid, name),
             name,
             pretrained,
@@ -82,6 +84,9 @@ def _entry_point(name: str) -> Callable[..., nn.Module]:
             feature_cfg={"feature_cls": "getter", "out_indices": None},
             **arguments,
         )
+        if takes_rgb and arguments.get("in_chans") == 1:
+            take_rgb_too(model)
+        return model
 
     create.__name__ = create.__qualname__ = name
     return create

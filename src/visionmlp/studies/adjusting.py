@@ -10,7 +10,8 @@ from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import MachineSettings, ModelSettings
 from visionmlp.config.study import MEANS, Arm, DataSet, Expected, Metric, Plan, StudyOptions
 from visionmlp.core.errors import UserError
-from visionmlp.core.naming import flag
+from visionmlp.core.naming import flag_with_value, option
+from visionmlp.data import Source, find_source
 
 # These say where and how a run is made, and not what is run.
 _UNLABELLED = {*MachineSettings.model_fields, *DataOptions.model_fields}
@@ -24,15 +25,28 @@ class Study:
     real_labels: str | None
     caveat: str
     expected: dict[str, Expected]  # what the plan expects of the data sets that the user has supplied
+    objects: Mapping[str, Any]  # sources that are Python objects, by the word in <> that stands for each
+
+    def reading_of(self, data: str) -> DataOptions:
+        settings = self.plan.settings | self.plan.data[data].settings | self.settings
+        own = {name: value for name, value in settings.items() if name in DataOptions.model_fields}
+        return DataOptions.parse(own, f"The data set {data}")
+
+    def source_of(self, data: str) -> Source:
+        given = self.plan.data[data].source or ""
+        return find_source(self.objects.get(given, given), self.reading_of(data))
 
 
-def adjust(plan: Plan, flags: Mapping[str, Any]) -> Study:
+def adjust(plan: Plan, flags: Mapping[str, Any], objects: Mapping[str, Any] | None = None) -> Study:
     settings = dict(flags)
-    if seeds := [*settings.pop("seeds", []), *([settings.pop("seed")] if "seed" in settings else [])]:
-        settings["seeds"] = ",".join(seeds)
+    seeds = list(settings.pop("seeds", []))
+    if "seed" in settings:
+        seeds.append(settings.pop("seed"))
+    if seeds:
+        settings["seeds"] = ",".join(map(str, seeds))
     options = StudyOptions.take(settings)
     for group in (ModelSettings, DataOptions, SplitOptions, MachineSettings):
-        group.take(dict(settings))  # so that a message names the flag, and not an arm
+        group.take(dict(settings))  # so that a message names the flag or keyword, and not an arm
     caveat = _caveat(plan, options, settings)
     expected = {name: one for name in _sort_sources(plan, options.data)[0] if (one := plan.data[name].expect)}
     plan = _with_data(plan, options)
@@ -47,19 +61,14 @@ def adjust(plan: Plan, flags: Mapping[str, Any]) -> Study:
     plan = plan.model_copy(update={"seeds": seeds_once, "test_on_others": others, "data": data})
     metric = options.metric or plan.metric
     if metric == "real_accuracy" and not options.real_labels:
-        raise UserError("The metric real_accuracy needs --real-labels FILE.")
-    return Study(plan, anchored(settings, Path()), metric, options.real_labels, caveat, expected)
+        raise UserError(f"The metric real_accuracy needs {option('real_labels')}.")
+    return Study(plan, anchored(settings, Path()), metric, options.real_labels, caveat, expected, objects or {})
 
 
 def _caveat(plan: Plan, options: StudyOptions, settings: Mapping[str, Any]) -> str:
     def words(name: str, value: Any) -> str:
-        if isinstance(value, bool):
-            return flag(name if value else f"no_{name}")
-        if isinstance(value, dict):
-            value = [f"{key}={item}" for key, item in value.items()]
-        elif name in ("recipe", "init"):
-            value = Path(value).name
-        return " ".join([flag(name), *map(str, value if isinstance(value, list | tuple) else [value])])
+        """As on the command line, whoever asked, so that a table reads the same either way."""
+        return flag_with_value(name, Path(value).name if name in ("recipe", "init") and value else value)
 
     chosen = options.model_dump(exclude_defaults=True, include={"arms", "datasets"})
     chosen |= {"seeds": options.seeds} if options.seeds not in (None, plan.seeds) else {}
@@ -83,9 +92,9 @@ def _sort_sources(plan: Plan, words: Sequence[str]) -> tuple[dict[str, str], lis
     for word in words:
         name, has_name, source = word.partition("=")
         if not word or (has_name and not source and not Path(word).exists()):
-            raise UserError(f"--data {word!r} names no source.")
+            raise UserError(f"{option('data')} {word!r} names no source.")
         if has_name and not Path(word).exists():
-            check_name(name, plan.data, "data set", "--data")
+            check_name(name, plan.data, "data set", option("data"))
             supplied[name] = source
         else:
             own.append(word)
@@ -98,9 +107,11 @@ def _with_data(plan: Plan, options: StudyOptions) -> Plan:
     for name, source in supplied.items():
         data[name] = data[name].model_copy(update={"source": located(source, Path()), "expect": None})
     if own and options.datasets:
-        raise UserError("--datasets chooses among the plan's data sets, which --data SRC replaces. Give one of them.")
+        raise UserError(
+            f"{option('datasets')} chooses among the plan's data sets, which {option('data')} replaces. Give one."
+        )
     for name in options.datasets:
-        check_name(name, plan.with_role("train"), "data set", "--datasets")
+        check_name(name, plan.with_role("train"), "data set", option("datasets"))
 
     def stays(name: str) -> bool:
         if name in supplied and not options.datasets:
@@ -128,21 +139,21 @@ def _with_data(plan: Plan, options: StudyOptions) -> Plan:
 
 def _free_name(source: str, taken: Sequence[str]) -> str:
     path = Path(source)
-    names = (path.stem, f"{path.parent.name or 'own'}-{path.stem}", source)
+    names = (path.stem.strip("<>"), f"{path.parent.name or 'own'}-{path.stem}", source)
     return next((name for name in names if name not in taken), f"{source} ({len(taken)})")
 
 
 def _with_arms(plan: Plan, options: StudyOptions) -> Plan:
     parents = {arm.init_from: None for arm in plan.arms.values() if arm.init_from}
     for name in options.trained:
-        check_name(name, parents, "arm that others start from named", "--trained")
+        check_name(name, parents, "arm that others start from named", option("trained"))
     for name in options.arms:
-        check_name(name, plan.arms, "arm", "--arms")
+        check_name(name, plan.arms, "arm", option("arms"))
     waiting = [name for name in options.arms or plan.arms if name not in options.trained]
     chosen: dict[str, Arm] = {}
     for name in waiting:
         if name not in plan.arms:
-            raise UserError(f"Another arm starts from {name}, whose data --datasets leaves out. Add it.")
+            raise UserError(f"Another arm starts from {name}, whose data {option('datasets')} leaves out. Add it.")
         arm = plan.arms[name]
         if arm.init_from in options.trained:
             init = anchored({"init": options.trained[arm.init_from]}, Path())
@@ -162,7 +173,8 @@ def _with_model(plan: Plan, model: str | None, arguments: Mapping[str, Any]) -> 
     own_weights = [name for name, arm in plan.arms.items() if not arm.init_from and not arm.settings.get("init")]
     sharing = [name for name in own_weights if "model" not in plan.arms[name].settings]
     if model and not sharing:
-        raise UserError("Each arm names its own model, so --model changes nothing. Choose small ones with --arms.")
+        advice = f"Choose small ones with {option('arms')}."
+        raise UserError(f"Each arm names its own model, so {option('model')} changes nothing. {advice}")
     arms = dict(plan.arms)
     for name in sharing or own_weights:
         arm = arms[name]
@@ -179,6 +191,6 @@ def _refuse_one_start_for_other_models(plan: Plan) -> None:
     for name, arm in plan.arms.items():
         if arm.settings.get("model") or arm.settings.get("model_args"):
             raise UserError(
-                f"--init brings its own model, so the arm {name} would lose its model or model_args. "
-                "Give each arm its own `init` in a plan, or replace a pre-training arm with --trained."
+                f"{option('init')} brings its own model, so the arm {name} would lose its model or model_args. "
+                f"Give each arm its own `init` in a plan, or replace a pre-training arm with {option('trained')}."
             )

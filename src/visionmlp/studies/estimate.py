@@ -5,27 +5,26 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from visionmlp.artifacts.model_folder import read_model_folder
-from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
+from visionmlp.config.recipe import Recipe
 from visionmlp.core.errors import UserError, counted
 from visionmlp.core.processes import Processes
+from visionmlp.core.tables import text_table
 from visionmlp.core.terminal import clock
-from visionmlp.data import Preprocessing, PreprocessingRequest
-from visionmlp.data.fitting import choose_geometry
-from visionmlp.models import create_model, pretrained_input, size_range, spec_of
+from visionmlp.data import PreprocessingRequest
+from visionmlp.data.choosing_preprocessing import choose_preprocessing
+from visionmlp.models import create_model, size_range, spec_of
 from visionmlp.models.cost import Cost, count_cost
-from visionmlp.studies.data_facts import Facts
+from visionmlp.studies.data_statistics import DataStatistics
 from visionmlp.studies.runs import Run
-from visionmlp.studies.tables import amount, markdown_rows
-from visionmlp.training.batches.plan import batch_count
+from visionmlp.studies.tables import amount
 from visionmlp.training.memory import fitting_micro_batch
-from visionmlp.training.schedule import default_epochs
-from visionmlp.training.state import Learner
+from visionmlp.training.schedule import epochs_of
+from visionmlp.training.setup import starting_point
+from visionmlp.training.state import TrainState
 
 # A backward pass costs about twice the forward one.
 _PASSES_A_STEP = 3
@@ -53,8 +52,7 @@ class _Line:
 
     @property
     def epochs(self) -> int:
-        recipe = self.runs[0].recipe
-        return recipe.epochs or default_epochs(batch_count(self.images, recipe.batch_size))
+        return epochs_of(self.runs[0].recipe, self.images)
 
     @property
     def multiply_adds(self) -> int:
@@ -66,38 +64,33 @@ def _cost(name: str, arguments: str, size: tuple[int, int]) -> Cost:
     return count_cost(name, size, **json.loads(arguments))
 
 
-def network_of(run: Run, facts: Mapping[str, Facts]) -> Network:
-    """The network that `train` will build, as far as a glance at the data tells."""
+def network_of(run: Run, statistics: Mapping[str, DataStatistics]) -> Network:
+    """The network that `train` will build, as far as a sample of the data tells."""
     first = run.ancestry[0].recipe
-    name, arguments, base = first.model or DEFAULT_MODEL, dict(first.model_args), None
-    if first.init:
-        start = read_model_folder(Path(first.init))
-        name, arguments, base = spec_of(start.model).name, spec_of(start.model).arguments, start.preprocessing
-    elif first.pretrained:
-        base = Preprocessing(**pretrained_input(name))
-    smallest, largest = size_range(name)
+    name, start, base = starting_point(first)
+    arguments = spec_of(start.model).arguments if start else first.model_args
     for step in run.ancestry:
-        request = PreprocessingRequest(largest, smallest, step.recipe.img_size, step.recipe.channels, base=base)
-        base = choose_geometry(request, facts[step.data].shapes)
+        request = PreprocessingRequest.of(step.recipe, size_range(name), base)
+        base = choose_preprocessing(request, statistics[step.data].shapes)
     assert base is not None
-    shape = {"img_size": base.size, "in_chans": base.channels, "num_classes": facts[run.data].classes}
+    shape = {"img_size": base.size, "in_chans": base.channels, "num_classes": statistics[run.data].classes}
     return Network(name, arguments | shape, base.size)
 
 
-def describe_cost(runs: Sequence[Run], facts: Mapping[str, Facts], processes: Processes) -> str:
+def describe_cost(runs: Sequence[Run], statistics: Mapping[str, DataStatistics], processes: Processes) -> str:
     groups: dict[tuple[str, str], list[Run]] = {}
     for run in runs:
         groups.setdefault((run.data, run.arm), []).append(run)
     lines, problems = [], []
     for (data, arm), own in groups.items():
         try:
-            network = network_of(own[0], facts)
+            network = network_of(own[0], statistics)
             network.cost()
-            lines.append(_Line(own, network, max(round(facts[data].images * own[0].splitting.train_share), 2)))
+            lines.append(_Line(own, network, max(round(statistics[data].images * own[0].splitting.train_share), 2)))
         except Exception as error:  # It must not stop the other arms. Its own runs will tell if it is fatal.
             problems.append(f"Left out of the estimate, and likely to fail: {arm} on {data}. {error}")
 
-    speeds = {data: _speed([line for line in lines if line.runs[0].data == data], processes) for data in facts}
+    speeds = {data: _speed([line for line in lines if line.runs[0].data == data], processes) for data in statistics}
     rows, total = [], 0.0
     for line in lines:
         run, cost, speed = line.runs[0], line.network.cost(), speeds[line.runs[0].data]
@@ -111,7 +104,7 @@ def describe_cost(runs: Sequence[Run], facts: Mapping[str, Facts], processes: Pr
         f"{counted(len(runs), 'run')}: roughly {clock(total)} of training on {processes.device}, "
         "from a few timed steps. Reading, augmenting and scoring images come on top."
     )
-    return "\n".join([*markdown_rows(header, rows, text_columns=3), "", *problems, summary])
+    return "\n".join([text_table(header, rows, text_columns=3), "", *problems, summary])
 
 
 def _speed(lines: Sequence[_Line], processes: Processes) -> float | None:
@@ -129,15 +122,15 @@ def _speed(lines: Sequence[_Line], processes: Processes) -> float | None:
 def _timed_speed(network: Network, recipe: Recipe, device: torch.device) -> float:
     # The optimiser's step is left out: beside a small batch it would count for too much.
     plain = recipe.model_copy(update={"optimizer": "sgd", "ema_decay": 0.0})
-    learner = Learner(create_model(network.name, **network.arguments), plain, Processes(device))
+    state = TrainState(create_model(network.name, **network.arguments), plain, Processes(device))
     shape, each = (network.arguments["in_chans"], *network.size), max(network.cost().multiply_adds, 1)
-    most = min(recipe.batch_size, recipe.micro_batch_size or fitting_micro_batch(learner, shape))
+    most = min(recipe.batch_size, recipe.micro_batch_size or fitting_micro_batch(state, shape))
     images = torch.randn(max(min(most, int(_PROBE_MULTIPLY_ADDS[device.type] / each)), 2), *shape, device=device)
     seconds = []
     for _ in range(3):
         began = time.perf_counter()
-        with learner.autocast():
-            loss = learner.model(images).float().square().mean()
+        with state.autocast():
+            loss = state.model(images).float().square().mean()
         loss.backward()
         loss.item()  # waits for the device
         seconds.append(time.perf_counter() - began)

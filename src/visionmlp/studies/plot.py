@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from visionmlp.core.files import replacing
-from visionmlp.studies.results import Row, Table
+from visionmlp.studies.results import ArmRow, Table
 from visionmlp.studies.tables import amount, metric_title
 
 _MARKERS = "os^Dv"
@@ -62,7 +62,7 @@ def _style(place: int) -> dict[str, Any]:
     return {"color": colormaps["tab10"](place % _COLOURS), "marker": marker, "fillstyle": "none", "linestyle": ""}
 
 
-def _panel(axes: Axes, rows: Sequence[Row], styles: Mapping[str, dict[str, Any]]) -> None:
+def _panel(axes: Axes, rows: Sequence[ArmRow], styles: Mapping[str, dict[str, Any]]) -> None:
     costs = []
     for row in rows:
         if row.mean is not None and row.multiply_adds:

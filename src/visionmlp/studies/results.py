@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from visionmlp.studies.adjusting import Study
 from visionmlp.studies.runs import Run
+from visionmlp.tasks import METRICS
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Outcome:
     multiply_adds: int | None
     seconds: float
     scores: dict[str, dict[str, float | None]]  # by test set and metric
-    seen: dict[str, int]  # by test set: its pictures that the run, or one that it started from, trained or validated on
+    seen: dict[str, bool]  # by test set: whether the run, or one that it started from, has seen some of its pictures
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class ArmRow:
     block: Block
     arm: str
     model: str
@@ -55,7 +56,7 @@ class Row:
 @dataclass(frozen=True)
 class Table:
     study: Study
-    rows: list[Row]
+    rows: list[ArmRow]
     runs: list[tuple[Run, Outcome | Failure | None]]
 
     @property
@@ -63,8 +64,8 @@ class Table:
         return {run.name: outcome.cause for run, outcome in self.runs if isinstance(outcome, Failure)}
 
     @property
-    def blocks(self) -> dict[Block, list[Row]]:
-        blocks: dict[Block, list[Row]] = {}
+    def blocks(self) -> dict[Block, list[ArmRow]]:
+        blocks: dict[Block, list[ArmRow]] = {}
         for row in self.rows:
             blocks.setdefault(row.block, []).append(row)
         return blocks
@@ -77,12 +78,8 @@ class _Score(NamedTuple):
     value: float | None
 
 
-def is_percentage(metric: str) -> bool:
-    return metric.endswith("accuracy") or metric in ("sensitivity", "specificity", "ppv", "npv")
-
-
 def build_table(study: Study, runs: Sequence[Run], outcomes: Outcomes) -> Table:
-    unit, data = 100 if is_percentage(study.metric) else 1, list(study.plan.data)
+    unit, data = 100 if METRICS[study.metric].is_percentage else 1, list(study.plan.data)
     scores = []
     for run in sorted(runs, key=lambda run: data.index(run.data)):
         outcome = outcomes.get(run.name)
@@ -114,13 +111,15 @@ def _means(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
     return {Block(name, "mean"): members for name, members in means.items() if external and len(members) > 1}
 
 
-def _row(study: Study, block: Block, name: str, scores: Sequence[_Score], is_only_mean: bool) -> Row:
+def _row(study: Study, block: Block, name: str, scores: Sequence[_Score], is_only_mean: bool) -> ArmRow:
     arm = study.plan.arms[name]
     finished = [score.outcome for score in scores if isinstance(score.outcome, Outcome)]
-    values = _means_by_seed(scores) if block.kind == "mean" else [one.value for one in scores if one.value is not None]
+    values = [score.value for score in scores if score.value is not None]
+    if block.kind == "mean":
+        values = _means_by_seed(scores)
     paper = arm.paper.get(block.name) or (arm.paper.get("mean", {}) if is_only_mean else {})
     figures = {study.plan.metric: paper} if isinstance(paper, str) else paper
-    return Row(
+    return ArmRow(
         block,
         arm.title or name,
         finished[0].model if finished else scores[0].run.ancestry[0].recipe.model or "",
@@ -154,6 +153,8 @@ def _status(scores: Sequence[_Score]) -> str:
         "undefined": {one.run.name for one in scores if isinstance(one.outcome, Outcome) and one.value is None},
     }
     total = len({score.run.name for score in scores})
-    return ", ".join(
-        word if len(runs) == total else f"{len(runs)} of {total} {word}" for word, runs in lacking.items() if runs
-    )
+    phrases = []
+    for word, runs in lacking.items():
+        if runs:
+            phrases.append(word if len(runs) == total else f"{len(runs)} of {total} {word}")
+    return ", ".join(phrases)

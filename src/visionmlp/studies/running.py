@@ -7,11 +7,11 @@ from itertools import groupby
 from pathlib import Path
 
 from visionmlp.core.errors import UserError, counted
+from visionmlp.core.naming import option
 from visionmlp.core.processes import Processes, pick_device, start_processes
 from visionmlp.core.terminal import log
-from visionmlp.data.reuse import reusing_data
 from visionmlp.studies.adjusting import Study
-from visionmlp.studies.data_facts import gather_facts, noting_other_data
+from visionmlp.studies.data_statistics import gather_statistics, noting_other_data
 from visionmlp.studies.estimate import describe_cost
 from visionmlp.studies.folder import StudyFolder
 from visionmlp.studies.plot import write_plot
@@ -22,39 +22,38 @@ from visionmlp.studies.tables import write_tables
 
 
 def estimate_study(study: Study) -> str:
-    facts = gather_facts(study, may_assume=True)
-    study = noting_other_data(study, facts)
-    runs = list_runs(study, facts)
-    cost = describe_cost(runs, facts, Processes(pick_device(runs[0].recipe.device)))
+    statistics = gather_statistics(study, may_assume=True)
+    study = noting_other_data(study, statistics)
+    runs = list_runs(study, statistics)
+    cost = describe_cost(runs, statistics, Processes(pick_device(runs[0].recipe.device)))
     return "\n\n".join(filter(None, [study.plan.title, study.caveat, cost]))
 
 
-def run_study(study: Study, out: str) -> Table:
+def run_study(study: Study, out: Path) -> Table:
     """Finish every run that is not finished. One that fails is recorded, and tried again the next time."""
-    folder = StudyFolder(Path(out).expanduser())
+    folder = StudyFolder(out)
     if study.real_labels and not Path(study.real_labels).is_file():
-        raise UserError(f"--real-labels: {study.real_labels} is not a file.")
+        raise UserError(f"{option('real_labels')}: {study.real_labels} is not a file.")
     for source in (Path(data.source) for data in study.plan.data.values() if data.source):
         if source.is_absolute() and folder.path.resolve().is_relative_to(source.resolve()):
-            raise UserError(f"--out lies inside {source}, where its plots would count as images. Choose another.")
-    facts = gather_facts(study, may_assume=False)
-    study = noting_other_data(study, facts)
-    runs = list_runs(study, facts)
+            raise UserError(f"{option('out')} lies inside {source}, where its plots would count as images.")
+    statistics = gather_statistics(study, may_assume=False)
+    study = noting_other_data(study, statistics)
+    runs = list_runs(study, statistics)
     processes = start_processes(runs[0].recipe.device)
-    runner = Runner(folder, study.real_labels, processes)
     with ExitStack() as held:
         processes.on_first(lambda: held.enter_context(folder.claim(study, runs)))
-        outcomes = processes.on_first(lambda: _finished(runner, runs))
+        outcomes = processes.on_first(lambda: _finished(Runner(study, folder, processes), runs))
         waiting = [run for run in runs if run.name not in outcomes]
         log.info(f"{study.plan.title}: {len(outcomes)} of {counted(len(runs), 'run')} finished. {study.caveat}".strip())
         if waiting:
-            log.info(processes.on_first(lambda: describe_cost(waiting, facts, processes)))
+            log.info(processes.on_first(lambda: describe_cost(waiting, statistics, processes)))
         for _, on_same_data in groupby(waiting, lambda run: run.data):
-            with reusing_data():
-                for run in on_same_data:
-                    log.info(f"\nRun {len(outcomes) + 1} of {len(runs)}: {run.name}")
-                    outcomes[run.name] = _attempt(runner, run, outcomes)
-                    processes.on_first(lambda: _publish(folder, build_table(study, runs, outcomes)))
+            runner = Runner(study, folder, processes)
+            for run in on_same_data:
+                log.info(f"\nRun {len(outcomes) + 1} of {len(runs)}: {run.name}")
+                outcomes[run.name] = _attempt(runner, run, outcomes)
+                processes.on_first(lambda: _publish(folder, build_table(study, runs, outcomes)))
         table = build_table(study, runs, outcomes)
         if not waiting:
             processes.on_first(lambda: _publish(folder, table))

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override
+from visionmlp.artifacts.study_file import RunIdentity
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import MachineSettings, Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.studies.adjusting import Study
-from visionmlp.studies.data_facts import Facts, reading_of
+from visionmlp.studies.data_statistics import DataStatistics
 
 _LONGEST_SLUG = 40
 
@@ -42,7 +43,11 @@ class Run:
     def name(self) -> str:
         """Its folder, below the study's `runs`."""
         fold, site = self.splitting.fold, self.splitting.holdout_site
-        held_out = f".fold{fold[0]}" if fold else f".{slug(site)}" if site else ""
+        held_out = ""
+        if fold:
+            held_out = f".fold{fold[0]}"
+        elif site:
+            held_out = f".{slug(site)}"
         return f"{slug(self.arm)}/{slug(self.data)}{held_out}.seed{self.recipe.seed}"
 
     @property
@@ -50,12 +55,13 @@ class Run:
         """From the run that starts afresh to this one."""
         return [*self.parent.ancestry, self] if self.parent else [self]
 
-    def identity(self) -> dict[str, Any]:
-        """All that decides its scores. A default is left out, so that a later release may add settings."""
+    def identity(self) -> RunIdentity:
         tests = {f"data set {test.name}": test.identity() for test in self.tests}
         recipe = self.recipe.model_dump(mode="json", exclude_defaults=True, exclude=set(MachineSettings.model_fields))
         settings = recipe | self.splitting.model_dump(mode="json", exclude_defaults=True)
-        return {"settings": settings | ({"init_from": self.parent.name} if self.parent else {}), "tests": tests}
+        if self.parent:
+            settings["init_from"] = self.parent.name
+        return RunIdentity(settings=settings, tests=tests)
 
 
 def slug(name: str) -> str:
@@ -64,13 +70,13 @@ def slug(name: str) -> str:
     return plain if plain == name else f"{plain}~{zlib.crc32(name.encode('utf-8', 'backslashreplace')):08x}"
 
 
-def list_runs(study: Study, facts: Mapping[str, Facts]) -> list[Run]:
+def list_runs(study: Study, statistics: Mapping[str, DataStatistics]) -> list[Run]:
     """In the order of their running: parents first, then by data set and seed, so that early tables have all arms."""
     by_arm: dict[str, list[Run]] = {}
 
     def runs_of(arm: str) -> list[Run]:
         if arm not in by_arm:
-            runs = [run for data in study.plan.data_of(arm) for run in _runs_on(study, arm, data, facts)]
+            runs = [run for data in study.plan.data_of(arm) for run in _runs_on(study, arm, data, statistics)]
             parent = study.plan.arms[arm].init_from
             by_arm[arm] = [_with_parent(run, runs_of(parent)) for run in runs] if parent else runs
         return by_arm[arm]
@@ -80,7 +86,7 @@ def list_runs(study: Study, facts: Mapping[str, Facts]) -> list[Run]:
     return sorted(runs, key=lambda run: (len(run.ancestry), data.index(run.data), seeds.index(run.recipe.seed)))
 
 
-def _runs_on(study: Study, arm: str, name: str, facts: Mapping[str, Facts]) -> Iterator[Run]:
+def _runs_on(study: Study, arm: str, name: str, statistics: Mapping[str, DataStatistics]) -> Iterator[Run]:
     plan, data, where = study.plan, study.plan.data[name], f"The arm {arm} on {name}"
     settings = _layered(study, arm, name)
     shared = {key: settings.pop(key) for key in SplitOptions.model_fields if key in settings} | {"test_on_val": True}
@@ -91,9 +97,9 @@ def _runs_on(study: Study, arm: str, name: str, facts: Mapping[str, Facts]) -> I
     others = [*(plan.with_role("train") if plan.test_on_others else ()), *plan.with_role("external")]
     tested = dict.fromkeys([name, *(others if data.role == "train" else ())])
     tests = tuple(
-        TestSet(test, plan.data[test].source or "", reading_of(study, test), facts[test].content) for test in tested
+        TestSet(test, plan.data[test].source or "", study.reading_of(test), statistics[test].content) for test in tested
     )
-    rounds: list[dict[str, Any]] = [{"holdout_site": site} for site in facts[name].sites]
+    rounds: list[dict[str, Any]] = [{"holdout_site": site} for site in statistics[name].sites]
     rounds += [{"fold": (fold + 1, data.folds)} for fold in range(data.folds or 0)]
     for seed in plan.seeds:
         for held_out in rounds or [{}]:
@@ -120,7 +126,7 @@ def _with_parent(run: Run, candidates: list[Run]) -> Run:
         return one.data, one.splitting.fold, one.splitting.holdout_site
 
     seeded = [one for one in candidates if one.recipe.seed == run.recipe.seed]
-    # On the same data the parent must have held out the same images, or it has learnt this run's test part.
+    # On the same data the parent must have held out the same images, or it has learnt this run's test split.
     fitting = [one for one in seeded if held_out(one) == held_out(run)] or seeded
     if len(fitting) > 1:
         raise UserError(

@@ -1,100 +1,112 @@
-"""One run: training it, scoring it on each test set, and reading back what it left."""
+"""One run: training it, scoring it on each test set, and reading what it left, perhaps in an earlier process."""
 
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from visionmlp.artifacts.run_folder import RunFolder
-from visionmlp.artifacts.split_file import SavedSplit
-from visionmlp.config.data import DataOptions
+from visionmlp.artifacts.locating import run_of
+from visionmlp.artifacts.run_folder import RunInfo
+from visionmlp.artifacts.scores import SCORES_FILE, Scores
+from visionmlp.artifacts.split_file import read_split
+from visionmlp.config.evaluation import EvaluateOptions
 from visionmlp.config.recipe import MachineSettings
 from visionmlp.core.errors import UserError
-from visionmlp.core.files import read_json
+from visionmlp.core.files import absolute
 from visionmlp.core.processes import Processes
-from visionmlp.evaluation import evaluate
+from visionmlp.data import Seen, Source
+from visionmlp.data.for_training import ScanCache
+from visionmlp.evaluation.run import REPORT, run_evaluation
+from visionmlp.studies.adjusting import Study
 from visionmlp.studies.estimate import Network
 from visionmlp.studies.folder import StudyFolder
 from visionmlp.studies.results import Outcome
 from visionmlp.studies.runs import Run, TestSet, slug
-from visionmlp.training import train
+from visionmlp.training.request import Request
+from visionmlp.training.run import run_training
 
 
 @dataclass(frozen=True)
 class Runner:
+    """The runs that one runner finishes share their sources and decoded images."""
+
+    study: Study
     folder: StudyFolder
-    real_labels: str | None
     processes: Processes
+    _sources: dict[str, Source] = field(default_factory=dict)
+    _cache: ScanCache = field(default_factory=dict)
 
     def is_finished(self, run: Run) -> bool:
         return all(self._is_scored(run, test) for test in run.tests)
 
     def finish(self, run: Run) -> None:
-        path, own, on_first = self.folder.of(run), run.tests[0], self.processes.on_first
-        settings = run.recipe.model_dump() | run.splitting.model_dump() | own.reading.model_dump()
-        if on_first(lambda: RunFolder(path).manifest.exists()):
-            # It knows its settings, among them a parent's path from before the study's folder moved.
-            settings = {name: settings[name] for name in [*MachineSettings.model_fields, *DataOptions.model_fields]}
-        elif run.parent:
-            settings["init"] = self.folder.of(run.parent).absolute()
-        if not on_first(lambda: self._is_scored(run, own)):
-            train(own.source, path, resume=True, **settings)
+        if not self.processes.on_first(lambda: self._is_scored(run, run.tests[0])):
+            run_training(self.folder.of(run.name), True, run.recipe.device, lambda info: self._request(run, info))
         for test in run.tests:
-            self._score(run, test)
+            if not self.processes.on_first(partial(self._is_scored, run, test)):
+                self._score(run, test)
 
     def outcome(self, run: Run) -> Outcome:
-        manifest = RunFolder(self.folder.of(run)).read_manifest()
-        model, (height, width) = manifest["model"], manifest["preprocessing"]["size"]
+        folder = self.folder.of(run.name)
+        info = folder.read_info()
         multiply_adds = None
         with suppress(RuntimeError, UserError):  # A few of timm's models cannot run without real weights.
-            multiply_adds = Network(model["name"], model["arguments"], (height, width)).cost().multiply_adds
-        try:
-            results = {test.name: read_json(self._scores(run, test) / "metrics.json") for test in run.tests}
-            sets = {name: result["sets"][0] for name, result in results.items()}
-            return Outcome(
-                model["name"],
-                results[run.data]["models"][0]["parameters"],
-                multiply_adds,
-                manifest["result"]["seconds"],
-                {name: {key: one["metrics"][key]["value"] for key in one["metrics"]} for name, one in sets.items()},
-                {test.name: sets[test.name]["seen"]["pictures"] + self._learnt_before(run, test) for test in run.tests},
-            )
-        except (LookupError, TypeError) as error:
-            raise UserError(f"The scores in {self.folder.of(run)} are damaged. Delete its folder `scores`.") from error
+            multiply_adds = Network(info.model.name, info.model.arguments, info.preprocessing.size).cost().multiply_adds
+        scores, seen = {}, {}
+        for test in run.tests:
+            try:
+                stored = Scores.read(self._scores(run, test) / SCORES_FILE)
+            except UserError as error:
+                raise UserError(f"The scores in {folder.path} are damaged. Delete its folder `scores`.") from error
+            one = stored.sets[0]
+            scores[test.name] = {name: score.value for name, score in one.metrics.items()}
+            seen[test.name] = bool(one.seen and one.seen.pictures) or self._was_seen_by_ancestors(run, test)
+        seconds = info.result.seconds if info.result else 0.0
+        return Outcome(info.model.name, stored.models[0].parameters, multiply_adds, seconds, scores, seen)
 
-    def _learnt_before(self, run: Run, test: TestSet) -> int:
-        """The test images that the runs behind this one's first weights have learnt, as far as their folders tell."""
-        folders = [self.folder.of(one) for one in run.ancestry[:-1]]
-        if init := run.ancestry[0].recipe.init:
-            folders.append(Path(init).parent if Path(init).name == "model" else Path(init))
-        earlier = [SavedSplit.read(folder) for folder in folders if (folder / "split.csv").is_file()]
+    def _request(self, run: Run, info: RunInfo | None) -> Request:
+        recipe = run.recipe
+        if info:  # The study's folder has made sure that only the machine's settings have changed.
+            recipe = info.recipe.model_copy(update=recipe.model_dump(include=set(MachineSettings.model_fields)))
+        if run.parent:
+            recipe = recipe.model_copy(update={"init": str(absolute(self.folder.of(run.parent.name).path))})
+        return Request(self._source(run.data), run.splitting, recipe, cache=self._cache)
+
+    def _source(self, name: str) -> Source:
+        if name not in self._sources:
+            self._sources[name] = self.study.source_of(name)
+        return self._sources[name]
+
+    def _was_seen_by_ancestors(self, run: Run, test: TestSet) -> bool:
+        """`evaluate` finds a run's ancestors by their paths, which no longer hold once the study's folder has moved."""
+        folders = [self.folder.of(one.name).path for one in run.ancestry[:-1]]
+        if (init := run.ancestry[0].recipe.init) and (start := run_of(init)):
+            folders.append(start)
+        earlier = [read_split(folder) for folder in folders if (folder / "split.csv").is_file()]
         if not earlier or test.name != run.data:
-            return sum(row.part == "train" for split in earlier if split.data == test.source for row in split.rows)
-        own = SavedSplit.read(self.folder.of(run))
-        return sum(split.count_learnt(own.data, own.rows) for split in earlier)
+            return any(record.location == test.source for record in earlier)
+        own = read_split(self.folder.of(run.name).path)
+        return Seen(earlier[0], tuple(earlier[1:])).count_in_test_split(own) > 0
 
     def _scores(self, run: Run, test: TestSet) -> Path:
-        is_reassessed = self.real_labels and test.name == run.data
-        return self.folder.of(run) / "scores" / f"{slug(test.name)}{'.real' if is_reassessed else ''}"
+        suffix = ".real" if self.study.real_labels and test.name == run.data else ""
+        return self.folder.of(run.name).path / "scores" / (slug(test.name) + suffix)
 
     def _is_scored(self, run: Run, test: TestSet) -> bool:
-        return (self._scores(run, test) / "report.html").exists()  # written last
+        return (self._scores(run, test) / REPORT).exists()  # It is written last.
 
     def _score(self, run: Run, test: TestSet) -> None:
-        out, is_own = self._scores(run, test), test.name == run.data
-        if self.processes.on_first(lambda: self._is_scored(run, test)):
-            return
+        out, is_own, source = self._scores(run, test), test.name == run.data, self._source(test.name)
         self.processes.on_first(lambda: shutil.rmtree(out, ignore_errors=True))  # what a kill has left
-        evaluate(
-            self.folder.of(run),
-            test.source,
-            out,
-            # Named, so that the validation part, which chose the model, never stands in for it.
-            split="test" if is_own else None,
-            kind="internal" if is_own and not run.splitting.holdout_site else "external",
-            real_labels=self.real_labels if is_own else None,
-            device=run.recipe.device,
-            resamples=0,
-            pictures=False,
-            **test.reading.model_dump(exclude_defaults=True),
-        )
+        options = {
+            # Named, so that the validation split, which chose the model, never stands in for it.
+            "split": "test" if is_own else None,
+            "kind": "internal" if is_own and not run.splitting.holdout_site else "external",
+            "real_labels": self.study.real_labels if is_own else None,
+            "device": run.recipe.device,
+            "resamples": 0,
+            "pictures": False,
+        }
+        model = self.folder.of(run.name).path
+        run_evaluation({model.name: model}, {source.name: (test.source, source)}, out, EvaluateOptions.parse(options))

@@ -3,16 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import get_args
 
-from visionmlp.config.study import Metric
-from visionmlp.core.files import write_csv, write_text
-from visionmlp.studies.results import Failure, Outcome, Row, Table, is_percentage
+from visionmlp.core.files import write_records, write_text
+from visionmlp.core.tables import markdown_text, text_table
+from visionmlp.studies.results import ArmRow, Failure, Outcome, Table
+from visionmlp.tasks import METRICS, MODEL_METRICS
 
-_METRIC_TITLES = {"auroc": "AUROC", "ppv": "PPV", "npv": "NPV", "real_accuracy": "ReaL accuracy"}
-_METRIC_TITLES |= {"top1_accuracy": "Top-1 accuracy", "top5_accuracy": "Top-5 accuracy"}
-# An underscore inside a word is not emphasis.
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -25,8 +21,8 @@ _LATEX = str.maketrans(
 def write_tables(folder: Path, table: Table) -> None:
     write_text(folder / "table.md", as_markdown(table))
     write_text(folder / "table.tex", as_latex(table))
-    write_csv(folder / "table.csv", _csv_rows(table))
-    write_csv(folder / "runs.csv", _run_rows(table))
+    write_records(folder / "table.csv", list(arm_records(table)))
+    write_records(folder / "runs.csv", list(run_records(table)))
 
 
 def amount(count: float | None) -> str:
@@ -39,25 +35,11 @@ def amount(count: float | None) -> str:
 
 
 def metric_title(metric: str) -> str:
-    return _METRIC_TITLES.get(metric, metric.replace("_", " ").capitalize()) + " (%)" * is_percentage(metric)
-
-
-def markdown_text(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
+    return METRICS[metric].title + (" (%)" if METRICS[metric].is_percentage else "")
 
 
 def latex_text(text: str) -> str:
     return re.sub("-(?=-)", "-{}", " ".join(text.split())).translate(_LATEX)
-
-
-def markdown_rows(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
-    """Padded, so that it also reads well in a terminal. The columns after `text_columns` hold numbers."""
-    cells = [[markdown_text(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * (width - 1) + "-:"[place >= text_columns] for place, width in enumerate(widths)])
-    pads = [str.ljust if place < text_columns else str.rjust for place in range(len(widths))]
-    padded = ([pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)] for row in cells)
-    return [f"| {' | '.join(row)} |" for row in padded]
 
 
 def as_markdown(table: Table) -> str:
@@ -67,7 +49,7 @@ def as_markdown(table: Table) -> str:
     paragraphs = [
         f"# {markdown_text(study.plan.title)}",
         study.caveat and f"**{markdown_text(study.caveat)}**",
-        "\n".join(markdown_rows(["Test set", *_header(table)], rows, text_columns=3)),
+        text_table(["Test set", *_header(table)], rows, text_columns=3),
         *map(markdown_text, (_legend(table), study.plan.notes, _copies(table))),
         "\n".join(failures),
     ]
@@ -80,13 +62,15 @@ def as_latex(table: Table) -> str:
     lines = []
     for block, rows in table.blocks.items():
         caption = latex_text(f"{study.plan.title}: {block.name}. {study.caveat} {_legend(table)} {_copies(table)}")
-        head, *body = (
-            " & ".join(map(latex_text, cells)) + r" \\" for cells in (header, *(_cells(table, r) for r in rows))
-        )
         lines += [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
-        lines += [rf"\begin{{tabular}}{{ll{'r' * (len(header) - 2)}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-        lines += [r"\end{tabular}", r"\end{table}", ""]
+        lines += [rf"\begin{{tabular}}{{ll{'r' * (len(header) - 2)}}}", r"\hline", _latex_row(header), r"\hline"]
+        lines += [_latex_row(_cells(table, row)) for row in rows]
+        lines += [r"\hline", r"\end{tabular}", r"\end{table}", ""]
     return "\n".join(lines)
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(map(latex_text, cells)) + r" \\"
 
 
 def _has_paper(table: Table) -> bool:
@@ -95,15 +79,15 @@ def _has_paper(table: Table) -> bool:
 
 def _header(table: Table) -> list[str]:
     ours = ["Arm", "Model", "Parameters", "Multiply-adds", "Runs", metric_title(table.study.metric)]
-    return ours + ["Paper"] * _has_paper(table)
+    return [*ours, "Paper"] if _has_paper(table) else ours
 
 
-def _cells(table: Table, row: Row) -> list[str]:
-    digits = 2 if is_percentage(table.study.metric) else 3
+def _cells(table: Table, row: ArmRow) -> list[str]:
+    digits = 2 if METRICS[table.study.metric].is_percentage else 3
     figure = " ± ".join(f"{value:.{digits}f}" for value in (row.mean, row.spread) if value is not None)
     score = f"{figure} ({row.status})" if figure and row.status else figure or row.status
     ours = [row.arm, row.model, amount(row.parameters), amount(row.multiply_adds), str(len(row.values)), score]
-    return ours + [row.paper or "–"] * _has_paper(table)
+    return [*ours, row.paper or "–"] if _has_paper(table) else ours
 
 
 def _legend(table: Table) -> str:
@@ -116,40 +100,60 @@ def _legend(table: Table) -> str:
 
 
 def _copies(table: Table) -> str:
-    seen = (name for _, one in table.runs if isinstance(one, Outcome) for name, count in one.seen.items() if count)
-    names = ", ".join(dict.fromkeys(seen))
-    return names and f"Some test pictures or patients of {names} were also trained or validated on, which flatters."
+    names = []
+    for _, outcome in table.runs:
+        if isinstance(outcome, Outcome):
+            names += [name for name, was_seen in outcome.seen.items() if was_seen]
+    if not names:
+        return ""
+    listed = ", ".join(dict.fromkeys(names))
+    return f"Some test pictures or patients of {listed} were also trained or validated on, which flatters."
 
 
 def _first_line(cause: str) -> str:
     return cause.partition("\n")[0].removesuffix(":")
 
 
-def _csv_rows(table: Table) -> Iterator[Sequence[object]]:
+def arm_records(table: Table) -> Iterator[dict[str, object]]:
+    """The rows of table.csv."""
     study = table.study
-    yield (
-        *("test_set", "kind", "arm", "model", "parameters", "multiply_adds", "metric", "unit"),
-        *("runs", "mean", "std", "paper", "status", "caveat"),
-    )
     for row in table.rows:
-        figures = (None if value is None else round(value, 6) for value in (row.mean, row.spread))
-        yield (
-            *(*row.block, row.arm, row.model, row.parameters, row.multiply_adds),
-            *(study.metric, "%" * is_percentage(study.metric), len(row.values), *figures),
-            *(row.paper, row.status or "done", study.caveat),
-        )
+        yield {
+            "test_set": row.block.name,
+            "kind": row.block.kind,
+            "arm": row.arm,
+            "model": row.model,
+            "parameters": row.parameters,
+            "multiply_adds": row.multiply_adds,
+            "metric": study.metric,
+            "unit": "%" if METRICS[study.metric].is_percentage else "",
+            "runs": len(row.values),
+            "mean": None if row.mean is None else round(row.mean, 6),
+            "std": None if row.spread is None else round(row.spread, 6),
+            "paper": row.paper,
+            "status": row.status or "done",
+            "caveat": study.caveat,
+        }
 
 
-def _run_rows(table: Table) -> Iterator[Sequence[object]]:
-    """Every metric of every run on every test set, as `evaluate` gives it."""
-    metrics = get_args(Metric)
-    yield "run", "arm", "trained_on", "fold", "site", "seed", "tested_on", "seconds", *metrics, "status", "caveat"
+def run_records(table: Table) -> Iterator[dict[str, object]]:
+    """The rows of runs.csv: every metric of every run on every test set, as `evaluate` gives it."""
     for run, outcome in table.runs:
-        fold, site = run.splitting.fold, run.splitting.holdout_site
         status = f"failed: {_first_line(outcome.cause)}" if isinstance(outcome, Failure) else "not run"
         for test in run.tests:
             scores, seconds = {}, None
             if isinstance(outcome, Outcome):
                 scores, seconds, status = outcome.scores[test.name], outcome.seconds, "done"
-            about = run.name, run.arm, run.data, fold and fold[0], site, run.recipe.seed, test.name, seconds
-            yield *about, *map(scores.get, metrics), status, table.study.caveat
+            yield {
+                "run": run.name,
+                "arm": run.arm,
+                "trained_on": run.data,
+                "fold": run.splitting.fold[0] if run.splitting.fold else None,
+                "site": run.splitting.holdout_site,
+                "seed": run.recipe.seed,
+                "tested_on": test.name,
+                "seconds": seconds,
+                **{name: scores.get(name) for name in MODEL_METRICS},
+                "status": status,
+                "caveat": table.study.caveat,
+            }

@@ -1,7 +1,19 @@
-"""From labels and probabilities to figures. Nothing here imports torch."""
+"""What a model is asked to do, and how it is scored. Nothing here imports torch."""
 
-from visionmlp.tasks.classification.calibration import Calibration, fit_calibration
-from visionmlp.tasks.classification.class_names import choose_positive_class
-from visionmlp.tasks.selection import selection_score
+from collections.abc import Sequence
 
-__all__ = ["Calibration", "choose_positive_class", "fit_calibration", "selection_score"]
+from visionmlp.tasks.classification.calibration import Calibration
+from visionmlp.tasks.classification.task import Classification
+from visionmlp.tasks.task import Metric, Task
+
+__all__ = ["METRICS", "MODEL_METRICS", "Calibration", "Classification", "Metric", "Task", "task_for"]
+
+# The metrics of every task, by the name that is stored and that a user gives.
+METRICS: dict[str, Metric] = {**Classification.metrics}
+# Prevalence describes the data, so models are not compared by it.
+MODEL_METRICS = [name for name in METRICS if name != "prevalence"]
+
+
+def task_for(classes: Sequence[str], positive_class: str | None = None, graded: bool | None = None) -> Task:
+    """The one place that chooses a task. What the user leaves open is told from the names of the classes."""
+    return Classification.of(classes, positive_class, graded)

@@ -7,13 +7,6 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Task:
-    classes: tuple[str, ...]
-    positive: int | None = None
-    grades: tuple[int, ...] | None = None  # each class's rank, where the classes are ordered
-
-
-@dataclass(frozen=True)
 class Outcomes:
     labels: np.ndarray  # (N,) class indices
     predicted: np.ndarray  # (N,)
@@ -44,6 +37,7 @@ class Outcomes:
 def number_patients(keys: Iterable[Hashable | None]) -> np.ndarray:
     """The same number for equal keys, and a new one for each None."""
     numbers: dict[Hashable, int] = {}
-    return np.array(
-        [numbers.setdefault(object() if key is None else key, len(numbers)) for key in keys], dtype=np.int64
-    )
+    patients = []
+    for key in keys:
+        patients.append(numbers.setdefault(object() if key is None else key, len(numbers)))
+    return np.array(patients, dtype=np.int64)

@@ -1,6 +1,6 @@
 """The bootstrap over patients, as products of a sparse matrix with a table of weights.
 
-A resample draws patients with replacement, which gives each a whole-number weight. Every figure is a function of
+A resample draws patients with replacement, which gives each a whole-number weight. Every metric is a function of
 weighted sums, so one product gives a sum for all resamples at once. Draw 0 has all weights 1: the data themselves.
 """
 
@@ -15,7 +15,7 @@ _WEIGHTS_A_BLOCK = 2**22
 class Resampling:
     def __init__(self, patients: np.ndarray, resamples: int, seed: int | Sequence[int]) -> None:
         distinct, self._patient = np.unique(patients, return_inverse=True)
-        self._count = count = len(distinct)
+        self.patients = count = len(distinct)
         random = np.random.default_rng(seed)
         width = max(16, _WEIGHTS_A_BLOCK // count)
         self._blocks = [np.ones((count, 1))]
@@ -31,7 +31,7 @@ class Resampling:
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """(N,) to (draws,)."""
-        by_patient = np.bincount(self._patient, values, self._count)
+        by_patient = np.bincount(self._patient, values, self.patients)
         return np.concatenate([by_patient.astype(block.dtype) @ block for block in self._blocks], dtype=np.float64)
 
     def count(
@@ -44,5 +44,5 @@ class Resampling:
         """How many of `rows` fall in each bin: (bin_count, draws). `reduce` shrinks it a block of draws at a time."""
         from scipy.sparse import csc_array
 
-        table = csc_array((np.ones(len(bins), np.float32), (bins, self._patient[rows])), (bin_count, self._count))
+        table = csc_array((np.ones(len(bins), np.float32), (bins, self._patient[rows])), (bin_count, self.patients))
         return np.concatenate([reduce((table @ block).astype(np.float64)) for block in self._blocks], axis=-1)

@@ -1,4 +1,4 @@
-"""The history of a run as a table, a plot and TensorBoard logs."""
+"""The history of a run as a plot and as TensorBoard logs."""
 
 import weakref
 from collections.abc import Mapping, Sequence
@@ -7,13 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from visionmlp.core.errors import UserError
-from visionmlp.core.files import replacing, write_csv
+from visionmlp.core.files import replacing
+from visionmlp.core.naming import option
 
 History = Sequence[Mapping[str, Any]]
-
-
-def write_history(path: Path, history: History) -> None:
-    write_csv(path, [list(history[0]), *(list(row.values()) for row in history)])
 
 
 def plot_history(path: Path, history: History, select_by: str, best_epoch: float) -> None:
@@ -23,14 +20,13 @@ def plot_history(path: Path, history: History, select_by: str, best_epoch: float
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     epochs = [row["epoch"] for row in history]
     lines = {"train": ("training (augmented)", "C1"), "val": ("validation", "C0"), "ema": ("validation, EMA", "C2")}
-    for axes, name in zip(
-        figure.subplots(1, 2), ["loss", "accuracy" if select_by == "loss" else select_by], strict=True
-    ):
+    names = ["loss", "accuracy" if select_by == "loss" else select_by]
+    for axes, name in zip(figure.subplots(1, 2), names, strict=True):
         for prefix, (label, colour) in lines.items():
             if (column := f"{prefix}_{name}") in history[0]:
                 axes.plot(epochs, [row[column] for row in history], ".-", label=label, color=colour)
         axes.axvline(best_epoch, color="grey", linestyle=":", label="model kept")
-        axes.set(xlabel="epoch", ylabel=name.replace("_", " "))
+        axes.set(xlabel="epoch", ylabel=name.replace("_", " ").replace("accuracy", "top-1 accuracy"))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.25)
         axes.legend(frameon=False)
@@ -40,7 +36,7 @@ def plot_history(path: Path, history: History, select_by: str, best_epoch: float
 
 def check_tensorboard() -> None:
     if find_spec("tensorboard") is None:
-        raise UserError("--tensorboard needs a package that is not installed: pip install tensorboard")
+        raise UserError(f"{option('tensorboard')} needs a package that is not installed: pip install tensorboard")
 
 
 class TensorBoardLog:

@@ -1,10 +1,11 @@
 """What a run knows of its own course."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-Scores = dict[str, float | None]
+from visionmlp.artifacts.run_folder import Scores
+from visionmlp.tasks import Calibration
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Best:
     epoch: float
     weights: str  # "plain" or "ema"
     scores: Scores
-    calibration: dict[str, Any]
+    calibration: Calibration
 
 
 @dataclass
@@ -30,7 +31,10 @@ class Record:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Record":
-        return replace(cls(**values), best=Best(**values["best"]) if values["best"] else None)
+        record = cls(**values)
+        if best := values["best"]:
+            record.best = Best(**best | {"calibration": Calibration(**best["calibration"])})
+        return record
 
     @property
     def last_validated_step(self) -> int:
@@ -39,7 +43,7 @@ class Record:
 
 @dataclass(frozen=True)
 class TrainResult:
-    """What `train` returns. The scores are those of the model that was kept; `test` is None without a test part."""
+    """What `train` returns. The scores are those of the model that was kept; `test` is None without a test split."""
 
     run: Path
     epoch: float
@@ -47,6 +51,7 @@ class TrainResult:
     validation: Scores
     test: Scores | None
     seconds: float
+    module: Any = field(default=None, compare=False, repr=False)  # the user's own, so that `load` can open the run
 
     def __fspath__(self) -> str:
         """So that the result can be passed wherever a model's path goes."""

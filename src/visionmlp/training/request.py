@@ -1,75 +1,88 @@
 """What the user asks of a run, and whether that still is the run that a folder holds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
+from visionmlp.artifacts.model_card import CUSTOM
 from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override
+from visionmlp.artifacts.run_folder import RunInfo
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.options import Options
 from visionmlp.config.recipe import MachineSettings, Recipe
-from visionmlp.core.errors import UserError, did_you_mean
+from visionmlp.core.errors import UserError
+from visionmlp.core.naming import command, option
+from visionmlp.data import Source, find_source
+from visionmlp.data.for_training import ScanCache
+from visionmlp.data.sources.source import is_in_memory
+from visionmlp.models.own_modules import as_module
 
 DEFAULT_DATA = "digits"
+
+Callback = Callable[[dict[str, float]], object]
 
 
 @dataclass(frozen=True)
 class Request:
-    data: str
-    data_options: DataOptions
-    split_options: SplitOptions
+    source: Source
+    splitting: SplitOptions
     recipe: Recipe
+    module: nn.Module | None = None  # the user's own
+    callback: Callback | None = None
+    cache: ScanCache | None = None
 
 
-def new_request(data: str | None, recipe: str | Path | None, settings: dict[str, Any]) -> Request:
-    _refuse_unknown(settings)
-    rest = dict(settings)
-    data_options, split_options = DataOptions.take(rest), SplitOptions.take(rest)
-    chosen = override(load_recipe(recipe or DEFAULT_RECIPE), rest)
-    if chosen.fine_tune and not (chosen.init or chosen.pretrained):
-        raise UserError("Fine-tuning needs weights to start from: add --init MODEL or --pretrained.")
-    return Request(data or DEFAULT_DATA, data_options, split_options, chosen)
+def new_request(data: Any, recipe: str | Path | None, settings: dict[str, Any]) -> Request:
+    settings, module = _take_module(settings)
+    reading, splitting = DataOptions.take(settings), SplitOptions.take(settings)
+    chosen = override(load_recipe(recipe or DEFAULT_RECIPE), settings)
+    return Request(find_source(DEFAULT_DATA if data is None else data, reading), splitting, chosen, module)
 
 
 def resumed_request(
-    manifest: dict[str, Any], where: Path, data: str | None, recipe: str | Path | None, settings: dict[str, Any]
+    info: RunInfo, run: Path, data: Any, recipe: str | Path | None, settings: dict[str, Any]
 ) -> Request:
     """The stored request. Whatever is given again must agree with it, but for what only suits the machine."""
-    _refuse_unknown(settings)
-    data_options = DataOptions.parse(manifest["data_options"], where)
-    split_options = SplitOptions.parse(manifest["split_options"], where)
-    requested, resolved = (Recipe.parse(manifest[key], where) for key in ("requested_recipe", "recipe"))
-
-    rest = data_options.model_dump() | split_options.model_dump() | settings
-    data_options_now, split_options_now = DataOptions.take(rest), SplitOptions.take(rest)
-    recipe_now = override(load_recipe(recipe) if recipe else requested, rest)
-    if recipe_now.init and not recipe_now.model:  # Those weights say which model it is.
-        recipe_now = recipe_now.model_copy(update={"model": resolved.model})
+    if data is None and is_in_memory(info.data):
+        raise UserError(f"{run} was trained on a {info.data} in Python. To resume it, give that again as `data`.")
+    settings, module = _take_module(info.data_options.model_dump() | info.split_options.model_dump() | settings)
+    reading, splitting = DataOptions.take(settings), SplitOptions.take(settings)
+    asked = override(load_recipe(recipe) if recipe else info.requested_recipe, settings)
+    if asked.init and not asked.model:  # Those weights say which model it is.
+        asked = asked.model_copy(update={"model": info.recipe.model})
     # The data options are not compared: the images may have moved, and what they yield is compared file by file.
-    changes = [*_changes(recipe_now, requested, resolved), *_changes(split_options_now, split_options, split_options)]
+    changes = _changes(asked, info.requested_recipe, info.recipe)
+    changes += _changes(splitting, info.split_options, info.split_options)
     if changes:
         raise UserError(
-            f"Cannot resume {where.parent} with other settings: {'; '.join(changes)}. "
-            f"`visionmlp train --out {where.parent} --resume` continues it as it was; a new --out starts afresh."
+            f"Cannot resume {run} with other settings: {'; '.join(changes)}. "
+            f"`{command('train', out=run, resume=True)}` continues it as it was; a new {option('out')} starts afresh."
         )
-    machine = {
-        name: getattr(recipe_now, name)
-        for name, field in MachineSettings.model_fields.items()
-        if name in rest or (recipe and getattr(recipe_now, name) != field.default)
-    }
-    return Request(data or manifest["data"], data_options_now, split_options, resolved.model_copy(update=machine))
+    machine = {}
+    for name, field in MachineSettings.model_fields.items():
+        if name in settings or (recipe and getattr(asked, name) != field.default):
+            machine[name] = getattr(asked, name)
+    source = find_source(info.data if data is None else data, reading)
+    return Request(source, info.split_options, info.recipe.model_copy(update=machine), module)
+
+
+def _take_module(settings: dict[str, Any]) -> tuple[dict[str, Any], nn.Module | None]:
+    """A copy of the settings in which a name stands for the user's own module, and that module."""
+    if isinstance(settings.get("model"), str | None):
+        return dict(settings), None
+    module = as_module(settings["model"])
+    return settings | {"model": CUSTOM + type(module).__name__}, module
 
 
 def _changes(now: Options, requested: Options, resolved: Options) -> list[str]:
-    return [
-        f"{name} was {getattr(resolved, name)!r} and is now {value!r}"
-        for name, value in now
-        if name not in MachineSettings.model_fields and value not in (getattr(requested, name), getattr(resolved, name))
-    ]
-
-
-def _refuse_unknown(settings: dict[str, Any]) -> None:
-    known = [*Recipe.model_fields, *DataOptions.model_fields, *SplitOptions.model_fields]
-    for name in settings:
-        if name not in known:
-            raise UserError(f"Unknown setting {name!r}.{did_you_mean(name, known)}")
+    changes = []
+    for name, value in now:
+        if name not in MachineSettings.model_fields and value not in (
+            getattr(requested, name),
+            getattr(resolved, name),
+        ):
+            changes.append(f"{name} was {getattr(resolved, name)!r} and is now {value!r}")
+    return changes

@@ -1,18 +1,21 @@
-"""The length of a run and its learning rate, both as functions of the share of the run that is done."""
+"""The length of a run and its learning rate, both as functions of the fraction of the run that is done."""
 
 import math
 
 from visionmlp.config.recipe import Recipe
+from visionmlp.training.batches.plan import batch_count
 
 _LONGEST_WARMUP = 0.1
 _AIMED_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 5, 40
 
 
-def default_epochs(steps_per_epoch: int) -> int:
-    return min(max(math.ceil(_AIMED_STEPS / steps_per_epoch), _FEWEST_EPOCHS), _MOST_EPOCHS)
+def epochs_of(recipe: Recipe, images: int) -> int:
+    """The recipe's own, or else a number that suits this many training images."""
+    for_aimed_steps = math.ceil(_AIMED_STEPS / batch_count(images, recipe.batch_size))
+    return recipe.epochs or min(max(for_aimed_steps, _FEWEST_EPOCHS), _MOST_EPOCHS)
 
 
-def share_done(recipe: Recipe, epochs_done: float, seconds: float) -> float:
+def fraction_done(recipe: Recipe, epochs_done: float, seconds: float) -> float:
     return min(seconds / recipe.time if recipe.time else epochs_done / (recipe.epochs or 1), 1.0)
 
 

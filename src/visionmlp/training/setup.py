@@ -1,123 +1,163 @@
 """From a request to the data, the first weights and the recipe with nothing left open."""
 
-import math
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import nn
 
+from visionmlp.artifacts.locating import is_on_hub, run_of
+from visionmlp.artifacts.model_card import CUSTOM, ModelCard
 from visionmlp.artifacts.model_folder import ModelFolder, read_model_folder
+from visionmlp.artifacts.run_folder import RunFolder, RunInfo
 from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
 from visionmlp.core.errors import UserError
+from visionmlp.core.files import absolute
+from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
-from visionmlp.data import Preprocessing, PreprocessingRequest, TrainingData, prepare_training
+from visionmlp.data import PreprocessingRequest, TrainingData, prepare_training
+from visionmlp.images import Preprocessing
+from visionmlp.inference import Classifier
+from visionmlp.inference.backend import TorchBackend
 from visionmlp.models import (
+    ModelSpec,
     adapt,
-    check_model_name,
     create_model,
+    own_modules,
     pretrained_input,
     size_range,
     spec_of,
     takes_any_size,
 )
-from visionmlp.tasks import choose_positive_class
-from visionmlp.training.batches.loader import largest_size, needs_whole_pictures
-from visionmlp.training.batches.plan import batch_count
 from visionmlp.training.request import Request
-from visionmlp.training.schedule import default_epochs
-
-# Random crops are cut from pictures of at most this many times the input's side.
-_MOST_CROP_ZOOM = 2.0
+from visionmlp.training.schedule import epochs_of
 
 
 @dataclass(frozen=True)
 class Setup:
     data: TrainingData
     model: nn.Module
+    spec: ModelSpec
     recipe: Recipe
 
-
-def set_up_new(request: Request) -> Setup:
-    recipe = request.recipe
-    start = read_model_folder(Path(recipe.init).expanduser()) if recipe.init else None
-    name = spec_of(start.model).name if start else recipe.model or DEFAULT_MODEL
-    if recipe.model not in (None, name):
-        raise UserError(f"--init {recipe.init} holds a {name}, but --model is {recipe.model}. Leave --model out.")
-    check_model_name(name)
-    base = start.preprocessing if start else Preprocessing(**pretrained_input(name)) if recipe.pretrained else None
-    data = _prepare_data(request, name, base)
-    choose_positive_class(data.classes, recipe.positive_class)
-    if start and start.run and (learnt := data.count_learnt_by(start.run)):
-        log.warning(
-            f"--init {recipe.init} was trained or validated on the picture or patient of {learnt:,} of this run's "
-            "test images, so the test score flatters. On the same data, give that run's --seed and splitting flags."
+    @property
+    def card(self) -> ModelCard:
+        """Before any calibration."""
+        return ModelCard(
+            architecture=self.spec.name,
+            parameters=sum(weight.numel() for weight in self.model.parameters()),
+            classes=self.data.task.classes,
+            preprocessing=self.data.preprocessing,
+            test_flips=self.recipe.test_flips,
         )
+
+    def classifier(self, model: nn.Module) -> Classifier:
+        return Classifier(card=self.card, backend=TorchBackend(model))
+
+
+def starting_point(recipe: Recipe) -> tuple[str, ModelFolder | None, Preprocessing | None]:
+    """The name of the model, the folder that it starts from, and the preprocessing that its first weights expect."""
+    if not recipe.init:
+        name = recipe.model or DEFAULT_MODEL
+        return name, None, Preprocessing(**pretrained_input(name)) if recipe.pretrained else None
+    start = read_model_folder(recipe.init)
+    name = start.card.architecture
+    if recipe.model not in (None, name):
+        raise UserError(
+            f"{option('init', recipe.init)} holds a {name}, but {option('model')} is {recipe.model}. Leave that out."
+        )
+    return name, start, start.card.preprocessing
+
+
+def set_up(request: Request, saved: RunInfo | None = None) -> Setup:
+    """`saved` is a run that has a checkpoint. The weights that it started from are not needed, and may be gone."""
+    recipe = request.recipe
+    if request.module is not None:
+        return _set_up_own_module(request, request.module, saved)
+    if (recipe.model or "").startswith(CUSTOM):
+        raise UserError(f"This run trains your own module ({recipe.model}). Give it again as `model`, in Python.")
+    if saved:
+        spec = ModelSpec(saved.model.name, saved.model.arguments)
+        data = _prepare_data(request, PreprocessingRequest.of(recipe, size_range(spec.name), saved.preprocessing))
+        return Setup(data, create_model(spec.name, **spec.arguments), spec, recipe)
+
+    if recipe.fine_tune and not (recipe.init or recipe.pretrained):
+        raise UserError(
+            f"Fine-tuning needs weights to start from: add {option('init')} or {option('pretrained', True)}."
+        )
+    name, start, base = starting_point(recipe)
+    data = _prepare_data(request, PreprocessingRequest.of(recipe, size_range(name), base))
+    if recipe.init:
+        _warn_of_seen_test_images(recipe.init, data)
     model = _first_weights(name, recipe, data, start)
     if recipe.train_sizes and not takes_any_size(model):
-        raise UserError(f"--train-sizes needs a model that takes any size, such as medmlp_nano. {name} takes one size.")
+        raise UserError(
+            f"{option('train_sizes')} needs a model that takes any size, such as medmlp_nano. {name} takes one size."
+        )
+    return Setup(data, model, spec_of(model), _resolved(recipe, name, data))
 
-    epochs = recipe.epochs or default_epochs(batch_count(len(data.train), recipe.batch_size))
+
+def _set_up_own_module(request: Request, module: nn.Module, saved: RunInfo | None) -> Setup:
+    recipe, name = request.recipe, CUSTOM + type(request.module).__name__
+    for setting in ("init", "pretrained", "model_args"):
+        if getattr(recipe, setting):
+            raise UserError(f"{option(setting)} builds a model, and yours is built already. Leave it out.")
+    if recipe.drop_path_of(name) and not saved:
+        log.warning("The recipe's drop_path is not applied to your own module. Build the module with it.")
+    size, channels = own_modules.stated_input(module)
+    wanted = PreprocessingRequest.of(recipe, own_modules.SIZE_RANGE, saved.preprocessing if saved else None)
+    data = _prepare_data(request, replace(wanted, size=wanted.size or size, channels=wanted.channels or channels))
+    shape = (data.preprocessing.channels, *data.preprocessing.size)
+    for height, width in {shape[1:], recipe.largest_size(shape[1:])}:
+        own_modules.check_outputs(module, (shape[0], height, width), len(data.task.classes))
+    spec = own_modules.spec_if_unchanged(module, shape) or ModelSpec(name, {})
+    return Setup(data, module, spec, _resolved(recipe, name, data))
+
+
+def _prepare_data(request: Request, wanted: PreprocessingRequest) -> TrainingData:
+    return prepare_training(request.source, request.splitting, wanted, request.recipe, request.cache)
+
+
+def _resolved(recipe: Recipe, name: str, data: TrainingData) -> Recipe:
     resolved = {
         "model": name,
         "img_size": data.preprocessing.size,
         "channels": data.preprocessing.channels,
         "resize": data.preprocessing.resize,
         "standardize": data.preprocessing.standardize,
-        "epochs": None if recipe.time else epochs,
+        "epochs": None if recipe.time else epochs_of(recipe, len(data.train)),
         "drop_path": recipe.drop_path_of(name),
     }
-    return Setup(data, model, recipe.model_copy(update=resolved))
+    if recipe.init and not is_on_hub(recipe.init):
+        resolved["init"] = str(absolute(recipe.init))  # `evaluate` looks there for what the first weights have seen.
+    return recipe.model_copy(update=resolved)
 
 
-def set_up_again(request: Request, manifest: dict[str, Any], has_checkpoint: bool) -> Setup:
-    """With a checkpoint, the weights that the run started from are not needed, and may be gone."""
-    if not has_checkpoint:
-        return set_up_new(request)
-    name, arguments = manifest["model"]["name"], manifest["model"]["arguments"]
-    data = _prepare_data(request, name, Preprocessing.from_dict(manifest["preprocessing"]))
-    return Setup(data, create_model(name, **arguments), request.recipe)
-
-
-def _prepare_data(request: Request, model_name: str, base: Preprocessing | None) -> TrainingData:
-    recipe = request.recipe
-    min_side, max_side = size_range(model_name)
-    wanted = PreprocessingRequest(
-        min_side=min_side,
-        max_side=max_side,
-        size=recipe.img_size,
-        channels=recipe.channels,
-        resize=recipe.resize,
-        standardize=recipe.standardize,
-        base=base,
-    )
-
-    def whole_side(preprocessing: Preprocessing) -> int:
-        zoom = min(recipe.crop_scale**-0.5, _MOST_CROP_ZOOM) if recipe.crop_scale else 1.0
-        return math.ceil(max(largest_size(recipe, preprocessing)) * zoom)
-
-    return prepare_training(
-        request.data,
-        request.data_options,
-        request.split_options,
-        wanted,
-        seed=recipe.seed,
-        whole_side=whole_side if needs_whole_pictures(recipe) else None,
-    )
+def _warn_of_seen_test_images(init: str, data: TrainingData) -> None:
+    if (run := run_of(init)) and (count := RunFolder(run).read_seen().count_in_test_split(data.record)):
+        log.warning(
+            f"{option('init', init)} was trained or validated on the picture or patient of {count:,} of this run's "
+            f"test images, so the test score flatters. On the same data, give that run's {option('seed')} and its "
+            "options for splitting."
+        )
 
 
 def _first_weights(name: str, recipe: Recipe, data: TrainingData, start: ModelFolder | None) -> nn.Module:
-    from_data = {"img_size": data.preprocessing.size, "in_chans": data.preprocessing.channels}
-    arguments: dict[str, Any] = {**from_data, "num_classes": len(data.classes)}
+    classes, preprocessing = data.task.classes, data.preprocessing
+    arguments: dict[str, Any] = {
+        "img_size": preprocessing.size,
+        "in_chans": preprocessing.channels,
+        "num_classes": len(classes),
+    }
     if reserved := recipe.model_args.keys() & {*arguments, "pretrained", "drop_path_rate"}:
+        others = ", ".join(map(option, ("img_size", "channels", "pretrained")))
         raise UserError(
-            f"--model-args cannot set {', '.join(sorted(reserved))}. "
-            "Use --img-size, --channels, --pretrained or --drop-path; the classes come from the data."
+            f"{option('model_args')} cannot set {', '.join(sorted(reserved))}. "
+            f"Use {others} or {option('drop_path')}; the classes come from the data."
         )
     arguments |= recipe.model_args
     rate = recipe.drop_path_of(name)
     if rate or (start and spec_of(start.model).arguments.get("drop_path_rate")):
         arguments["drop_path_rate"] = rate
     if start:
-        return adapt(start.model, keep_head=start.classes == data.classes, **arguments)
+        return adapt(start.model, keep_head=start.card.classes == classes, **arguments)
     return create_model(name, pretrained=recipe.pretrained, **arguments)

@@ -8,14 +8,15 @@ import torch
 from timm.optim import list_optimizers
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
-from torch.nn import functional
 
 from visionmlp.config.recipe import Recipe
 from visionmlp.core.errors import UserError, did_you_mean
+from visionmlp.core.naming import option
 from visionmlp.core.processes import Processes
 from visionmlp.speed import accelerate
 from visionmlp.training.augment.draws import generator
-from visionmlp.training.batches.plan import Piece
+from visionmlp.training.batches.plan import MicroBatch
+from visionmlp.training.objective import Objective
 from visionmlp.training.optimizers import create_optimizer
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -31,7 +32,7 @@ def check_optimizer(name: str) -> None:
         )
 
 
-class Learner:
+class TrainState:
     def __init__(self, model: nn.Module, recipe: Recipe, processes: Processes) -> None:
         self.recipe, self.processes = recipe, processes
         self.model = accelerate(model).to(processes.device)
@@ -53,15 +54,17 @@ class Learner:
             return nullcontext()
         return torch.autocast(self.processes.device.type, self.dtype)
 
-    def accumulate(self, piece: Piece, images: Tensor, targets: Tensor) -> Tensor:
-        """Add a piece's gradients, and return its share of the batch's mean loss."""
+    def accumulate(self, micro_batch: MicroBatch, images: Tensor, targets: Tensor, objective: Objective) -> Tensor:
+        """Add a micro-batch's gradients, and return its part of the batch's mean loss."""
         # Stochastic depth and dropout draw from PyTorch's generator.
-        random = generator(self.recipe.seed, "network", piece.draws.step, piece.draws.positions[piece.own].start)
+        random = generator(
+            self.recipe.seed, "network", micro_batch.draws.step, micro_batch.draws.positions[micro_batch.own].start
+        )
         seed_torch(int(random.integers(2**63)), self.processes.device)
-        with nullcontext() if piece.is_last else self.processes.keeping_gradients_local(self.replica):
+        with nullcontext() if micro_batch.is_last else self.processes.keeping_gradients_local(self.replica):
             with self.autocast():
                 logits = self._forward(images)
-            loss = self._summed_loss(logits.float(), targets) / piece.batch_length
+            loss = objective.summed_loss(logits.float(), targets) / micro_batch.batch_length
             # The processes' gradients are averaged, and we want their sum.
             self.scaler.scale(loss * self.processes.count).backward()
         return loss.detach()
@@ -78,7 +81,7 @@ class Learner:
         if self.ema:
             self.ema.update(self.model, step=step + 1)
 
-    def state(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         optimizer = self.optimizer.state_dict()
         return {
             "weights": {name: model.state_dict() for name, model in self.candidates.items()},
@@ -98,11 +101,6 @@ class Learner:
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 
-    def _summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        if self.recipe.loss == "bce":
-            return functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / logits.shape[1]
-        return functional.cross_entropy(logits, targets, reduction="sum")
-
 
 def seed_torch(seed: int, device: torch.device) -> None:
     # torch.manual_seed would queue work for every kind of device, at every step.
@@ -117,7 +115,7 @@ def seed_torch(seed: int, device: torch.device) -> None:
 def _compiled(replica: nn.Module) -> Callable[[Tensor], Tensor]:
     # PyTorch stops compiling a function after a few variants, and would count those of this process's earlier runs.
     torch.compiler.reset()
-    # Pieces have only a few shapes, and kernels for one shape are faster.
+    # Micro-batches have only a few shapes, and kernels for one shape are faster.
     return torch.compile(replica, dynamic=False)
 
 
@@ -126,6 +124,8 @@ def _set_what_learns(model: Any, recipe: Recipe) -> None:
     # Under a head that learns alone, BatchNorm's statistics stay as they are too.
     model.train(not head_only)
     if head_only:
+        if not hasattr(model, "get_classifier"):
+            raise UserError(f"{recipe.model} has no get_classifier() to find its head by. Freeze the rest yourself.")
         model.requires_grad_(False)
         head = model.get_classifier()
         for layer in head if isinstance(head, tuple) else [head]:
@@ -134,7 +134,9 @@ def _set_what_learns(model: Any, recipe: Recipe) -> None:
         try:
             model.set_grad_checkpointing(True)
         except (AttributeError, AssertionError) as error:
-            raise UserError(f"{recipe.model} has no gradient checkpointing. Lower --micro-batch-size.") from error
+            raise UserError(
+                f"{recipe.model} has no gradient checkpointing. Lower {option('micro_batch_size')}."
+            ) from error
 
 
 def _compute_dtype(precision: str, device: torch.device) -> torch.dtype:

@@ -5,9 +5,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from visionmlp.config.data import SplitOptions
 from visionmlp.core.errors import counted, listed
+from visionmlp.core.naming import option
 from visionmlp.data.findings import Finding
 from visionmlp.data.labels import labels_of
-from visionmlp.data.manifest import PARTS, Sample
+from visionmlp.data.manifest import SPLITS, Sample
 
 
 def _sharing(keys: Iterable[Hashable | None]) -> list[list[int]]:
@@ -21,54 +22,63 @@ def _sharing(keys: Iterable[Hashable | None]) -> list[list[int]]:
     return list(rows.values())
 
 
-def audit_pictures(samples: Sequence[Sample], fingerprints: Sequence[str], parts: Sequence[str]) -> Iterator[Finding]:
+def check_pictures(samples: Sequence[Sample], fingerprints: Sequence[str], splits: Sequence[str]) -> Iterator[Finding]:
     copies = _sharing(fingerprints)
     noun = "pair" if all(len(rows) == 2 for rows in copies) else "group"
-    for fault, values in (
-        ("", None),
-        (" with different labels", labels_of(samples)),
-        (" under different patient ids", [sample.patient for sample in samples]),
-        (" across parts, which flatters the scores", parts),
-    ):
-        cases = [
-            " = ".join(samples[row].id + ("" if values is None else f" ({values[row]})") for row in rows)
-            for rows in copies
-            if values is None or len({values[row] for row in rows} - {"unused", None}) > 1
-        ]
+    if copies:
+        cases = [" = ".join(samples[row].id for row in rows) for rows in copies]
+        yield Finding(f"Found {counted(len(cases), noun)} of identical pictures:", cases)
+    faults: dict[str, Sequence[str | None]] = {
+        "with different labels": labels_of(samples),
+        "under different patient ids": [sample.patient for sample in samples],
+        "across splits, which flatters the scores": splits,
+    }
+    for fault, values in faults.items():
+        cases = []
+        for rows in copies:
+            if len({values[row] for row in rows} - {"unused", None}) > 1:
+                cases.append(" = ".join(f"{samples[row].id} ({values[row]})" for row in rows))
         if cases:
-            yield Finding(f"Found {counted(len(cases), noun)} of identical pictures{fault}:", cases)
+            yield Finding(f"Found {counted(len(cases), noun)} of identical pictures {fault}:", cases)
 
 
-def audit_patients(samples: Sequence[Sample], parts: Sequence[str], splitting: SplitOptions) -> Iterator[Finding]:
+def check_patients(samples: Sequence[Sample], splits: Sequence[str], splitting: SplitOptions) -> Iterator[Finding]:
     patients = _sharing(sample.patient for sample in samples)
 
     def with_several(values: Sequence[str | None], ignored: str | None = None) -> list[str]:
-        found = [(rows[0], {values[row] or "" for row in rows} - {"", ignored}) for rows in patients]
-        return [f"patient {samples[row].patient}: {listed(sorted(own))}" for row, own in found if len(own) > 1]
+        cases = []
+        for rows in patients:
+            own = {values[row] or "" for row in rows} - {"", ignored}
+            if len(own) > 1:
+                cases.append(f"patient {samples[rows[0]].patient}: {listed(sorted(own))}")
+        return cases
 
     at_sites = with_several([sample.site for sample in samples])
-    if shared := with_several(parts, "unused"):
-        summary = f"The split has {counted(len(shared), 'patient')} in several parts, which flatters the scores"
+    if shared := with_several(splits, "unused"):
+        summary = f"The split has {counted(len(shared), 'patient')} in several splits, which flatters the scores"
         if not splitting.allow_shared_patients:
-            has_column = any(sample.split for sample in samples)
-            summary += ". Mend it, let --split-column none make a new one," if has_column else ". Mend the sheet,"
-            summary += " or insist with --allow-shared-patients"
-            summary += ". If each site numbers its own patients, add --patients-per-site" if at_sites else ""
+            if any(sample.split for sample in samples):
+                summary += f". Fix it, let {option('split_column', 'none')} make a new one,"
+            else:
+                summary += ". Fix the sheet,"
+            summary += f" or insist with {option('allow_shared_patients', True)}"
+            if at_sites:
+                summary += f". If each site numbers its own patients, add {option('patients_per_site', True)}"
         yield Finding(f"{summary}:", shared, fatal=not splitting.allow_shared_patients)
     if at_sites:
         summary = f"Found {counted(len(at_sites), 'patient id')} at several sites. Each counts as one person"
-        yield Finding(f"{summary}, unless you add --patients-per-site:", at_sites)
+        yield Finding(f"{summary}, unless you add {option('patients_per_site', True)}:", at_sites)
     if mixed := with_several(labels_of(samples)):
         summary = f"Found {counted(len(mixed), 'patient')} with several labels. Each image keeps its own:"
         yield Finding(summary, mixed)
 
 
-def audit_classes(
-    source: str, samples: Sequence[Sample], parts: Sequence[str], classes: Sequence[str]
+def check_classes(
+    source: str, samples: Sequence[Sample], splits: Sequence[str], classes: Sequence[str]
 ) -> Iterator[Finding]:
-    counts = Counter(zip(parts, labels_of(samples), strict=True))
-    lacking = {part: [name for name in classes if not counts[part, name]] for part in PARTS}
-    is_empty = {part: len(lacking[part]) == len(classes) for part in PARTS}
+    counts = Counter(zip(splits, labels_of(samples), strict=True))
+    lacking = {split: [name for name in classes if not counts[split, name]] for split in SPLITS}
+    is_empty = {split: len(lacking[split]) == len(classes) for split in SPLITS}
     if not classes:
         yield Finding(f"{source} has no readable image.", fatal=True)
     elif len(classes) == 1:
@@ -77,14 +87,17 @@ def audit_classes(
     elif is_empty["train"]:
         yield Finding(f"{source} has no training images: all are marked for validation or test.", fatal=True)
     elif lacking["train"]:
-        summary = f"The training part has no image of {listed(lacking['train'])}, which other parts have."
-        yield Finding(f"{summary} Add some, or rename the label with --label-map FROM=TO.", fatal=True)
+        summary = f"The training split has no image of {listed(lacking['train'])}, which other splits have."
+        yield Finding(
+            f"{summary} Add some, or rename the label with {option('label_map', {'FROM': 'TO'})}.", fatal=True
+        )
     elif is_empty["val"]:
-        summary = f"{source} is too small to set a validation part aside."
+        summary = f"{source} is too small to set a validation split aside."
         yield Finding(f"{summary} Some class needs two different pictures, from different patients.", fatal=True)
     else:
         if is_empty["test"]:
-            yield Finding(f"{source} has no test part. Its validation part selects the model, so scores on it flatter.")
-        for part, name in (("val", "validation"), ("test", "test")):
-            if lacking[part] and not is_empty[part]:
-                yield Finding(f"The {name} part has no image of {listed(lacking[part])}.")
+            summary = f"{source} has no test split."
+            yield Finding(f"{summary} Its validation split selects the model, so scores on it flatter.")
+        for split, name in (("val", "validation"), ("test", "test")):
+            if lacking[split] and not is_empty[split]:
+                yield Finding(f"The {name} split has no image of {listed(lacking[split])}.")

@@ -6,9 +6,9 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from visionmlp.core.files import replacing
-from visionmlp.data.fitting import spread
-from visionmlp.data.image_set import Part
-from visionmlp.images.image import as_pillow
+from visionmlp.data.image_set import ImageSet
+from visionmlp.data.scanning import evenly_spaced
+from visionmlp.images.rendering import as_pillow
 
 _MOST_ROWS = 40
 _COLUMNS = 10
@@ -17,16 +17,16 @@ _GAP = 4
 _CAPTION = 22
 
 
-def write_contact_sheet(path: Path, part: Part) -> None:
+def write_contact_sheet(path: Path, images: ImageSet) -> None:
     import matplotlib
 
     members = defaultdict(list)
-    for index, (sample, label) in enumerate(zip(part.samples, part.labels.tolist(), strict=True)):
+    for index, (sample, label) in enumerate(zip(images.samples, images.labels.tolist(), strict=True)):
         members[label, sample.site or ""].append(index)
     keys = sorted(members)
-    groups = [members[keys[row]] for row in spread(len(keys), _MOST_ROWS)]
+    groups = [members[keys[row]] for row in evenly_spaced(len(keys), _MOST_ROWS)]
 
-    height, width = part.preprocessing.size
+    height, width = images.preprocessing.size
     scale = _TILE / max(height, width)
     tile = (max(1, round(width * scale)), max(1, round(height * scale)))
     # Enlarged pixels stay visible as squares, to show how little a small model sees.
@@ -34,9 +34,9 @@ def write_contact_sheet(path: Path, part: Part) -> None:
     row_height = _CAPTION + tile[1] + _GAP
     page = Image.new("RGB", (_COLUMNS * (_TILE + _GAP) + _GAP, len(groups) * row_height), "gainsboro")
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 14)
-    batches = part.batches([group[at] for at in spread(len(group), _COLUMNS)] for group in groups)
+    batches = images.batches([group[at] for at in evenly_spaced(len(group), _COLUMNS)] for group in groups)
     for row, (group, batch) in enumerate(zip(groups, batches, strict=True)):
-        first = part.samples[group[0]]
+        first = images.samples[group[0]]
         caption = f"{first.label}{f' at {first.site}' if first.site else ''} ({len(group):,})"
         ImageDraw.Draw(page).text((_GAP, row * row_height + 3), caption, "black", font)
         for column, pixels in enumerate(batch):

@@ -8,27 +8,67 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from visionmlp.config.data import DataOptions
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError, listed
+from visionmlp.core.terminal import log
 from visionmlp.core.text import read_text
-from visionmlp.data.manifest import Listing, Sample, split_named
+from visionmlp.data.manifest import Manifest, Sample, split_named
+from visionmlp.data.sources.tables import value_text
+from visionmlp.images.decoding import as_numpy, is_tensor
 
 _KEYS = "It needs `images` and `labels`, or `train_images`, `train_labels` and the same for `val` and `test`."
 
 
 def rows_as_samples(
-    origin: object, split: str | None, images: np.ndarray, labels: np.ndarray, names: Sequence[str] = ()
+    origin: object, split: str | None, images: Any, labels: Any, names: Sequence[str] = ()
 ) -> list[Sample]:
     """One sample a row. `names` are the classes that the label numbers stand for."""
-    if labels.shape[:1] != images.shape[:1]:
+    labels = _label_array(origin, labels)
+    if labels.shape[:1] != (len(images),):
         raise UserError(f"{origin} has {len(images):,} images, but labels of shape {labels.shape}.")
     texts = _label_texts(origin, labels, names)
     prefix = f"{split}/" if split else ""
-    rows = enumerate(zip(images, texts, strict=True))
-    return [Sample(f"{prefix}{row}", image, label, None, None, split) for row, (image, label) in rows]
+    return [Sample(f"{prefix}{row}", images[row], label, split=split) for row, label in enumerate(texts)]
+
+
+def as_images(what: str, images: Any) -> Any:
+    """A sequence of single images, from such a sequence or from one array or tensor that stacks them."""
+    if len(images):
+        warn_if_normalised(what, images[0])
+    if not hasattr(images, "__array__") or (stack := as_numpy(images)).dtype.hasobject:
+        return images
+    has_channels = stack.ndim == 4 and (stack.shape[3] <= 4 or stack.shape[1] in (1, 3))
+    if stack.size and not (stack.ndim == 3 or has_channels):
+        raise UserError(
+            f"{what} has the shape {stack.shape}. It must be (images, height, width), or have 1 to 4 channels last, "
+            "or 1 or 3 first; volumes are not read."
+        )
+    return stack
+
+
+def warn_if_normalised(what: str, image: Any) -> None:
+    """In PyTorch it is usual to normalise first, but here the model's own preprocessing does that."""
+    if is_tensor(image) and image.is_floating_point() and (image < 0).any():
+        log.warning(
+            f"{what} has negative values. If it was normalised, give it as it was before, from 0 to 1 or 0 to 255. "
+            "As it is, each image is stretched over its own range, and so differs from its file."
+        )
+
+
+def _label_array(origin: object, labels: Any) -> np.ndarray:
+    try:
+        array = as_numpy(labels)
+    except ValueError as error:  # The rows differ in length.
+        raise UserError(f"{origin} has several labels an image. A classifier needs exactly one.") from error
+    # NumPy would write a missing label among words as the word "nan".
+    if array.dtype.hasobject or (array.ndim == 1 and array.dtype.kind == "U" and not isinstance(labels, np.ndarray)):
+        return np.array([value_text(label) for label in labels])
+    return array
 
 
 def _label_texts(origin: object, labels: np.ndarray, names: Sequence[str]) -> list[str]:
@@ -44,7 +84,7 @@ def _label_texts(origin: object, labels: np.ndarray, names: Sequence[str]) -> li
         if not all(texts):
             raise UserError(f"{origin} has blank labels. Label those images or remove them.")
     elif values.dtype.kind not in "buif" or not (np.isfinite(values) & (values == np.floor(values))).all():
-        raise UserError(f"{origin} has labels that are neither whole numbers nor text.")
+        raise UserError(f"{origin} has labels that are missing, or neither whole numbers nor text.")
     elif names and (outside := [str(int(value)) for value in values if not 0 <= value < len(names)]):
         raise UserError(f"{origin} has the labels {listed(outside)}, but class names for 0 to {len(names) - 1} only.")
     else:
@@ -62,7 +102,8 @@ def class_names_in(path: Path) -> list[str]:
     return names
 
 
-def read_npz(path: Path, cache: float, names: Sequence[str] = ()) -> Listing:
+def read_npz(path: Path, options: DataOptions, names: Sequence[str] = ()) -> Manifest:
+    cache = limits.cache_bytes(options.cache_gb)
     names = names or class_names_in(path.with_name("classes.txt"))
     origin = f"{path} (with classes.txt)" if path.with_name("classes.txt").is_file() else path
     samples = []
@@ -72,7 +113,7 @@ def read_npz(path: Path, cache: float, names: Sequence[str] = ()) -> Listing:
                 raise UserError(f"{path} has `{prefix}images` but no `{prefix}labels`.")
             images = _images(path, archive, prefix, cache)
             samples += rows_as_samples(origin, split, images, _array(path, archive, f"{prefix}labels", cache), names)
-    return Listing(samples, names)
+    return Manifest(samples, names)
 
 
 def read_npz_images(path: Path) -> list[Sample]:
@@ -104,20 +145,15 @@ def _image_keys(path: Path, archive: zipfile.ZipFile) -> dict[str, str | None]:
     keys = [name.removesuffix(".npy") for name in archive.namelist()]
     found = {key.removesuffix("images"): split_named(key.removesuffix("_images")) for key in keys if "images" in key}
     splits = list(found.values())
-    if list(found) != [""] and (not found or None in splits or len(set(splits)) < len(splits)):
+    is_unsplit = list(found) == [""]
+    names_each_split_once = found and None not in splits and len(set(splits)) == len(splits)
+    if not (is_unsplit or names_each_split_once):
         raise UserError(f"{path} has the arrays {listed(keys) or 'of an empty file'}. {_KEYS}")
     return found
 
 
 def _images(path: Path, archive: zipfile.ZipFile, prefix: str, cache: float) -> np.ndarray:
-    images = _array(path, archive, f"{prefix}images", cache)
-    has_channels = images.ndim == 4 and (images.shape[3] <= 4 or images.shape[1] in (1, 3))
-    if images.size and not (images.ndim == 3 or has_channels):
-        raise UserError(
-            f"`{prefix}images` in {path} has the shape {images.shape}. "
-            "It must be (images, height, width) or (images, height, width, 1 to 4 channels); volumes are not read."
-        )
-    return images
+    return as_images(f"`{prefix}images` in {path}", _array(path, archive, f"{prefix}images", cache))
 
 
 def _array(path: Path, archive: zipfile.ZipFile, key: str, cache: float) -> np.ndarray:

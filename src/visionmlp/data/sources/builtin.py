@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from visionmlp.config.data import DataOptions
 from visionmlp.config.options import read_yaml
 from visionmlp.core.errors import UserError
-from visionmlp.data.manifest import Listing
+from visionmlp.data.manifest import Manifest
 from visionmlp.data.sources.arrays import read_npz, rows_as_samples
 from visionmlp.data.sources.cifar import read_cifar
 from visionmlp.data.sources.downloads import Published, data_folder, fetch
-from visionmlp.data.sources.idx import idx_listing, read_idx
+from visionmlp.data.sources.idx import idx_manifest, read_idx
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 _FASHION_HOME = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
@@ -53,19 +54,23 @@ _FASHION_CLASSES = (
 
 
 @cache
-def builtin_sources() -> dict[str, Callable[[float], Listing]]:
-    """Each name's reader. It takes the bytes of memory that it may fill."""
-    readers: dict[str, Callable[[float], Listing]] = {
+def builtin_sources() -> dict[str, Callable[[DataOptions], Manifest]]:
+    """Each name's reader."""
+    readers: dict[str, Callable[[DataOptions], Manifest]] = {
         "digits": lambda _: _digits(),
         "fashion-mnist": lambda _: _fashion_mnist(),
-        "mnist": lambda _: idx_listing("mnist", _fetch_idx("mnist", _MNIST_HOME, _MNIST_FILES), ()),
-        "cifar10": lambda _: _cifar(10),
-        "cifar100": lambda _: _cifar(100),
+        "mnist": lambda _: idx_manifest("mnist", _fetch_idx("mnist", _MNIST_HOME, _MNIST_FILES), ()),
+        "cifar10": partial(_cifar, 10),
+        "cifar100": partial(_cifar, 100),
     }
-    for facts in read_yaml(Path(__file__).with_name("medmnist.yaml")).values():
-        for name, md5 in facts["md5"].items():
-            readers[name] = partial(_medmnist, name, md5, facts["classes"])
+    for collection in read_yaml(Path(__file__).with_name("medmnist.yaml")).values():
+        for name, md5 in collection["md5"].items():
+            readers[name] = partial(_medmnist, name, md5, collection["classes"])
     return readers
+
+
+def read_builtin(name: str, options: DataOptions) -> Manifest:
+    return builtin_sources()[name](options)
 
 
 def builtin_named(word: str) -> str | None:
@@ -77,7 +82,7 @@ def builtin_named(word: str) -> str | None:
     return next((name for name in builtin_sources() if bare(name) == bare(word)), None)
 
 
-def _digits() -> Listing:
+def _digits() -> Manifest:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -86,10 +91,10 @@ def _digits() -> Listing:
     for digit in range(10):
         is_test[np.flatnonzero(digits.target == digit)[4::5]] = True
     train = rows_as_samples("digits", "train", images[~is_test], digits.target[~is_test])
-    return Listing(train + rows_as_samples("digits", "test", images[is_test], digits.target[is_test]))
+    return Manifest(train + rows_as_samples("digits", "test", images[is_test], digits.target[is_test]))
 
 
-def _fashion_mnist() -> Listing:
+def _fashion_mnist() -> Manifest:
     for folder in (DEBIAN_FASHION, data_folder() / "fashion-mnist"):
         with suppress(UserError):
             arrays = {key: read_idx(folder / name) for key, name in _IDX_NAMES.items()}
@@ -97,7 +102,7 @@ def _fashion_mnist() -> Listing:
                 break
     else:
         arrays = _fetch_idx("fashion-mnist", _FASHION_HOME, _FASHION_FILES)
-    return idx_listing("fashion-mnist", arrays, _FASHION_CLASSES)
+    return idx_manifest("fashion-mnist", arrays, _FASHION_CLASSES)
 
 
 def _fetch_idx(name: str, home: str, checksums: tuple[str, ...]) -> dict[tuple[str, str], np.ndarray]:
@@ -106,12 +111,12 @@ def _fetch_idx(name: str, home: str, checksums: tuple[str, ...]) -> dict[tuple[s
     return {key: read_idx(path) for key, path in zip(_IDX_NAMES, paths, strict=True)}
 
 
-def _cifar(classes: int) -> Listing:
+def _cifar(classes: int, options: DataOptions) -> Manifest:
     name = f"cifar-{classes}-binary.tar.gz"
     (path,) = fetch([Published(name, f"{_CIFAR_HOME}/{name}", _CIFAR_FILES[classes])], data_folder())
-    return read_cifar(path)
+    return read_cifar(path, options)
 
 
-def _medmnist(name: str, md5: str, classes: list[str], memory: float) -> Listing:
+def _medmnist(name: str, md5: str, classes: list[str], options: DataOptions) -> Manifest:
     (path,) = fetch([Published(f"{name}.npz", f"{_MEDMNIST_HOME}/{name}.npz?download=1", md5)], data_folder())
-    return read_npz(path, memory, classes)
+    return read_npz(path, options, classes)

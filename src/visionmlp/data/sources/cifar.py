@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from visionmlp.config.data import DataOptions
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError, listed
-from visionmlp.data.manifest import Listing
+from visionmlp.core.naming import option
+from visionmlp.data.manifest import Manifest
 from visionmlp.data.sources.arrays import rows_as_samples
 
 
@@ -40,7 +42,8 @@ def cifar_folder_in(folder: Path) -> Path | None:
     return None
 
 
-def read_cifar(path: Path) -> Listing:
+def read_cifar(path: Path, _options: DataOptions) -> Manifest:
+    path = cifar_folder_in(path) or path
     try:
         files = _read_folder(path) if path.is_dir() else _read_archive(path)
     except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
@@ -49,7 +52,8 @@ def read_cifar(path: Path) -> Listing:
     if layout is None:
         raise UserError(
             f"{path} is not the binary version of CIFAR-10 or CIFAR-100. Their Python version is a pickle, which is "
-            "unsafe to load: use `--data cifar10` or `--data cifar100`. Unpack any other archive first."
+            f"unsafe to load: use {option('data', 'cifar10')} or {option('data', 'cifar100')}. "
+            "Unpack any other archive first."
         )
     if missing := [name for name in layout.files if name not in files]:
         raise UserError(f"{path} lacks {listed(missing)}. Fetch it again.")
@@ -63,7 +67,7 @@ def read_cifar(path: Path) -> Listing:
         records = np.frombuffer(b"".join(files.pop(name) for name in batches), np.uint8).reshape(-1, length)
         images = np.ascontiguousarray(records[:, layout.label_bytes :].reshape(-1, *_SHAPE).transpose(0, 2, 3, 1))
         samples += rows_as_samples(path, split, images, records[:, layout.label_bytes - 1], names)
-    return Listing(samples, names)
+    return Manifest(samples, names)
 
 
 def _read_folder(folder: Path) -> dict[str, bytes]:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError, did_you_mean, listed
+from visionmlp.core.naming import option
 from visionmlp.data.labels import folded
 
 ROLES = ("image", "label", "patient", "site", "split")
@@ -51,20 +51,21 @@ def roles_in(row: Sequence[str], options: DataOptions) -> set[str]:
     return {role for role in ROLES if _candidates(role, row, options)}
 
 
-def find_columns(path: Path, header: Sequence[str], options: DataOptions) -> dict[str, int]:
+def find_columns(origin: str, header: Sequence[str], options: DataOptions) -> dict[str, int]:
     columns, problems = {}, []
     for role in ROLES:
         found, given = _candidates(role, header, options), _given(role, options)
+        setting = option(f"{role}_column")
         if len(found) == 1:
             columns[role] = found[0]
         elif found:
             names = [header[at] for at in found]
-            remedy = f"Choose with --{role}-column." if len(set(names)) == len(names) else "Rename all but one."
+            remedy = f"Choose with {setting}." if len(set(names)) == len(names) else "Rename all but one."
             problems.append(f"Several columns could hold the {role}: {listed(names)}. {remedy}")
         elif given is None and role in REQUIRED:
-            problems.append(f"No column has a usual name for the {role}. Name it with --{role}-column.")
+            problems.append(f"No column has a usual name for the {role}. Name it with {setting}.")
         elif given is not None and (role in REQUIRED or given.lower() not in ("", "none")):
-            problems.append(f"There is no column {given!r} (--{role}-column).{did_you_mean(given, header)}")
+            problems.append(f"There is no column {given!r} ({setting}).{did_you_mean(given, header)}")
     if problems:
-        raise UserError(f"{path}: {' '.join(problems)} The header seems to be {listed(filter(None, header))}.")
+        raise UserError(f"{origin}: {' '.join(problems)} The header seems to be {listed(filter(None, header))}.")
     return columns

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from visionmlp.config.data import DataOptions
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError
-from visionmlp.data.manifest import Listing
+from visionmlp.data.manifest import Manifest
 from visionmlp.data.sources.arrays import class_names_in, rows_as_samples
 from visionmlp.data.sources.walking import entries_of
 
@@ -51,12 +52,12 @@ def idx_files_in(folder: Path) -> dict[tuple[str, str], Path]:
     return found
 
 
-def read_idx_folder(folder: Path) -> Listing:
+def read_idx_folder(folder: Path, _options: DataOptions) -> Manifest:
     arrays = {key: read_idx(path) for key, path in idx_files_in(folder).items()}
-    return idx_listing(folder, arrays, class_names_in(folder / "classes.txt"))
+    return idx_manifest(folder, arrays, class_names_in(folder / "classes.txt"))
 
 
-def idx_listing(origin: object, arrays: Mapping[tuple[str, str], np.ndarray], names: Sequence[str]) -> Listing:
+def idx_manifest(origin: object, arrays: Mapping[tuple[str, str], np.ndarray], names: Sequence[str]) -> Manifest:
     samples = []
     for split in ("train", "test"):
         missing = [kind for kind in ("images", "labels") if (split, kind) not in arrays]
@@ -64,4 +65,4 @@ def idx_listing(origin: object, arrays: Mapping[tuple[str, str], np.ndarray], na
             raise UserError(f"{origin} lacks the IDX file of {split} {missing[0]}.")
         if not missing:
             samples += rows_as_samples(origin, split, arrays[split, "images"], arrays[split, "labels"], names)
-    return Listing(samples, names)
+    return Manifest(samples, names)

@@ -1,25 +1,43 @@
-"""Finding the file that a sheet's cell means."""
+"""Finding the image that a cell of a table means."""
 
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
 from visionmlp.data.labels import folded
 from visionmlp.data.sources.walking import has_image_suffix, walk
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
-def absolute(name: str | os.PathLike[str], base: Path) -> Path:
-    # Links stay unresolved, since a sheet's images are looked for beside the name that the user gave.
-    return Path(os.path.normpath((base / os.path.expanduser(name)).absolute()))  # noqa: PTH111 (that one can raise)
+class HeldImages:
+    """For a table that holds the images themselves. Each cell has been replaced by its row number."""
+
+    root = None
+
+    def __init__(self, images: Sequence[Any]) -> None:
+        self._images = images
+
+    def find(self, cell: str) -> list[str]:
+        return [cell]
+
+    def image(self, name: str) -> Any:
+        return self._images[int(name)]
 
 
 class Locator:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    """Finds files in and below `root`. Without `search`, a cell must be a file's exact path."""
+
+    def __init__(self, root: Path, search: bool = True) -> None:
+        if search and not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises on a folder that may not be entered)
+            raise UserError(f"{option('images')} must name a folder, and {root} is none.")
+        self.root, self._search = root, search
         self._root_steps = [folded(step) for step in root.parts]
 
     def find(self, cell: str) -> list[str]:
@@ -33,11 +51,14 @@ class Locator:
             return [file.replace(os.sep, "/")]
 
         steps = [step for step in folded(name).split("/") if step not in ("", ".")]
-        files = self._by_name.get(steps[-1], []) if steps else []
+        files = self._by_name.get(steps[-1], []) if steps and self._search else []
         fitting = [file for file in files if self._fits(steps[:-1], file, bool(_ABSOLUTE.match(name)))]
         # Where case tells files apart, the spelling of the cell decides.
         exact = [file for file in fitting if name.rpartition("/")[2] in _names_of(file)]
         return exact or fitting
+
+    def image(self, name: str) -> str:
+        return os.path.normpath(self.root / name)
 
     def _fits(self, wanted: list[str], file: str, is_absolute: bool) -> bool:
         """`a/1.jpg` never finds `b/1.jpg`: a missing image must not be replaced by another."""

@@ -1,6 +1,5 @@
 """Label sheets: a row an image. Every faulty row is named, all at once."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,12 +7,14 @@ from pathlib import Path
 
 from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError, counted, listed
-from visionmlp.core.text import GUESSED_ENCODING
+from visionmlp.core.files import absolute
+from visionmlp.core.naming import option
+from visionmlp.core.text import WINDOWS_ENCODING
 from visionmlp.data.findings import Finding
 from visionmlp.data.labels import alike
-from visionmlp.data.manifest import Listing, Sample, split_named
+from visionmlp.data.manifest import Manifest, Sample, split_named
 from visionmlp.data.sources.columns import find_columns
-from visionmlp.data.sources.locating import Locator, absolute
+from visionmlp.data.sources.locating import HeldImages, Locator
 from visionmlp.data.sources.tables import Table, read_table
 
 _SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
@@ -23,31 +24,34 @@ _ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
 _PATIENT_LIKE = re.compile(r"pa[tcz]ient|subject|participant|case|record|(\b|_)id$", re.IGNORECASE)
 
 
-def read_sheet(path: Path, options: DataOptions) -> Listing:
-    root = absolute(options.images or path.parent, Path())
-    if not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises on a folder that may not be entered)
-        raise UserError(f"--images must name a folder, and {root} is none.")
-    table = read_table(path, options)
-    columns = find_columns(path, table.header, options)
-    if options.patients_per_site and not columns.keys() >= {"patient", "site"}:
-        raise UserError(f"--patients-per-site needs a patient and a site column in {path}.")
+def read_sheet(path: Path, options: DataOptions) -> Manifest:
+    locator = Locator(absolute(options.images or path.parent))
+    return manifest_of_table(str(path), read_table(path, options), locator, options)
 
-    rows = _Rows(table, columns, Locator(root), options)
+
+def manifest_of_table(origin: str, table: Table, locator: Locator | HeldImages, options: DataOptions) -> Manifest:
+    columns = find_columns(origin, table.header, options)
+    if options.patients_per_site and not columns.keys() >= {"patient", "site"}:
+        raise UserError(f"{option('patients_per_site')} needs a patient and a site column in {origin}.")
+
+    rows = _Rows(table, columns, locator, options)
     for number, cells in table.rows:
         if cells != table.header:  # Joined sheets repeat their header.
             rows.add(number, cells)
     if not rows.samples and not rows.problems and not rows.excluded:
-        raise UserError(f"{path} has a header but no rows.")
+        raise UserError(f"{origin} has a header but no rows.")
     samples = [sample for _, sample in rows.samples.values()]
     used = ", ".join(f"{role} = {table.header[at]!r}" for role, at in columns.items())
-    findings = [*rows.findings(path), *_doubts(path, table, columns, samples)]
-    return Listing(samples, (), findings, rows.excluded, f"columns: {used}")
+    findings = [*rows.findings(origin), *_doubts(origin, table, columns, samples)]
+    return Manifest(samples, (), findings, rows.excluded, f"columns: {used}")
 
 
 class _Rows:
     """Collects the samples of a sheet's rows, and what is wrong with them."""
 
-    def __init__(self, table: Table, columns: dict[str, int], locator: Locator, options: DataOptions) -> None:
+    def __init__(
+        self, table: Table, columns: dict[str, int], locator: Locator | HeldImages, options: DataOptions
+    ) -> None:
         self.table, self.columns, self.locator, self.options = table, columns, locator, options
         self.samples: dict[str, tuple[int, Sample]] = {}
         self.problems: list[str] = []
@@ -94,17 +98,18 @@ class _Rows:
             elif role == "patient" and _ROUNDED_NUMBER.fullmatch(value):
                 yield f"a spreadsheet has rounded the patient id to {value}; format the column as text"
             elif role == "split" and not split_named(value):
-                yield f"the split {value!r} is not train, val or test (--split-column none ignores the column)"
+                remedy = f"{option('split_column', 'none')} ignores the column"
+                yield f"the split {value!r} is not train, val or test ({remedy})"
 
     def _row_inside(self, cells: list[str]) -> str | None:
         """A note may have several lines. But one that names an image is a row, caught between two stray quotes."""
         at = self.columns["image"]
         for cell in cells:
             for index, line in enumerate(cell.splitlines()):
-                pieces = line.split(self.table.separator)
+                fields = line.split(self.table.separator)
                 # After a lone ditto mark the line break has been trimmed away, and the first line is a whole row.
-                is_row = len(pieces) > max(at, 1) and (index > 0 or len(pieces) == len(self.table.header))
-                if is_row and self.locator.find(name := pieces[at].strip()):
+                is_row = len(fields) > max(at, 1) and (index > 0 or len(fields) == len(self.table.header))
+                if is_row and self.locator.find(name := fields[at].strip()):
                     return name
         return None
 
@@ -113,48 +118,55 @@ class _Rows:
         if patient and self.options.patients_per_site:
             patient = f"{site or ''}/{patient}"
         split = split_named(values["split"]) if "split" in values else None
-        sample = Sample(file, os.path.normpath(self.locator.root / file), values["label"], patient, site, split)
+        sample = Sample(file, self.locator.image(file), values["label"], patient, site, split)
         first_number, first = self.samples.setdefault(file, (number, sample))
         if first is sample:
             return
         where = f"rows {first_number} and {number}: {file!r}"
-        pairs = {role: (getattr(first, role), getattr(sample, role)) for role in ("label", "patient", "site", "split")}
-        clashes = [f"{where} has two {role}s, {one!r} and {two!r}" for role, (one, two) in pairs.items() if one != two]
+        clashes = []
+        for role in ("label", "patient", "site", "split"):
+            one, two = getattr(first, role), getattr(sample, role)
+            if one != two:
+                clashes.append(f"{where} has two {role}s, {one!r} and {two!r}")
         self.problems += clashes
         if not clashes:
             self.repeats.append(where)
 
-    def findings(self, path: Path) -> Iterator[Finding]:
+    def findings(self, origin: str) -> Iterator[Finding]:
         if self.problems:
-            summary = f"{path} has {counted(len(self.problems), 'problem')}"
+            summary = f"{origin} has {counted(len(self.problems), 'problem')}"
             if self.any_missing:
                 column = self.table.header[self.columns["image"]]
                 summary += (
                     f". The names in its column {column!r} were looked for in and below {self.locator.root}; "
-                    "--images names another folder, and --skip-unreadable leaves out missing ones"
+                    f"{option('images')} names another folder, "
+                    f"and {option('skip_unreadable', True)} leaves out missing ones"
                 )
             yield Finding(f"{summary}:", self.problems, fatal=True)
         if self.repeats:
-            yield Finding(f"{path} repeats {counted(len(self.repeats), 'row')}. Each image counts once:", self.repeats)
+            yield Finding(
+                f"{origin} repeats {counted(len(self.repeats), 'row')}. Each image counts once:", self.repeats
+            )
         if self.excluded:
             cases = [f"{name} ({reason})" for name, reason in self.excluded]
             yield Finding(f"Left out {counted(len(cases), 'missing image')}:", cases)
         if self.table.separator and len(self.by_length) > 1:
-            # The header has the last word, since a fault may be in most rows.
+            # The header's length counts as the right one even if few rows have it, since most rows may be faulty.
             usual = max(self.by_length, key=lambda size: (size == len(self.table.header), len(self.by_length[size])))
             odd = sorted((row, size) for size, rows in self.by_length.items() if size != usual for row in rows)
-            summary = f"Some rows of {path} do not have {usual} cells, so their values may be in the wrong columns:"
+            summary = f"Some rows of {origin} do not have {usual} cells, so their values may be in the wrong columns:"
             yield Finding(summary, [f"row {row} has {size}" for row, size in odd])
         if likely := [self.table.header[at] for at, seen in self.maybe_patients.items() if len(set(seen)) < len(seen)]:
-            summary = f"{path} is read without patient ids, so one patient's images may be in several parts."
-            yield Finding(f"{summary} If {listed(likely)} holds them, use --patient-column; if not, give it `none`.")
+            summary = f"{origin} is read without patient ids, so one patient's images may be in several splits."
+            advice = f"If {listed(likely)} holds them, use {option('patient_column')}; if not, give it `none`."
+            yield Finding(f"{summary} {advice}")
 
 
-def _doubts(path: Path, table: Table, columns: dict[str, int], samples: list[Sample]) -> Iterator[Finding]:
-    if table.encoding == GUESSED_ENCODING:
+def _doubts(origin: str, table: Table, columns: dict[str, int], samples: list[Sample]) -> Iterator[Finding]:
+    if table.encoding == WINDOWS_ENCODING:
         texts = {text for sample in samples for text in (sample.label, sample.site) if text and not text.isascii()}
         if texts:
-            summary = f"{path} is not UTF-8, and was read as Windows-1252. If these look wrong, save it as UTF-8:"
+            summary = f"{origin} is not UTF-8, and was read as Windows-1252. If these look wrong, save it as UTF-8:"
             yield Finding(summary, sorted(texts))
     for role, effect in (("patient", "Each counts as a patient of its own"), ("site", "They belong to no site")):
         if role in columns and (blank := [sample.id for sample in samples if getattr(sample, role) is None]):

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import math
 import re
 import warnings
 import zipfile
@@ -15,11 +16,12 @@ from visionmlp.config.data import DataOptions
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError, listed
 from visionmlp.core.files import unescape_cell
+from visionmlp.core.naming import option
 from visionmlp.core.text import read_text
 from visionmlp.data.labels import match_name
 from visionmlp.data.sources.columns import REQUIRED, roles_in
 
-Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
+NumberedRow = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
 
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
@@ -29,7 +31,7 @@ _PADDING = re.compile(r"^[\s\ufeff\u200b]+|[\s\ufeff\u200b]+$")
 
 class Table(NamedTuple):
     header: list[str]
-    rows: Iterable[Row]  # below the header, without the empty ones
+    rows: Iterable[NumberedRow]  # below the header, without the empty ones
     encoding: str | None = None  # None for a workbook
     separator: str | None = None  # likewise
 
@@ -58,7 +60,7 @@ def read_table(path: Path, options: DataOptions) -> Table:
     return Table(header.cells, rows, encoding, separator)
 
 
-def _find_header(rows: Iterable[Row], options: DataOptions) -> _Header:
+def _find_header(rows: Iterable[NumberedRow], options: DataOptions) -> _Header:
     """The first row that names the most of our columns. Failing that, the first of the widest rows, for the message."""
     best = _Header((0, 0, 0), 0, [])
     for number, cells in islice(rows, _ROWS_ABOVE_HEADER):
@@ -78,7 +80,7 @@ def _trimmed(text: str) -> str:
     return text.strip() if text.isascii() else _PADDING.sub("", text)
 
 
-def _text_rows(path: Path, text: str, separator: str, strict: bool) -> Iterator[Row]:
+def _text_rows(path: Path, text: str, separator: str, strict: bool) -> Iterator[NumberedRow]:
     ended = False
 
     def lines() -> Iterator[str]:
@@ -125,7 +127,9 @@ def _read_workbook(path: Path, options: DataOptions) -> Table:
 def _choose_worksheet(path: Path, headers: dict[str, _Header], wanted: str | None) -> str:
     usable = [title for title, header in headers.items() if header.is_usable]
     if wanted is None and len(usable) > 1:
-        raise UserError(f"{path} has several worksheets with labels: {listed(usable)}. Choose with --worksheet.")
+        raise UserError(
+            f"{path} has several worksheets with labels: {listed(usable)}. Choose with {option('worksheet')}."
+        )
     title = max(headers, key=lambda title: headers[title].quality) if wanted is None else match_name(wanted, headers)
     if title is None:
         raise UserError(f"{path} has no worksheet {wanted!r}. It has {listed(headers)}.")
@@ -134,7 +138,7 @@ def _choose_worksheet(path: Path, headers: dict[str, _Header], wanted: str | Non
     return title
 
 
-def _cell_rows(path: Path, sheet: Any) -> Iterator[Row]:
+def _cell_rows(path: Path, sheet: Any) -> Iterator[NumberedRow]:
     sheet.reset_dimensions()  # Some programs state too few rows, and openpyxl would believe them.
     for number, row in enumerate(sheet.iter_rows(), 1):
         _check_row_count(path, number - 1)
@@ -157,14 +161,20 @@ def _fill_merged(rows: dict[int, list[str]], worksheet: bytes) -> None:
 
 
 def _cell_text(cell: Any) -> str:
-    value = cell.value
-    if value is None:
-        return ""
+    value, text = cell.value, value_text(cell.value)
     if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float) and float(value).is_integer():
-        # The format 000 shows the number 7 as 007.
-        return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
+        return text.upper()
+    if isinstance(value, int | float) and "." not in text and set(cell.number_format) == {"0"}:
+        return text.zfill(len(cell.number_format))  # The format 000 shows the number 7 as 007.
+    return text
+
+
+def value_text(value: Any) -> str:
+    """A cell's value as its owner would type it: 7 for 7.0, and nothing for a missing value."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     return _trimmed(str(value))

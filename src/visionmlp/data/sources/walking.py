@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from visionmlp.core.errors import UserError
+from visionmlp.core.files import RUN_FILE
 from visionmlp.images.dicom import is_dicom
 
 # The last line cannot be decoded. Those files are listed all the same, so that they are named and not passed over.
@@ -18,7 +19,7 @@ _CLUTTER = frozenset({
     "__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "system volume information",
     "thumbs.db", "desktop.ini", "dicomdir",
 })  # fmt: skip
-_RUN_FILES = frozenset({"run.json", "split.csv"})
+_RUN_FILES = frozenset({RUN_FILE, "split.csv"})
 
 
 def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:

@@ -3,120 +3,128 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from visionmlp.config.data import SplitOptions
 from visionmlp.core.errors import UserError, listed
-from visionmlp.data.labels import labels_of, match_name, natural_order
+from visionmlp.core.naming import option
+from visionmlp.data.labels import match_name, natural_order
 from visionmlp.data.manifest import Sample
 
-SHARES = {"train": 0.7, "val": 0.1, "test": 0.2}  # MedMLP's
+FRACTIONS = {"train": 0.7, "val": 0.1, "test": 0.2}  # MedMLP's
 _MOST_CUT_FOR_VALIDATION = 5000
 
 
-def given_parts(samples: Sequence[Sample], holdout_site: str | None) -> list[str | None]:
-    """Each sample's part as far as the source and the user settle it. None is open; "unused" belongs to no part."""
+class SplitKeys(NamedTuple):
+    """All that a draw depends on, with an entry for each image."""
+
+    strata: Sequence[str]
+    patients: Sequence[str | None]
+    pictures: Sequence[str]  # fingerprints
+
+
+def given_splits(samples: Sequence[Sample], holdout_site: str | None) -> list[str | None]:
+    """Each sample's split as far as the source and the user settle it. None is open; "unused" belongs to no split."""
     if holdout_site is None:
         return [sample.split for sample in samples]
+    setting = option("holdout_site")
     sites = natural_order({sample.site for sample in samples if sample.site})
     if not sites:
-        raise UserError("--holdout-site needs a label sheet with a site column. Name the column with --site-column.")
+        raise UserError(f"{setting} needs a label sheet with a site column. Name it with {option('site_column')}.")
     site = match_name(holdout_site, sites)
     if site is None:
-        raise UserError(f"--holdout-site: no image comes from {holdout_site!r}. The sites are {listed(sites)}.")
-    # A site that is also spelt in another case must not stay in the training part.
+        raise UserError(f"{setting}: no image comes from {holdout_site!r}. The sites are {listed(sites)}.")
+    # A site that is also spelt in another case must not stay in the training split.
     held = {name for name in sites if match_name(name, [site])}
     if len(held) == len(sites):
-        raise UserError(f"--holdout-site: {site!r} is the only site, which leaves nothing to train on.")
+        raise UserError(f"{setting}: {site!r} is the only site, which leaves nothing to train on.")
     others = {None: "train", "train": "train", "val": "val", "test": "unused"}
     return ["test" if sample.site in held else others[sample.split] for sample in samples]
 
 
-def split(samples: Sequence[Sample], fingerprints: Sequence[str], options: SplitOptions, seed: int) -> list[str]:
-    """Each sample's part."""
-    given = given_parts(samples, options.holdout_site)
+def draw_splits(samples: Sequence[Sample], keys: SplitKeys, options: SplitOptions, seed: int) -> list[str]:
+    """Each sample's split."""
+    given = given_splits(samples, options.holdout_site)
     if options.fold:
-        given = _fold_parts(samples, fingerprints, *options.fold, seed)
+        given = _fold_splits(keys, *options.fold, seed)
     elif options.test_on_val and "test" not in given:
-        given = ["test" if part == "val" else part for part in given]
-    return assign_parts(samples, fingerprints, given, seed)
+        given = ["test" if split == "val" else split for split in given]
+    return assign_splits(keys, given, seed)
 
 
-def beyond_share(
-    samples: Sequence[Sample], fingerprints: Sequence[str], parts: Sequence[str], share: float, seed: int
-) -> frozenset[int]:
-    """The training rows to leave out, so that about `share` of each class stays. Patients stay or go whole."""
-    if share == 1:
+def beyond_fraction(keys: SplitKeys, splits: Sequence[str], fraction: float, seed: int) -> frozenset[int]:
+    """The training rows to leave out, so that about `fraction` of each class stays. Patients stay or go whole."""
+    if fraction == 1:
         return frozenset()
-    rows = [row for row, part in enumerate(parts) if part == "train"]
-    dealt = _draw(rows, samples, fingerprints, {"train": share, "out": 1 - share}, f"share {seed}")
-    return frozenset(row for row, part in dealt.items() if part == "out")
+    rows = [row for row, split in enumerate(splits) if split == "train"]
+    drawn = _draw(rows, keys, {"train": fraction, "out": 1 - fraction}, f"share {seed}")
+    return frozenset(row for row, split in drawn.items() if split == "out")
 
 
-def validation_share(training_images: int) -> float:
-    return min(SHARES["val"], _MOST_CUT_FOR_VALIDATION / training_images)
+def validation_fraction(training_images: int) -> float:
+    return min(FRACTIONS["val"], _MOST_CUT_FOR_VALIDATION / training_images)
 
 
-def assign_parts(
-    samples: Sequence[Sample], fingerprints: Sequence[str], given: Sequence[str | None], seed: int
-) -> list[str]:
-    """Split 7:1:2 where nothing is given. Where no validation part is, cut it from the training part."""
-    parts = [part or "train" for part in given]
-    rows = [row for row, part in enumerate(parts) if part == "train"]
+def assign_splits(keys: SplitKeys, given: Sequence[str | None], seed: int) -> list[str]:
+    """Split 7:1:2 where nothing is given. Where no validation split is, cut it from the training split."""
+    splits = [split or "train" for split in given]
+    rows = [row for row, split in enumerate(splits) if split == "train"]
     if "val" in given or not rows:
-        return parts
-    cut = validation_share(len(rows))
-    shares = {"train": 1 - cut, "val": cut} if any(given) else SHARES
-    for row, part in _draw(rows, samples, fingerprints, shares, str(seed)).items():
-        parts[row] = part
-    return parts
+        return splits
+    cut = validation_fraction(len(rows))
+    fractions = {"train": 1 - cut, "val": cut} if any(given) else FRACTIONS
+    for row, split in _draw(rows, keys, fractions, str(seed)).items():
+        splits[row] = split
+    return splits
 
 
-def _fold_parts(
-    samples: Sequence[Sample], fingerprints: Sequence[str], fold: int, folds: int, seed: int
-) -> list[str | None]:
-    shares = {str(number): 1 / folds for number in range(1, folds + 1)}
-    dealt = _draw(range(len(samples)), samples, fingerprints, shares, f"folds {seed}")
-    if dealt and len(set(dealt.values())) < folds:
+def _fold_splits(keys: SplitKeys, fold: int, folds: int, seed: int) -> list[str | None]:
+    fractions = {str(number): 1 / folds for number in range(1, folds + 1)}
+    drawn = _draw(range(len(keys.strata)), keys, fractions, f"folds {seed}")
+    if drawn and len(set(drawn.values())) < folds:
         raise UserError(f"There are too few patients or different pictures for {folds} folds. Ask for fewer.")
-    return ["test" if dealt[row] == str(fold) else "train" for row in range(len(samples))]
+    return ["test" if drawn[row] == str(fold) else "train" for row in range(len(keys.strata))]
 
 
 def _draw(
-    rows: Sequence[int], samples: Sequence[Sample], fingerprints: Sequence[str], shares: Mapping[str, float], seed: str
+    rows: Sequence[int],
+    keys: SplitKeys,
+    fractions: Mapping[str, float],
+    seed: str,
 ) -> dict[int, str]:
     # A group's place in the draw depends on the seed and its pictures, and not on file names or a library's generator.
-    def lot(group: list[int]) -> bytes:
-        return hashlib.sha256(f"{seed} {min(map(fingerprints.__getitem__, group))}".encode()).digest()
+    def sort_key(group: list[int]) -> bytes:
+        return hashlib.sha256(f"{seed} {min(map(keys.pictures.__getitem__, group))}".encode()).digest()
 
-    groups = sorted(_groups(rows, samples, fingerprints), key=lot)
-    return {row: part for group, part in _deal(groups, labels_of(samples), shares) for row in group}
+    groups = sorted(_groups(rows, keys), key=sort_key)
+    return {row: split for group, split in _allocate(groups, keys.strata, fractions) for row in group}
 
 
-def _groups(rows: Sequence[int], samples: Sequence[Sample], fingerprints: Sequence[str]) -> Iterable[list[int]]:
+def _groups(rows: Sequence[int], keys: SplitKeys) -> Iterable[list[int]]:
     """Rows joined by any chain of shared patients and shared pictures."""
-    leader = {row: row for row in rows}
+    parent = {row: row for row in rows}
 
-    def head(row: int) -> int:
-        while leader[row] != row:
-            leader[row] = leader[leader[row]]
-            row = leader[row]
+    def root(row: int) -> int:
+        while parent[row] != row:
+            parent[row] = parent[parent[row]]
+            row = parent[row]
         return row
 
-    for keys in (fingerprints, [sample.patient for sample in samples]):
+    for column in (keys.pictures, keys.patients):
         first: dict[str, int] = {}
         for row in rows:
-            if (key := keys[row]) is not None and (other := first.setdefault(key, row)) != row:
-                leader[head(row)] = head(other)
+            if (key := column[row]) is not None and (other := first.setdefault(key, row)) != row:
+                parent[root(row)] = root(other)
     groups = defaultdict(list)
     for row in rows:
-        groups[head(row)].append(row)
+        groups[root(row)].append(row)
     return groups.values()
 
 
-def _deal(
-    groups: list[list[int]], labels: Sequence[str], shares: Mapping[str, float]
+def _allocate(
+    groups: list[list[int]], labels: Sequence[str], fractions: Mapping[str, float]
 ) -> Iterable[tuple[list[int], str]]:
-    """Class by class, give each group to the part that is furthest below its share, as seats go to parties."""
+    """Class by class, give each group to the split that is furthest below the number of images that it should get."""
     totals = Counter(labels[row] for group in groups for row in group)
     rarest_first = sorted(totals, key=lambda label: (totals[label], label))
     rank = {label: place for place, label in enumerate(rarest_first)}
@@ -124,23 +132,24 @@ def _deal(
     for group in groups:  # A patient with several labels counts under the rarest.
         strata[min(rank[labels[row]] for row in group)].append(group)
 
-    first = next(iter(shares))  # It gets every class.
-    filled = {label: dict.fromkeys(shares, 0) for label in totals}
+    first = next(iter(fractions))  # The training split, which must get every class before another split does.
+    filled = {label: dict.fromkeys(fractions, 0) for label in totals}
     for label, stratum in zip(rarest_first, strata, strict=True):
         counts = filled[label]
-        # Groups too large for the smallest part go first, while the large parts have room for them.
-        large = max(1, totals[label] * min(shares.values()))
+        # Groups too large for the smallest split go first, while the large splits have room for them.
+        large = max(1, totals[label] * min(fractions.values()))
         stratum.sort(key=lambda group: -len(group) if len(group) > large else 0)
         for place, group in enumerate(stratum):
             own = [labels[row] for row in group]
-            empty = [part for part, count in counts.items() if not count]
+            empty = [split for split, count in counts.items() if not count]
             if not all(filled[name][first] for name in own):
-                part = first
-            elif len(stratum) - place <= len(empty):  # A rare class reaches every part that it can.
-                part = empty[0]
+                split = first
+            elif len(stratum) - place <= len(empty):  # A rare class reaches every split that it can.
+                split = empty[0]
             else:
+                # Counting half of the group as added already keeps a small split from being overfilled.
                 half = own.count(label) / 2
-                part = min(shares, key=lambda part: (counts[part] + half) / shares[part])
+                split = min(fractions, key=lambda split: (counts[split] + half) / fractions[split])
             for name in own:
-                filled[name][part] += 1
-            yield group, part
+                filled[name][split] += 1
+            yield group, split

@@ -1,12 +1,13 @@
 """report.html: one file with no script, which loads nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import date
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from visionmlp.artifacts.scores import Scores
 from visionmlp.evaluation.report import plots, summary, tables, wording
 
 
@@ -18,7 +19,7 @@ class Mistake(NamedTuple):
     pixels: np.ndarray  # uint8 (H, W, C)
 
 
-def render_report(results: Mapping[str, Any], mistakes: Sequence[Sequence[Mistake]] | None) -> str:
+def render_report(results: Scores, mistakes: Sequence[Sequence[Mistake]] | None) -> str:
     """`mistakes` has an entry for each of the sets. With None, the page holds no picture and no file name."""
     environment = Environment(
         loader=PackageLoader("visionmlp.evaluation.report"),
@@ -35,6 +36,6 @@ def render_report(results: Mapping[str, Any], mistakes: Sequence[Sequence[Mistak
         wording=wording,
         main=wording.main_metrics(results),
         further=tables.further_metrics(results),
-        several=len(results["models"]) > 1,
+        several=len(results.models) > 1,
     )
     return environment.get_template("report.html").render(mistakes=mistakes, today=date.today().isoformat())

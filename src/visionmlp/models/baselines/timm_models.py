@@ -59,6 +59,13 @@ def stored_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in arguments.items() if key != SWITCH}
 
 
+def timm_builds_alone(name: str, arguments: Mapping[str, Any]) -> bool:
+    """Whether timm's own function for `name` takes these arguments."""
+    baseline = find_baseline(name)
+    fixed_by_name = getattr(CONSTRUCTORS.get(name.partition(".")[0]), "keywords", {})
+    return not (baseline and arguments.keys() & {*baseline.changes, *fixed_by_name})
+
+
 def restored_arguments(name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     """Stored arguments are complete: no rule for small images may add to them."""
     return {**stored, SWITCH: False} if find_baseline(name) else dict(stored)

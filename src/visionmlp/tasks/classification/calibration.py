@@ -1,9 +1,9 @@
 """The temperature and the decision threshold: fitted once on validation data, then frozen."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +24,11 @@ class Calibration:
     positive_class: str | None = None
     threshold: float | None = None
     validation_images: int = 0
+
+    def __post_init__(self) -> None:
+        threshold_fits = self.threshold is None or (0 < self.threshold < 1 and self.positive_class is not None)
+        if not (0 < self.temperature < math.inf and threshold_fits and self.validation_images >= 0):
+            raise UserError("A calibration needs a temperature above 0, and a threshold between 0 and 1.")
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         scaled = np.divide(logits, self.temperature, dtype=np.float64)
@@ -46,17 +51,6 @@ class Calibration:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        try:
-            found = cls(**{name: stored[name] for name in cls.__dataclass_fields__ if name in stored.keys()})  # noqa: SIM118
-            threshold_fits = found.threshold is None or (0 < found.threshold < 1 and found.positive_class is not None)
-            if 0 < found.temperature < math.inf and threshold_fits and found.validation_images >= 0:
-                return found
-        except (TypeError, AttributeError):
-            pass
-        raise UserError(f"the calibration {stored!r} needs a temperature above 0, and a threshold between 0 and 1.")
 
 
 def fit_calibration(

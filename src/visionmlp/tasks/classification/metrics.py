@@ -1,83 +1,219 @@
-"""Every figure of one group of images."""
+"""Every metric of classification: its function, its title and its direction, declared once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from visionmlp.tasks.classification.curves import calibration_error
-from visionmlp.tasks.classification.per_class import score_classes
+from visionmlp.tasks.classification.curves import reliability
+from visionmlp.tasks.classification.per_class import count_metrics, ranking_metrics
 from visionmlp.tasks.estimate import Estimate, mean_over_classes, ratio
-from visionmlp.tasks.outcomes import Outcomes, Task
+from visionmlp.tasks.outcomes import Outcomes
 from visionmlp.tasks.resampling import Resampling
+from visionmlp.tasks.task import Metric
 
-_OF_THE_POSITIVE_CLASS = ("sensitivity", "specificity", "ppv", "npv", "prevalence")
-
-
-@dataclass(frozen=True)
-class Scores:
-    overall: dict[str, Estimate]
-    by_class: list[dict[str, Estimate]]
+if TYPE_CHECKING:
+    from visionmlp.tasks.classification.task import Classification
 
 
-def score(outcomes: Outcomes, task: Task, resampling: Resampling) -> Scores:
-    by_class = score_classes(outcomes, task, resampling)
-    patients = resampling.patients_among(np.arange(len(outcomes)))
+@dataclass
+class Scorer:
+    """One group of images with its resamples. What several metrics need is computed once, and only if asked for."""
 
-    def mean(values: np.ndarray, is_share: bool = False) -> Estimate:
-        return Estimate(resampling.sum(values) / resampling.total, patients, is_share)
+    outcomes: Outcomes
+    task: "Classification"
+    resampling: Resampling
 
-    probabilities, labels = outcomes.probabilities, outcomes.labels
-    of_label = probabilities[np.arange(len(labels)), labels]
-    overall = {
-        "accuracy": mean(outcomes.predicted == labels, is_share=True),
-        "top1_accuracy": mean(probabilities.argmax(axis=1) == labels, is_share=True),
-    }
-    if len(task.classes) > 5:
-        overall["top5_accuracy"] = mean(_rank(probabilities, labels, of_label) < 5, is_share=True)
-    if outcomes.real_hits is not None:
-        overall["real_accuracy"] = _real_accuracy(outcomes.real_hits, resampling)
-    overall["balanced_accuracy"] = mean_over_classes([own["sensitivity"] for own in by_class])
-    for name in ("auroc", "average_precision"):
-        overall[name] = _ranking_figure([own[name] for own in by_class], task, labels)
-    if task.positive is not None:
-        overall |= {name: by_class[task.positive][name] for name in _OF_THE_POSITIVE_CLASS}
-    if task.grades is not None:
-        overall["kappa"] = _quadratic_kappa(outcomes, task, resampling, patients)
-    squared_error = np.einsum("nk,nk->n", probabilities, probabilities) - 2 * of_label + 1
-    overall["brier"] = mean(squared_error / 2 if len(task.classes) == 2 else squared_error)
-    overall["log_loss"] = mean(-np.log(np.maximum(of_label, 1e-15)))
-    # Resampling can only add to this error, so its percentiles would be no interval for it: support 0 leaves them out.
-    overall["calibration_error"] = Estimate(np.full(len(resampling.total), calibration_error(outcomes, task)))
-    return Scores(overall, by_class)
+    @cached_property
+    def counts_by_class(self) -> list[dict[str, Estimate]]:
+        return count_metrics(self.outcomes, self.task.classes, self.resampling)
+
+    @cached_property
+    def by_class(self) -> list[dict[str, Estimate]]:
+        """Every metric of each class against the rest."""
+        return [
+            counts | ranking_metrics(self.outcomes, index, counts, self.resampling)
+            for index, counts in enumerate(self.counts_by_class)
+        ]
+
+    @cached_property
+    def label_probabilities(self) -> np.ndarray:
+        return self.outcomes.probabilities[np.arange(len(self.outcomes)), self.outcomes.labels]
+
+    def mean(self, values: np.ndarray, is_fraction: bool = False) -> Estimate:
+        return Estimate(self.resampling.sum(values) / self.resampling.total, self.resampling.patients, is_fraction)
 
 
-def _rank(probabilities: np.ndarray, labels: np.ndarray, of_label: np.ndarray) -> np.ndarray:
-    """How many classes come before the label. A tie goes to the earlier class, as with argmax."""
-    is_earlier = np.arange(probabilities.shape[1]) < labels[:, None]
-    return ((probabilities > of_label[:, None]) | ((probabilities == of_label[:, None]) & is_earlier)).sum(axis=1)
+def _accuracy(scorer: Scorer) -> Estimate:
+    return scorer.mean(scorer.outcomes.predicted == scorer.outcomes.labels, is_fraction=True)
 
 
-def _ranking_figure(by_class: list[Estimate], task: Task, labels: np.ndarray) -> Estimate:
-    if len(task.classes) == 2 and task.positive is not None:
-        return by_class[task.positive]
-    return by_class[labels[0]] if (labels == labels[0]).all() else mean_over_classes(by_class)
+def _top1_accuracy(scorer: Scorer) -> Estimate:
+    return scorer.mean(scorer.outcomes.probabilities.argmax(axis=1) == scorer.outcomes.labels, is_fraction=True)
 
 
-def _real_accuracy(hits: np.ndarray, resampling: Resampling) -> Estimate:
+def _top5_accuracy(scorer: Scorer) -> Estimate | None:
+    if len(scorer.task.classes) <= 5:
+        return None
+    probabilities, of_label = scorer.outcomes.probabilities, scorer.label_probabilities[:, None]
+    # A tie goes to the earlier class, as with argmax.
+    is_earlier = np.arange(probabilities.shape[1]) < scorer.outcomes.labels[:, None]
+    ranks = ((probabilities > of_label) | ((probabilities == of_label) & is_earlier)).sum(axis=1)
+    return scorer.mean(ranks < 5, is_fraction=True)
+
+
+def _real_accuracy(scorer: Scorer) -> Estimate | None:
+    hits, resampling = scorer.outcomes.real_hits, scorer.resampling
+    if hits is None:
+        return None
     labelled = ~np.isnan(hits)
     if not labelled.any():
         return Estimate(undefined="no image has a ReaL label")
     draws = ratio(resampling.sum(hits == 1), resampling.sum(labelled))
-    return Estimate(draws, resampling.patients_among(labelled), is_share=True)
+    return Estimate(draws, resampling.patients_among(labelled), is_fraction=True)
 
 
-def _quadratic_kappa(outcomes: Outcomes, task: Task, resampling: Resampling, patients: int) -> Estimate:
+def _balanced_accuracy(scorer: Scorer) -> Estimate:
+    return mean_over_classes([own["sensitivity"] for own in scorer.counts_by_class])
+
+
+def _of_positive_class(name: str) -> Callable[[Scorer], Estimate | None]:
+    def compute(scorer: Scorer) -> Estimate | None:
+        positive = scorer.task.positive
+        return None if positive is None else scorer.counts_by_class[positive][name]
+
+    return compute
+
+
+def _ranking(name: str) -> Callable[[Scorer], Estimate]:
+    def compute(scorer: Scorer) -> Estimate:
+        task, labels = scorer.task, scorer.outcomes.labels
+        if len(task.classes) == 2 and task.positive is not None:
+            return scorer.by_class[task.positive][name]
+        if (labels == labels[0]).all():
+            return scorer.by_class[labels[0]][name]  # It is undefined, and says why.
+        return mean_over_classes([own[name] for own in scorer.by_class])
+
+    return compute
+
+
+def _quadratic_kappa(scorer: Scorer) -> Estimate | None:
     """1 − E(a − b)² / (the same if a and b were independent), for the grades a of the label and b of the prediction."""
+    outcomes, task = scorer.outcomes, scorer.task
+    if task.grades is None:
+        return None
     if (outcomes.labels == outcomes.labels[0]).all():
         return Estimate(undefined=f"every image is labelled {task.classes[outcomes.labels[0]]}")
     grades = np.array(task.grades, dtype=np.float64)
     a, b = grades[outcomes.labels], grades[outcomes.predicted]
-    observed, mean_a, mean_b, squares = (
-        resampling.sum(v) / resampling.total for v in ((a - b) ** 2, a, b, a**2 + b**2)
-    )
-    return Estimate(1 - ratio(observed, squares - 2 * mean_a * mean_b), patients)
+    observed = scorer.mean((a - b) ** 2)
+    by_chance = scorer.mean(a**2 + b**2).draws - 2 * scorer.mean(a).draws * scorer.mean(b).draws
+    return Estimate(1 - ratio(observed.draws, by_chance), observed.support)
+
+
+def _calibration_error(scorer: Scorer) -> Estimate:
+    bins = reliability(scorer.outcomes, scorer.task)
+    error = sum(abs(one.stated - one.observed) * one.images for one in bins) / len(scorer.outcomes)
+    # Resampling adds noise, which can only raise this error. So it gets no interval: its support is left at 0.
+    return Estimate(np.full(len(scorer.resampling.total), error))
+
+
+def _brier(scorer: Scorer) -> Estimate:
+    probabilities = scorer.outcomes.probabilities
+    squared_error = np.einsum("nk,nk->n", probabilities, probabilities) - 2 * scorer.label_probabilities + 1
+    return scorer.mean(squared_error / 2 if len(scorer.task.classes) == 2 else squared_error)
+
+
+def _log_loss(scorer: Scorer) -> Estimate:
+    return scorer.mean(-np.log(np.maximum(scorer.label_probabilities, 1e-15)))
+
+
+def _rate(title: str, meaning: str, compute: Callable[[Scorer], Estimate | None]) -> Metric:
+    """A percentage that counts predictions."""
+    return Metric(title, meaning, compute, is_percentage=True, follows_rule=True)
+
+
+# The order is that of the columns of a study's runs.csv, so a new metric goes last.
+METRICS = {
+    "accuracy": _rate("Accuracy", "The fraction of images whose prediction is their label.", _accuracy),
+    "top1_accuracy": Metric(
+        "Top-1 accuracy",
+        "Accuracy by the largest probability, as papers report it.",
+        _top1_accuracy,
+        is_percentage=True,
+    ),
+    "top5_accuracy": Metric(
+        "Top-5 accuracy",
+        "The fraction whose label is among the five largest probabilities.",
+        _top5_accuracy,
+        is_percentage=True,
+    ),
+    "real_accuracy": Metric(
+        "ReaL accuracy",
+        "The fraction whose top class is one of its ImageNet-ReaL labels, among images that have any.",
+        _real_accuracy,
+        is_percentage=True,
+    ),
+    "balanced_accuracy": _rate(
+        "Balanced accuracy", "The mean sensitivity of the classes that the set has.", _balanced_accuracy
+    ),
+    "auroc": Metric(
+        "AUROC",
+        "The chance that an image of a class scores higher for it than an image of another does. 0.5 is chance and "
+        "1 is perfect. It does not depend on the threshold. With more than two classes, the mean over the classes.",
+        _ranking("auroc"),
+    ),
+    "average_precision": Metric(
+        "Average precision",
+        "The area under the precision-recall curve. Chance is the prevalence.",
+        _ranking("average_precision"),
+    ),
+    "sensitivity": _rate(
+        "Sensitivity",
+        "Of the images labelled as the class, the fraction predicted so.",
+        _of_positive_class("sensitivity"),
+    ),
+    "specificity": _rate(
+        "Specificity",
+        "Of the images with another label, the fraction not predicted as the class.",
+        _of_positive_class("specificity"),
+    ),
+    "ppv": _rate(
+        "PPV",
+        "Positive predictive value: of the images predicted as the class, the fraction labelled so. "
+        "It holds at this prevalence only.",
+        _of_positive_class("ppv"),
+    ),
+    "npv": _rate(
+        "NPV",
+        "Negative predictive value: of the images not predicted as the class, the fraction with another label. "
+        "It holds at this prevalence only.",
+        _of_positive_class("npv"),
+    ),
+    "prevalence": Metric(
+        "Prevalence",
+        "The fraction of images labelled as the class.",
+        _of_positive_class("prevalence"),
+        is_percentage=True,
+    ),
+    "kappa": Metric(
+        "Weighted kappa",
+        "Agreement on grades beyond chance, with quadratic weights. 0 is chance and 1 is perfect.",
+        _quadratic_kappa,
+        follows_rule=True,
+    ),
+    "brier": Metric(
+        "Brier score", "The mean squared error of the probabilities. Lower is better.", _brier, lower_is_better=True
+    ),
+    "log_loss": Metric(
+        "Log loss", "The mean of −ln of the label's probability. Lower is better.", _log_loss, lower_is_better=True
+    ),
+    "calibration_error": Metric(
+        "Calibration error",
+        "The mean gap in the reliability plot, weighted by images. It has no interval.",
+        _calibration_error,
+        lower_is_better=True,
+    ),
+}

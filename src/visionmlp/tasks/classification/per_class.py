@@ -1,45 +1,57 @@
-"""The figures of one class against the rest."""
+"""The metrics of one class against the rest."""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from visionmlp.tasks.estimate import Estimate, ratio
-from visionmlp.tasks.outcomes import Outcomes, Task
+from visionmlp.tasks.outcomes import Outcomes
 from visionmlp.tasks.resampling import Resampling
 
 
-def score_classes(outcomes: Outcomes, task: Task, resampling: Resampling) -> list[dict[str, Estimate]]:
-    labels, predicted, count = outcomes.labels, outcomes.predicted, len(task.classes)
-    everyone, right = np.arange(len(labels)), np.flatnonzero(labels == predicted)
-    actual = resampling.count(everyone, labels, count)
-    called = resampling.count(everyone, predicted, count)
-    found = resampling.count(right, labels[right], count)
-    total = resampling.total
+def count_metrics(outcomes: Outcomes, classes: Sequence[str], resampling: Resampling) -> list[dict[str, Estimate]]:
+    """For each class, the metrics that follow from its true and false positives and negatives."""
+    labels, predicted, total = outcomes.labels, outcomes.predicted, resampling.total
+    every_row, right_rows = np.arange(len(labels)), np.flatnonzero(labels == predicted)
+    positives = resampling.count(every_row, labels, len(classes))
+    flagged = resampling.count(every_row, predicted, len(classes))
+    true_positives = resampling.count(right_rows, labels[right_rows], len(classes))
 
-    def share(top: np.ndarray, bottom: np.ndarray, rows: np.ndarray, reason: str) -> Estimate:
+    def fraction(top: np.ndarray, bottom: np.ndarray, rows: np.ndarray, reason: str) -> Estimate:
         if bottom[0] == 0:
             return Estimate(undefined=reason)
-        return Estimate(ratio(top, bottom), resampling.patients_among(rows), is_share=True)
+        return Estimate(ratio(top, bottom), resampling.patients_among(rows), is_fraction=True)
 
-    figures = []
-    for k, name in enumerate(task.classes):
+    by_class = []
+    for k, name in enumerate(classes):
         is_k, said_k = labels == k, predicted == k
-        cleared = total - actual[k] - called[k] + found[k]
-        own = {
-            "sensitivity": share(found[k], actual[k], is_k, f"no image is labelled {name}"),
-            "specificity": share(cleared, total - actual[k], ~is_k, f"every image is labelled {name}"),
-            "ppv": share(found[k], called[k], said_k, f"no image was predicted as {name}"),
-            "npv": share(cleared, total - called[k], ~said_k, f"every image was predicted as {name}"),
-            "prevalence": share(actual[k], total, everyone, "there is no image"),
+        true_negatives = total - positives[k] - flagged[k] + true_positives[k]
+        metrics = {
+            "sensitivity": fraction(true_positives[k], positives[k], is_k, f"no image is labelled {name}"),
+            "specificity": fraction(true_negatives, total - positives[k], ~is_k, f"every image is labelled {name}"),
+            "ppv": fraction(true_positives[k], flagged[k], said_k, f"no image was predicted as {name}"),
+            "npv": fraction(true_negatives, total - flagged[k], ~said_k, f"every image was predicted as {name}"),
+            "prevalence": fraction(positives[k], total, every_row, "there is no image"),
         }
-        if reason := own["sensitivity"].undefined or own["specificity"].undefined:
-            own["auroc"] = own["average_precision"] = Estimate(undefined=reason)
-        else:
-            auroc, precision = _ranking(outcomes.probabilities[:, k].copy(), is_k, total - actual[k], resampling)
-            support = min(own["sensitivity"].support, own["specificity"].support)
-            own["auroc"] = Estimate(auroc, support, is_share=True)
-            own["average_precision"] = Estimate(precision, support, is_share=True)
-        figures.append(own)
-    return figures
+        by_class.append(metrics)
+    return by_class
+
+
+def ranking_metrics(
+    outcomes: Outcomes, index: int, counts: Mapping[str, Estimate], resampling: Resampling
+) -> dict[str, Estimate]:
+    """AUROC and average precision of the class `index`, whose `count_metrics` are `counts`."""
+    if reason := counts["sensitivity"].undefined or counts["specificity"].undefined:
+        return dict.fromkeys(("auroc", "average_precision"), Estimate(undefined=reason))
+    negatives = np.rint(resampling.total * (1 - counts["prevalence"].draws))
+    auroc, precision = _ranking(
+        outcomes.probabilities[:, index].copy(), outcomes.labels == index, negatives, resampling
+    )
+    support = min(counts["sensitivity"].support, counts["specificity"].support)
+    return {
+        "auroc": Estimate(auroc, support, is_fraction=True),
+        "average_precision": Estimate(precision, support, is_fraction=True),
+    }
 
 
 def _ranking(

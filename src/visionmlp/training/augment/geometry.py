@@ -14,11 +14,11 @@ def flip(images: Tensor, chance: float, draws: Draws) -> Tensor:
     return torch.where(chosen[:, None, None, None], images.flip(-1), images)
 
 
-def translate(images: Tensor, reach: float, draws: Draws) -> Tensor:
+def translate(images: Tensor, fraction: float, draws: Draws) -> Tensor:
     """Shift by whole pixels, so that nothing is blurred. The border is repeated."""
     count, _, height, width = images.shape
     device = images.device
-    shifts = (draws.uniform("translate", 2, low=-reach, high=reach) * (height, width)).round()
+    shifts = (draws.uniform("translate", 2, low=-fraction, high=fraction) * (height, width)).round()
     down, right = to_device(shifts.astype(np.int64), device).T[:, :, None]
     rows = (torch.arange(height, device=device) - down).clamp(0, height - 1)
     columns = (torch.arange(width, device=device) - right).clamp(0, width - 1)

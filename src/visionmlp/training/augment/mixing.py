@@ -1,6 +1,6 @@
 """Noise, random erasing, mixup and CutMix on normalised batches.
 
-timm has the last three, but draws from global state, refuses odd batches, and mixes only within one process's share.
+timm has the last three, but draws from global state, refuses odd batches, and mixes only within one process's images.
 """
 
 import math
@@ -47,13 +47,13 @@ def mix(images: Tensor, targets: Tensor, mixup: float, cutmix: float, draws: Dra
         rows, columns = (_span(length, side, random) for length in (height, width))
         mixed = images.clone()
         mixed[..., rows, columns] = images[..., rows, columns][partners]
-        share = (rows.stop - rows.start) * (columns.stop - columns.start) / (height * width)
+        fraction = (rows.stop - rows.start) * (columns.stop - columns.start) / (height * width)
     else:
-        share = 1 - random.beta(mixup, mixup)
-        mixed = images.lerp(images[partners], share)
-    return mixed, targets.lerp(targets[partners], share)
+        fraction = 1 - random.beta(mixup, mixup)
+        mixed = images.lerp(images[partners], fraction)
+    return mixed, targets.lerp(targets[partners], fraction)
 
 
-def _span(length: int, share: float, random: np.random.Generator) -> slice:
-    centre, half = int(random.integers(length)), int(length * share) // 2
+def _span(length: int, fraction: float, random: np.random.Generator) -> slice:
+    centre, half = int(random.integers(length)), int(length * fraction) // 2
     return slice(max(centre - half, 0), min(centre + half, length))

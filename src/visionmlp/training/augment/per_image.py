@@ -10,10 +10,11 @@ from timm.data.auto_augment import rand_augment_transform
 from timm.data.transforms import RandomResizedCropAndInterpolation
 
 from visionmlp.config.recipe import AugmentSettings
+from visionmlp.images.rendering import as_array, as_pillow
 from visionmlp.training.augment.draws import Draws
 
 
-def augment_pictures(
+def augment_each(
     pictures: Sequence[np.ndarray],
     settings: AugmentSettings,
     draws: Draws,
@@ -36,10 +37,10 @@ def augment_pictures(
             seed = int(draws.for_image("picture", row).integers(2**32))
             random.seed(seed)
             np.random.seed(seed)
-            picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+            picture = as_pillow(pixels)
             for transform in transforms:
                 picture = transform(picture)
-            batch[row] = np.atleast_3d(np.asarray(picture))
+            batch[row] = as_array(picture)
     return batch
 
 

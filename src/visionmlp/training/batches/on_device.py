@@ -1,4 +1,4 @@
-"""Normalised images on the device: one batch, or a whole training part that is small enough to stay there."""
+"""Normalised images on the device: one batch, or a whole training split that is small enough to stay there."""
 
 import math
 
@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visionmlp.data import Part, Preprocessing
+from visionmlp.data import ImageSet
+from visionmlp.data.image_set import in_batches
+from visionmlp.images import Preprocessing
 from visionmlp.training.augment.device import to_device
 
-# `memory.py` gives most of the rest to the activations.
-_GPU_SHARE = 0.1
+# Of the GPU's memory. `training/memory.py` gives most of the rest to the activations.
+_GPU_FRACTION = 0.1
 _VALUES_AT_ONCE = 2**24
 _LEVELS = 256
 
@@ -31,18 +33,17 @@ def looked_up(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
     return table[pixels.permute(0, 3, 1, 2).contiguous() + starts]
 
 
-def whole_part(part: Part, preprocessing: Preprocessing, device: torch.device) -> Tensor | None:
+def all_on_device(train: ImageSet, preprocessing: Preprocessing, device: torch.device) -> Tensor | None:
     """All the images as (N, C, H, W), if the device has room for them."""
     shape = (preprocessing.channels, *preprocessing.size)
-    if not part.in_memory or len(part) * math.prod(shape) * torch.float32.itemsize > _room(device):
+    if not train.in_memory or len(train) * math.prod(shape) * torch.float32.itemsize > _room(device):
         return None
-    images = torch.empty(len(part), *shape, device=device)
+    images = torch.empty(len(train), *shape, device=device)
     count = max(1, _VALUES_AT_ONCE // math.prod(shape))
-    rows = [range(len(part))[start : start + count] for start in range(0, len(part), count)]
-    for chunk, pixels in zip(images.split(count), part.batches(rows), strict=True):
+    for chunk, pixels in zip(images.split(count), train.batches(in_batches(range(len(train)), count)), strict=True):
         chunk.copy_(normalised(pixels, preprocessing, device))
     return images
 
 
 def _room(device: torch.device) -> float:
-    return _GPU_SHARE * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
+    return _GPU_FRACTION * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0

@@ -12,12 +12,12 @@ from visionmlp.training.augment.draws import Draws, generator
 
 
 @dataclass(frozen=True)
-class Piece:
+class MicroBatch:
     """What one process takes in one forward pass."""
 
     draws: Draws
-    indices: np.ndarray  # into the training part; with a neighbour at either end where mixing needs one
-    own: slice  # the rows that are this piece's, and not such neighbours
+    indices: np.ndarray  # into the training split; with a neighbour at either end where mixing needs one
+    own: slice  # the rows that are its own, and not such neighbours
     batch_length: int
     is_last: bool
 
@@ -37,10 +37,10 @@ def epoch_batches(labels: np.ndarray, recipe: Recipe, epoch: int) -> list[np.nda
     return [random.permutation(batch) for batch in batches] if recipe.repeats > 1 else batches
 
 
-def pieces(
+def micro_batches(
     labels: np.ndarray, recipe: Recipe, first_step: int, micro_batch_size: int, rank: int = 0, processes: int = 1
-) -> Iterator[Piece]:
-    """One process's pieces from `first_step` on, without end."""
+) -> Iterator[MicroBatch]:
+    """One process's micro-batches from `first_step` on, without end."""
     per_epoch = batch_count(len(labels), recipe.batch_size)
     mixes = bool(recipe.mixup or recipe.cutmix)
     for epoch in count(first_step // per_epoch):
@@ -51,9 +51,11 @@ def pieces(
             passes = batch_count(end - first, micro_batch_size)
             cuts = [first + (end - first) * cut // passes for cut in range(passes + 1)]
             for start, stop in pairwise(cuts):
-                low, high = (start - start % 2, min(stop + stop % 2, len(batch))) if mixes else (start, stop)
+                low, high = start, stop
+                if mixes:  # Image 2i is mixed with image 2i + 1, so a pair that is cut in two is loaded on both sides.
+                    low, high = start - start % 2, min(stop + stop % 2, len(batch))
                 draws = Draws(recipe.seed, step, range(low, high))
-                yield Piece(draws, batch[low:high], slice(start - low, stop - low), len(batch), stop == end)
+                yield MicroBatch(draws, batch[low:high], slice(start - low, stop - low), len(batch), stop == end)
 
 
 def _balanced(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,55 @@
+"""`visionmlp.evaluate`"""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from visionmlp.api.arguments import UNSET, PathLike, Size, given, public
+from visionmlp.config.data import DataOptions
+from visionmlp.config.evaluation import EvaluateOptions
+from visionmlp.evaluation.names import name_models, name_sources
+from visionmlp.evaluation.result import Evaluation
+from visionmlp.evaluation.run import run_evaluation
+from visionmlp.inference.loading import Model
+
+
+@public(EvaluateOptions, DataOptions)
+def evaluate(
+    models: Model | Iterable[Model] | Mapping[str, Model],
+    data: Any,
+    out: PathLike | None = None,
+    *,
+    split: Literal["train", "val", "test", "all"] | None = None,
+    kind: Literal["internal", "external"] | None = None,
+    positive_class: str | None = None,
+    graded: bool | None = None,
+    real_labels: PathLike | None = None,
+    pictures: bool = True,
+    resamples: int = 1000,
+    seed: int = 0,
+    device: str = "auto",
+    img_size: Size | None = None,
+    batch_size: int | None = None,
+    images: PathLike | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    patient_column: str | None = None,
+    site_column: str | None = None,
+    split_column: str | None = None,
+    worksheet: str | None = None,
+    label_map: Mapping[Any, Any] = UNSET,
+    patients_per_site: bool = False,
+    skip_unreadable: bool = False,
+    cache_gb: float | None = None,
+) -> Evaluation:
+    """Score each model on each source, with intervals. The result's `rows()` and `predictions()` suit pandas.
+
+    Args:
+        models: what `load` takes or returns; a list of these, which are compared; or a dict that names them.
+        data: what `train` takes as data; a list of these; or a dict that names them.
+        out: a folder for predictions.csv, metrics.json and report.html. Without it, nothing is written.
+    """
+    options = EvaluateOptions.parse(given(locals(), EvaluateOptions))
+    reading = DataOptions.parse(given(locals(), DataOptions))
+    folder = None if out is None else Path(out).expanduser()
+    return run_evaluation(name_models(models), name_sources(data, reading), folder, options)

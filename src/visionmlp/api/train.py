@@ -1,0 +1,135 @@
+"""`visionmlp.train`"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from torch import nn
+
+from visionmlp.api.arguments import UNSET, PathLike, Size, given, public
+from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe
+from visionmlp.artifacts.run_folder import RunFolder, RunInfo
+from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.recipe import MachineSettings, Recipe
+from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
+from visionmlp.images.preprocessing import Resize, Standardize
+from visionmlp.models.replace import Replacement
+from visionmlp.training.record import TrainResult
+from visionmlp.training.request import Callback, Request, new_request, resumed_request
+from visionmlp.training.run import run_training
+
+
+@public(Recipe, DataOptions, SplitOptions)
+def train(
+    data: Any = None,
+    out: PathLike | None = None,
+    *,
+    recipe: str | Path | None = None,
+    resume: bool = False,
+    callback: Callback | None = None,
+    # The model and its input
+    model: str | nn.Module | Replacement | None = UNSET,
+    model_args: Mapping[str, Any] = UNSET,
+    init: PathLike | None = UNSET,
+    pretrained: bool = UNSET,
+    fine_tune: Literal["all", "head"] | None = UNSET,
+    img_size: Size | None = UNSET,
+    train_sizes: Sequence[int] | str = UNSET,
+    channels: Literal[1, 3] | None = UNSET,
+    resize: Resize | None = UNSET,
+    standardize: Standardize | None = UNSET,
+    test_flips: bool = UNSET,
+    # Reading and splitting the data
+    images: PathLike | None = UNSET,
+    image_column: str | None = UNSET,
+    label_column: str | None = UNSET,
+    patient_column: str | None = UNSET,
+    site_column: str | None = UNSET,
+    split_column: str | None = UNSET,
+    worksheet: str | None = UNSET,
+    label_map: Mapping[Any, Any] = UNSET,
+    patients_per_site: bool = UNSET,
+    skip_unreadable: bool = UNSET,
+    cache_gb: float | None = UNSET,
+    holdout_site: str | None = UNSET,
+    allow_shared_patients: bool = UNSET,
+    train_share: float = UNSET,
+    fold: tuple[int, int] | None = UNSET,
+    test_on_val: bool = UNSET,
+    # Optimisation
+    epochs: int | None = UNSET,
+    time: float | str | None = UNSET,
+    batch_size: int = UNSET,
+    seed: int = UNSET,
+    optimizer: str = UNSET,
+    lr: float = UNSET,
+    min_lr: float = UNSET,
+    schedule: Literal["cosine", "linear", "constant"] = UNSET,
+    warmup_epochs: float = UNSET,
+    warmup_lr: float = UNSET,
+    weight_decay: float = UNSET,
+    clip_grad: float = UNSET,
+    loss: Literal["cross_entropy", "bce"] = UNSET,
+    label_smoothing: float = UNSET,
+    drop_path: float | Mapping[str, float] = UNSET,
+    ema_decay: float = UNSET,
+    balance: bool = UNSET,
+    select_by: Literal["accuracy", "balanced_accuracy", "auroc", "kappa", "loss"] = UNSET,
+    keep_last: bool = UNSET,
+    positive_class: str | None = UNSET,
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = UNSET,
+    # Augmentation, where 0 is off
+    crop_scale: float = UNSET,
+    rand_augment: str | None = UNSET,
+    flip: float = UNSET,
+    translate: float = UNSET,
+    rotate: float = UNSET,
+    zoom: float = UNSET,
+    noise: float = UNSET,
+    erasing: float = UNSET,
+    mixup: float = UNSET,
+    cutmix: float = UNSET,
+    repeats: int = UNSET,
+    # This machine. These may change when a run resumes.
+    device: str = UNSET,
+    micro_batch_size: int | None = UNSET,
+    grad_checkpointing: bool = UNSET,
+    compile: bool = UNSET,
+    workers: int | None = UNSET,
+    checkpoint_every: float | str = UNSET,
+    tensorboard: bool = UNSET,
+) -> TrainResult:
+    """Train a classifier, and leave a run folder. A setting that is left unset comes from the recipe.
+
+    Args:
+        data: a built-in name (by default digits), a folder, an .npz file, a label sheet, a YAML file, a pandas
+            DataFrame, `(images, labels)` or a torch Dataset.
+        out: a new folder for the run.
+        recipe: the name of a packaged recipe (by default fast), or a YAML file.
+        resume: continue the run in `out`, if there is one.
+        callback: is called after each epoch with a flat dict of its metrics, as `wandb.log` takes.
+        model: one of `list_models()` (by default caterpillar_nano), any timm model's name, or your own module. That is
+            trained in place, and ends with the weights that were kept.
+        fold: (k, n) tests on the k-th of n folds of all the images.
+        test_on_val: a source's validation split serves as the test split, if it has none.
+    """
+    settings = given(locals(), Recipe, DataOptions, SplitOptions)
+    if out is None:
+        raise UserError("Name a new folder for the run with `out`.")
+    if not (callback is None or callable(callback)):
+        raise UserError(
+            f"`callback` must be a function that takes the epoch's metrics, not a {type(callback).__name__}."
+        )
+    folder = RunFolder(Path(out).expanduser())
+
+    def make_request(info: RunInfo | None) -> Request:
+        if info:
+            return replace(resumed_request(info, folder.path, data, recipe, settings), callback=callback)
+        if resume and data is None:
+            raise UserError(f"{folder.path} holds no run to resume. To start one there, give {option('data')} too.")
+        return replace(new_request(data, recipe, settings), callback=callback)
+
+    machine = MachineSettings.take({"device": load_recipe(recipe or DEFAULT_RECIPE).device} | settings)
+    return run_training(folder, resume, machine.device, make_request)

@@ -1,0 +1,44 @@
+"""The model card's place in a model folder's config.json. Reading it needs no torch."""
+
+from pathlib import Path
+from typing import Any
+
+from visionmlp.artifacts.model_card import ModelCard
+from visionmlp.artifacts.versions import NEWEST, check_version
+from visionmlp.core.errors import UserError
+from visionmlp.core.files import read_json
+from visionmlp.core.naming import command
+
+OUR_KEY = "visionmlp"
+# Programs have read these fields under `details` since the first release, so they stay there.
+_DETAILS = {"training", "calibration", "imported"}
+
+
+def card_fields(card: ModelCard) -> dict[str, Any]:
+    fields = card.model_dump(mode="json", include={"classes", "preprocessing", "test_flips"})
+    details = {name: value for name, value in card.model_dump(include=_DETAILS).items() if value is not None}
+    return {OUR_KEY: {"format_version": NEWEST["model folder"], **fields, "details": details}}
+
+
+def read_card(path: Path) -> ModelCard:
+    config = read_json(path)
+    ours = config.get(OUR_KEY)
+    if not isinstance(ours, dict):
+        raise UserError(
+            f"{path} was not written by visionmlp, or is damaged: it has no {OUR_KEY!r} section with the classes "
+            f"and preprocessing. Give a folder from `{command('train')}` or `{command('import')}`."
+        )
+    check_version("model folder", path, ours.get("format_version"))
+    details = ours.get("details")
+    if not isinstance(details, dict):
+        raise UserError(f"{path} is damaged: it has no details.")
+    fields = {"architecture": config.get("architecture"), **ours}
+    fields |= {name: details[name] for name in _DETAILS if details.get(name)}
+    if ours["format_version"] == 1:
+        fields["test_flips"] = _was_trained_with_flips(details.get("training"))
+    return ModelCard.parse(fields, f"{path} is damaged")
+
+
+def _was_trained_with_flips(training: Any) -> bool:
+    recipe = training.get("recipe") if isinstance(training, dict) else None
+    return isinstance(recipe, dict) and recipe.get("test_flips") is True

@@ -1,0 +1,73 @@
+"""What a MODEL argument means: a run folder, a model folder, an export, or a repository of the Hugging Face Hub."""
+
+import os
+from pathlib import Path
+
+from visionmlp.core.errors import UserError, first_line
+from visionmlp.core.files import is_run_folder
+from visionmlp.core.naming import command
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+EXPORT_SUFFIX = ".onnx"
+_HUB = "hf-hub:"
+
+ModelPath = str | os.PathLike[str]
+
+
+def is_on_hub(model: ModelPath) -> bool:
+    return os.fspath(model).startswith(_HUB)
+
+
+def is_export(model: ModelPath) -> bool:
+    path = Path(model)
+    return path.suffix.lower() == EXPORT_SUFFIX and not is_on_hub(model) and not path.expanduser().is_dir()
+
+
+def is_model(model: ModelPath) -> bool:
+    path = Path(model).expanduser()
+    return is_on_hub(model) or is_export(model) or is_run_folder(path) or (path / WEIGHTS).is_file()
+
+
+def run_of(model: ModelPath) -> Path | None:
+    """The run folder that `model` is, or whose own model folder it is."""
+    path = Path(model).expanduser()
+    if is_run_folder(path):
+        return path
+    path = path.resolve()
+    return path.parent if path.name == "model" and is_run_folder(path.parent) else None
+
+
+def find_model_folder(model: ModelPath) -> Path:
+    path = _download(os.fspath(model)) if is_on_hub(model) else Path(model).expanduser()
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Give a run folder, a model folder or {_HUB}OWNER/NAME.")
+    if not path.is_dir():
+        if path.name in (CONFIG, WEIGHTS) and (path.parent / CONFIG).is_file():
+            raise UserError(f"{path} is a file. Give the folder that holds it, {path.parent}.")
+        raise UserError(f"{path} is a file, not a run or model folder. `{command('import')}` converts a checkpoint.")
+    if is_run_folder(path):
+        if not (path / "model").is_dir():
+            raise UserError(
+                f"The run {path} has saved no model yet. Continue it: {command('train', out=path, resume=True)}"
+            )
+        path /= "model"
+    for name in (CONFIG, WEIGHTS):
+        if not (path / name).is_file():
+            shown = model if is_on_hub(model) else path
+            raise UserError(f"{shown} is not a whole model folder: it has no {name}. Give a run or model folder.")
+    return path
+
+
+def _download(model: str) -> Path:
+    """Only the two files of a model folder are fetched, into the Hub's own cache."""
+    from huggingface_hub import snapshot_download
+
+    repository, _, revision = model.removeprefix(_HUB).replace(os.sep, "/").partition("@")
+    try:
+        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=[CONFIG, WEIGHTS]))
+    except Exception as error:  # The Hub's client raises its own errors, and those of its HTTP library.
+        raise UserError(
+            f"Cannot fetch {model}: {first_line(error)}. Check the name ({_HUB}OWNER/NAME, with @REVISION if you "
+            "like) and the connection. A private repository needs `hf auth login`."
+        ) from error

@@ -1,0 +1,61 @@
+"""All that is known of a trained model but its weights. Model folders and exports both hold one."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+
+from visionmlp.config.options import Stored
+from visionmlp.config.recipe import AugmentSettings, OptimisationSettings, Recipe
+from visionmlp.images import Preprocessing
+from visionmlp.tasks import Calibration, Task, task_for
+
+# An architecture with this prefix is a user's own module, which no name and arguments can build.
+CUSTOM = "custom:"
+
+# A model is safe to share, so it records only the settings that are known to hold no path.
+_SHAREABLE_SETTINGS = {
+    *("model", "model_args", "pretrained", "fine_tune", "img_size", "train_sizes", "channels", "resize"),
+    *("standardize", "test_flips", *OptimisationSettings.model_fields, *AugmentSettings.model_fields),
+}
+
+StoredPreprocessing = Annotated[
+    Preprocessing, BeforeValidator(lambda value: Preprocessing.from_dict(value) if isinstance(value, dict) else value)
+]
+
+
+class ModelCard(Stored):
+    """It says nothing about single images or patients."""
+
+    architecture: str
+    parameters: NonNegativeInt = 0
+    classes: tuple[str, ...] = Field(min_length=1)
+    preprocessing: StoredPreprocessing
+    calibration: Calibration = Calibration()
+    test_flips: bool = False  # the logits are averaged over each image and its mirror image
+    training: Any = None  # JSON about the run, for people to read
+    imported: Any = None  # the same about an imported checkpoint
+    resizing: str | None = None  # in words, if it runs at another size than it was trained at
+    precision: str | None = None  # of an export
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        if len(set(self.classes)) != len(self.classes):
+            raise ValueError("two classes have the same name")
+        is_known = self.calibration.positive_class in (None, *self.classes)
+        if not is_known or (self.calibration.threshold is not None and len(self.classes) != 2):
+            raise ValueError("its calibration was made for other classes")
+        return self
+
+    @property
+    def task(self) -> Task:
+        return task_for(self.classes, self.calibration.positive_class)
+
+    def at_size(self, size: tuple[int, int], what_was_done: str) -> Self:
+        height, width = self.preprocessing.size
+        resizing = f"made at {height}×{width} px and run at {size[0]}×{size[1]}, {what_was_done}"
+        return self.model_copy(update={"preprocessing": replace(self.preprocessing, size=size), "resizing": resizing})
+
+
+def shareable_settings(recipe: Recipe) -> dict[str, Any]:
+    return recipe.model_dump(mode="json", include=_SHAREABLE_SETTINGS)

@@ -1,0 +1,87 @@
+"""The exported file: an ONNX graph, with the model card as JSON in its metadata."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from visionmlp.artifacts.card_file import OUR_KEY
+from visionmlp.artifacts.model_card import ModelCard
+from visionmlp.artifacts.versions import NEWEST, check_version
+from visionmlp.core.errors import UserError
+from visionmlp.core.naming import command
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+INPUT, OUTPUT = "images", "logits"
+AXES = ("batch", "channels", "height", "width")
+_CHECKSUM = "weights_crc32"
+
+
+def serialize_export(graph: "ModelProto", card: ModelCard) -> bytes:
+    """The content of the file. This replaces the metadata of `graph`."""
+    from onnx.helper import set_model_props
+
+    fields = {"format_version": NEWEST["export"], **card.model_dump(mode="json"), _CHECKSUM: _checksum(graph)}
+    set_model_props(graph, {OUR_KEY: json.dumps(fields)})
+    return graph.SerializeToString()
+
+
+def read_export(content: bytes, path: Path) -> tuple[ModelCard, bool]:
+    """The card, and whether the graph takes images of any size. `path` is for messages."""
+    graph = _parse(content, path)
+    fields = _metadata(graph, path)
+    # The card's defaults suit a new model. Here a lost field would silently change the predictions.
+    if missing := {"calibration", "test_flips", "precision", _CHECKSUM} - fields.keys():
+        raise UserError(f"{path} is damaged: {min(missing)} is missing a value.")
+    card = ModelCard.parse(fields, f"{path} is damaged")
+    if _checksum(graph) != fields[_CHECKSUM]:
+        raise UserError(f"{path} is damaged: its weights have changed since it was exported. Copy or export it again.")
+
+    shapes = {}
+    for value in (*graph.graph.input, *graph.graph.output):
+        shapes[value.name] = [axis.dim_param or axis.dim_value for axis in value.type.tensor_type.shape.dim[1:]]
+    channels = card.preprocessing.channels
+    takes_any_size = shapes.get(INPUT) == [channels, *AXES[2:]]
+    if not takes_any_size and shapes.get(INPUT) != [channels, *card.preprocessing.size]:
+        raise UserError(f"{path} is damaged: its network does not take the images that its preprocessing gives.")
+    if shapes.get(OUTPUT) != [len(card.classes)]:
+        raise UserError(f"{path} is damaged: it does not have one class name for each output.")
+    return card, takes_any_size
+
+
+def _checksum(graph: "ModelProto") -> int:
+    checksum = 0
+    for weight in graph.graph.initializer:
+        checksum = zlib.crc32(weight.raw_data, checksum)
+    return checksum
+
+
+def _parse(content: bytes, path: Path) -> "ModelProto":
+    import onnx
+
+    try:
+        graph = onnx.load_model_from_string(content)
+    except Exception:  # protobuf has an error class for each of its implementations.
+        graph = onnx.ModelProto()
+    if not graph.graph.node:
+        raise UserError(f"{path} is damaged, or is not an ONNX file. Copy or export it again.")
+    if any(weight.data_location == weight.EXTERNAL for weight in graph.graph.initializer):
+        raise UserError(f"{path} keeps its weights in other files, so visionmlp did not write it as it is.")
+    return graph
+
+
+def _metadata(graph: "ModelProto", path: Path) -> dict[str, Any]:
+    text = next((entry.value for entry in graph.metadata_props if entry.key == OUR_KEY), None)
+    if text is None:
+        raise UserError(
+            f"{path} was not written by visionmlp, or has lost its metadata: it does not say its classes and "
+            f"preprocessing. Give a file from `{command('export')}`."
+        )
+    try:
+        values = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: its metadata is not valid JSON ({error}).") from error
+    check_version("export", path, values.get("format_version") if isinstance(values, dict) else None)
+    return values

@@ -1,0 +1,146 @@
+"""The content of metrics.json. A field that is not set is left out of the file."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field
+
+from visionmlp.artifacts.model_card import StoredPreprocessing
+from visionmlp.artifacts.versions import check_version
+from visionmlp.config.options import Stored
+from visionmlp.core.files import read_json
+from visionmlp.tasks import Calibration
+from visionmlp.tasks.classification.curves import ConfusionCell, ReliabilityBin, RocCurve
+from visionmlp.tasks.estimate import Estimate
+
+SCORES_FILE = "metrics.json"
+
+
+class Score(Stored):
+    """One metric's value, with its interval."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+    undefined: str | None = None  # why there is no value
+    sets: int | None = None  # for a mean: how many sets it is over
+
+    @classmethod
+    def of(cls, estimate: Estimate, **further: Any) -> Self:
+        if estimate.undefined is not None:
+            return cls(value=None, low=None, high=None, undefined=estimate.undefined, **further)
+        low, high = estimate.interval() or (None, None)
+        return cls(value=estimate.value, low=low, high=high, **further)
+
+
+class GroupScores(Stored):
+    count: int
+    patients: int | None = None
+    metrics: dict[str, Score]
+
+
+class SiteScores(GroupScores):
+    site: str | None
+    per_patient: GroupScores | None
+
+
+class ClassScores(GroupScores):
+    name: str = Field(alias="class")
+
+
+class SeenCounts(Stored):
+    pictures: int
+    images_of_patients: int
+
+
+class Excluded(Stored):
+    id: str
+    reason: str
+
+
+class SetScores(GroupScores):
+    """One model on one set."""
+
+    model: str
+    set: str
+    source: str
+    split: str
+    kind: str  # internal, external or unknown
+    sites: list[SiteScores]
+    per_patient: GroupScores | None
+    seen: SeenCounts | None  # None for a model without its run folder
+    without_seen: GroupScores | None
+    excluded: list[Excluded]
+    by_class: list[ClassScores]
+    confusion: list[ConfusionCell] = Field(default_factory=list)
+    roc: RocCurve | None = None
+    reliability: list[ReliabilityBin] = Field(default_factory=list)
+
+
+class Comparison(GroupScores):
+    """`model` minus `against`, on the images that both were scored on."""
+
+    model: str
+    against: str
+    kind: str
+    set: str
+
+
+class MeanScores(Stored):
+    model: str
+    against: str | None = None  # for a mean of comparisons
+    kind: str
+    sets: list[str]
+    metrics: dict[str, Score]
+
+
+class ScoredModel(Stored):
+    name: str
+    path: str
+    prediction_rule: str
+    calibration: Calibration
+    preprocessing: StoredPreprocessing
+    flips: bool
+    architecture: str
+    parameters: int
+    resizing: str | None
+    training: Any
+    precision: str | None = None  # of an export
+
+
+class Intervals(Stored):
+    confidence: float
+    resamples: int
+    seed: int
+
+
+class Scores(Stored):
+    format_version: int
+    visionmlp_version: str
+    classes: list[str]
+    positive_class: str | None
+    stated_kind: str | None
+    intervals: Intervals
+    models: list[ScoredModel]
+    sets: list[SetScores]
+    means: list[MeanScores]
+    comparisons: list[Comparison]
+    mean_comparisons: list[MeanScores]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        content = read_json(path)
+        check_version("scores", path, content.get("format_version"))
+        return cls.parse(content, f"{path} is damaged")
+
+    def to_dict(self) -> dict[str, Any]:
+        return _with_lists(self.model_dump(by_alias=True, exclude_unset=True))
+
+
+def _with_lists(value: Any) -> Any:
+    """Tuples as lists, as after reading the file. pydantic's JSON mode would refuse a file name that is not UTF-8."""
+    if isinstance(value, dict):
+        return {key: _with_lists(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_lists(item) for item in value]
+    return value

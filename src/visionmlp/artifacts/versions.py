@@ -1,0 +1,30 @@
+"""The newest version of each stored format. tests/stored keeps a file of every version, which must stay readable."""
+
+from pathlib import Path
+
+from visionmlp.core.errors import UserError
+
+NEWEST = {
+    "model folder": 2,
+    "export": 1,
+    "run": 1,
+    "checkpoint": 1,
+    "split": 1,
+    "recipe": 1,
+    "scores": 1,
+    "study": 1,
+    "plan": 1,
+    "bench": 1,
+}
+
+
+def check_version(kind: str, path: Path, found: object) -> None:
+    """Refuse a stored file that has no version, or one that this release does not know."""
+    if isinstance(found, str) and found.isdecimal():  # Our YAML reader leaves numbers as text.
+        found = int(found)
+    if not isinstance(found, int) or found < 1:
+        raise UserError(f"{path} is damaged, or was not written by visionmlp: it has no valid format version.")
+    if found > NEWEST[kind]:
+        raise UserError(
+            f"{path} has format version {found}, and this visionmlp reads up to {NEWEST[kind]}. Upgrade it."
+        )

@@ -1,0 +1,89 @@
+"""A pandas DataFrame, and `(images, labels)`. Both are told by their methods, so pandas is never imported."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from visionmlp.config.data import DataOptions
+from visionmlp.core.errors import UserError
+from visionmlp.core.files import absolute
+from visionmlp.data.manifest import Manifest
+from visionmlp.data.sources.arrays import as_images, rows_as_samples
+from visionmlp.data.sources.columns import find_columns
+from visionmlp.data.sources.locating import HeldImages, Locator
+from visionmlp.data.sources.sheets import manifest_of_table
+from visionmlp.data.sources.tables import Table, value_text
+from visionmlp.images.decoding import as_numpy
+
+
+def is_dataframe(data: Any) -> bool:
+    return hasattr(data, "iloc") and hasattr(data, "columns")
+
+
+def is_pair(data: Any) -> bool:
+    """Told by its labels, since two sources in a list are a pair too."""
+    if not isinstance(data, tuple | list) or len(data) != 2 or isinstance(data[0], str | os.PathLike):
+        return False
+    labels = data[1]
+    if isinstance(labels, tuple | list | range):
+        return not is_pair(labels)
+    return hasattr(labels, "__array__") and not is_dataframe(labels)
+
+
+def read_dataframe(frame: Any, options: DataOptions) -> Manifest:
+    """Read as a sheet is. Rows are numbered from 0, as `iloc` numbers them."""
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    header = [str(name).strip() for name in frame.columns]
+    columns = [frame.iloc[:, position] for position in range(len(header))]
+    roles = find_columns("The DataFrame", header, options)
+    manifest = _read_columns("The DataFrame", header, list(map(_cells, columns)), roles["image"], options)
+    labels = columns[roles["label"]]
+    if getattr(labels.dtype, "ordered", False):
+        manifest.class_order = list(map(value_text, labels.dtype.categories))
+    return manifest
+
+
+def read_pair(pair: Any, options: DataOptions) -> Manifest:
+    images, labels = pair
+    if hasattr(labels, "isna"):
+        labels = _cells(labels)
+    if hasattr(images, "isna"):
+        images = _cells(images)
+    if not hasattr(images, "__len__") or is_dataframe(images):
+        raise UserError(f"In (images, labels), the images cannot be a {type(images).__name__}. Give a list or array.")
+    if len(images) != len(labels):
+        raise UserError(f"There are {len(images):,} images and {len(labels):,} labels. Each image needs one.")
+    if len(images) and isinstance(images[0], str | os.PathLike):
+        cells = as_numpy(labels).tolist()
+        return _read_columns("(images, labels)", ["image", "label"], [images, cells], 0, options)
+    return Manifest(rows_as_samples("(images, labels)", None, as_images("`images`", images), labels))
+
+
+def _cells(column: Any) -> list[Any]:
+    """A Series by position, with None for each of pandas' missing values."""
+    return [None if is_missing else value for value, is_missing in zip(column, column.isna(), strict=True)]
+
+
+def _read_columns(
+    origin: str, header: list[str], columns: list[Sequence[Any]], image_column: int, options: DataOptions
+) -> Manifest:
+    images = columns[image_column]
+    locator: Locator | HeldImages
+    if any(hasattr(cell, "__array_interface__") or hasattr(cell, "detach") for cell in images if not np.isscalar(cell)):
+        locator = HeldImages(as_images("The image column", images))
+        columns[image_column] = [None if cell is None else row for row, cell in enumerate(images)]
+    else:
+        locator = _locator_for([value_text(cell) for cell in images if cell is not None], options)
+    rows = ([value_text(cell) for cell in row] for row in zip(*columns, strict=True))
+    return manifest_of_table(origin, Table(header, enumerate(rows)), locator, options)
+
+
+def _locator_for(names: list[str], options: DataOptions) -> Locator:
+    if options.images or not names or not all(map(os.path.isabs, names)):
+        return Locator(absolute(options.images or "."))
+    # Named from the folder that they share, the images keep their ids when that folder or the working one changes.
+    return Locator(Path(os.path.commonpath([Path(name).parent for name in names])), search=False)

@@ -1,0 +1,61 @@
+"""The names under which models and sources appear in results."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from visionmlp.artifacts.locating import run_of
+from visionmlp.config.data import DataOptions
+from visionmlp.core.errors import UserError
+from visionmlp.data import Source, find_source
+from visionmlp.data.sources.source import is_source
+from visionmlp.inference import Classifier
+from visionmlp.inference.loading import Model, check_is_model
+
+
+def name_models(given: Model | Iterable[Model] | Mapping[str, Model]) -> dict[str, Model]:
+    if isinstance(given, Mapping) and given:
+        return {str(name): model for name, model in given.items()}
+    models = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    paths = []
+    for model in models:
+        paths.append(str(model.path) if isinstance(model, Classifier) else os.fspath(check_is_model(model)))
+    short = [(run_of(path) or Path(path)).resolve().name for path in paths]
+    return dict(zip(_distinct(short, paths, "model"), models, strict=True))
+
+
+def name_sources(given: Any, reading: DataOptions) -> dict[str, tuple[str, Source]]:
+    """By name: each source as the user wrote it, and as it was found."""
+    names = None
+    if isinstance(given, Mapping):
+        names, several = list(map(str, given)), list(given.values())
+    elif isinstance(given, Iterable) and not is_source(given) and not hasattr(given, "batch_size"):
+        several = list(given)
+    else:
+        several = [given]
+    sources = [find_source(one, reading) for one in several]
+    short, written = [], []
+    objects: Counter[str] = Counter()
+    for one, source in zip(several, sources, strict=True):
+        if isinstance(one, str | os.PathLike):
+            short.append(source.name)
+            written.append(os.fspath(one))
+        else:
+            objects[source.name] += 1
+            short.append(source.name if objects[source.name] == 1 else f"{source.name} {objects[source.name]}")
+            written.append(f"<{short[-1]}>")
+    distinct = _distinct(short, written, "source")
+    return dict(zip(names or distinct, zip(written, sources, strict=True), strict=True))
+
+
+def _distinct(short: Sequence[str], given: Sequence[str], what: str) -> list[str]:
+    """The short names; where two are equal, the paths as given."""
+    if not given:
+        raise UserError(f"Give at least one {what}.")
+    for path, count in Counter(Path(path).resolve() for path in given).items():
+        if count > 1:
+            raise UserError(f"The {what} {path} is given twice.")
+    names = [name if short.count(name) == 1 else path for name, path in zip(short, given, strict=True)]
+    return names if len(set(names)) == len(names) else list(given)

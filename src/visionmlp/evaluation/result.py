@@ -1,0 +1,36 @@
+"""What `evaluate` returns."""
+
+from typing import Any
+
+from visionmlp.artifacts.scores import Scores
+from visionmlp.evaluation.predictions import PredictionTable
+from visionmlp.evaluation.report.text import summarize
+
+
+class Evaluation(dict[str, Any]):
+    """As a dict it is the content of metrics.json. `scores` is the same with types, as in `scores.sets[0].metrics`."""
+
+    def __init__(self, scores: Scores, predictions: PredictionTable) -> None:
+        super().__init__(scores.to_dict())
+        self.scores, self._predictions = scores, predictions
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for each model, set and metric, for `pandas.DataFrame`. Each of several sites has rows too."""
+        rows = []
+        for one in self.scores.sets:
+            groups: list[tuple[str | None, Any]] = [(None, one)]
+            if len(one.sites) > 1:
+                groups += [(site.site or "", site) for site in one.sites]
+            for site, group in groups:
+                place = {"model": one.model, "set": one.set, "kind": one.kind, "site": site, "images": group.count}
+                for name, score in group.metrics.items():
+                    rows.append(place | {"metric": name, "value": score.value, "low": score.low, "high": score.high})
+        return rows
+
+    def predictions(self) -> list[dict[str, Any]]:
+        """The rows of predictions.csv, for `pandas.DataFrame`."""
+        return [dict(zip(self._predictions.columns, row, strict=True)) for row in self._predictions]
+
+    def summary(self) -> str:
+        """What the command prints."""
+        return summarize(self.scores)

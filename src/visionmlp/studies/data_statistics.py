@@ -1,0 +1,115 @@
+"""What a study must know of its data sets before it starts. Only a few pictures are decoded."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
+from visionmlp.data.findings import stop_if_fatal
+from visionmlp.data.labels import folded, labels_of, natural_order
+from visionmlp.data.manifest import Sample
+from visionmlp.data.scanning import Shape, sample_shapes, scan_a_sample
+from visionmlp.data.sources.builtin import builtin_named
+from visionmlp.data.splits.drawing import FRACTIONS, given_splits, validation_fraction
+from visionmlp.studies.adjusting import Study
+
+_SAME_SIZE = 0.75  # Published copies of a data set are split in different ways.
+
+
+@dataclass(frozen=True)
+class DataStatistics:
+    images: int  # that a run trains on, roughly
+    classes: int
+    shapes: list[Shape]
+    sites: list[str] = field(default_factory=list)  # those that are left out in turn
+    content: str | None = None  # a digest by which a user's source is known, wherever it lies
+
+
+def gather_statistics(study: Study, may_assume: bool) -> dict[str, DataStatistics]:
+    """With `may_assume`, what the plan expects of a data set stands in for it, and nothing is downloaded."""
+    sets = study.plan.data
+    assumed = {}
+    for name, data in sets.items():
+        if may_assume and data.role == "external":  # Nothing is trained on it.
+            assumed[name] = DataStatistics(0, 0, [])
+        elif may_assume and (expect := data.expect) and not data.leave_one_site_out:
+            assumed[name] = DataStatistics(expect.images, expect.classes, [(*expect.size, expect.channels)])
+    needed = [name for name in sets if name not in assumed]
+    if missing := [name for name in needed if sets[name].source is None]:
+        wanted = option("data", dict.fromkeys(missing, "SRC"))
+        message = f"The plan needs data that only you can supply: add {wanted}."
+        roles = {sets[name].role for name in missing}
+        if "train" in roles:
+            message += f" {option('datasets')} chooses among the plan's data sets"
+            message += f", and {option('data', 'SRC')} runs on your own instead."
+        if "pretraining" in roles:
+            message += f" {option('trained', {'ARM': 'MODEL'})} takes a trained model in place of pre-training."
+        raise UserError(message)
+    return assumed | {name: _read_statistics(study, name) for name in needed}
+
+
+def noting_other_data(study: Study, statistics: Mapping[str, DataStatistics]) -> Study:
+    """The table uses the plan's names, so it must say if what was supplied as `imagenet` is plainly something else."""
+    sentences = [study.caveat]
+    for name, expected in study.expected.items():
+        found = statistics.get(name)
+        if not found or not found.classes:
+            continue
+        fewer, more = sorted((found.images, expected.images))
+        if found.classes != expected.classes or fewer < _SAME_SIZE * more:
+            sentences.append(
+                f"Other data than the plan's: {name} has about {found.images:,} training images in {found.classes} "
+                f"classes, not {expected.images:,} in {expected.classes}."
+            )
+    return replace(study, caveat=" ".join(sentences).strip())
+
+
+def _read_statistics(study: Study, name: str) -> DataStatistics:
+    data = study.plan.data[name]
+    manifest = study.source_of(name).manifest
+    stop_if_fatal(manifest.findings)
+    samples = manifest.samples
+    sites = _sites(samples, name) if data.leave_one_site_out else []
+    held_out = (study.plan.settings | data.settings | study.settings).get("holdout_site")
+    if sum(map(bool, (data.folds, sites, held_out))) > 1:
+        raise UserError(f"The data set {name}: choose one of folds, leaving one site out, and a held-out site.")
+    given = Counter(given_splits(samples, held_out and str(held_out)))
+    if rounds := data.folds or len(sites):
+        images = _less_validation(len(samples) * (1 - 1 / rounds))
+    elif set(given) == {None}:
+        images = len(samples) * FRACTIONS["train"]
+    elif given["val"] and given["test"]:
+        images = given["train"] + given[None]
+    elif given["val"] or given["test"] or data.role == "external":
+        images = _less_validation(given["train"] + given[None])
+    else:
+        raise UserError(f"{data.source} marks no image for testing. Mark some, or add {option('folds', 5)}.")
+    content = None if builtin_named(data.source or "") else _digest(samples)
+    return DataStatistics(round(images), len(set(labels_of(samples))), sample_shapes(samples), sites, content)
+
+
+def _digest(samples: list[Sample]) -> str:
+    """Of every name, label, patient, site and split, and of a few pictures."""
+    digest = hashlib.sha256()
+    for one in samples:
+        digest.update(ascii((one.id, one.label, one.patient, one.site, one.split)).encode())
+    for scanned in filter(None, scan_a_sample(samples)):
+        digest.update(scanned.fingerprint.encode())
+    return digest.hexdigest()[:16]
+
+
+def _less_validation(images: float) -> float:
+    return images * (1 - validation_fraction(max(round(images), 1)))
+
+
+def _sites(samples: list[Sample], name: str) -> list[str]:
+    spellings = natural_order({sample.site for sample in samples if sample.site})
+    sites = list({folded(site): site for site in spellings}.values())
+    if len(sites) < 2:
+        raise UserError(
+            f"Leaving one site out needs two sites or more, and {name} has {len(sites)}. "
+            f"Give a label sheet with a site column, and name that with {option('site_column')} if need be."
+        )
+    return sites

@@ -1,0 +1,186 @@
+"""Starts or resumes a run, and scores its best model once on the test split."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from visionmlp.artifacts.card_file import read_card
+from visionmlp.artifacts.checkpoint import read_checkpoint
+from visionmlp.artifacts.locating import CONFIG, WEIGHTS
+from visionmlp.artifacts.run_folder import RunFolder, RunInfo, Scores, StoredResult
+from visionmlp.artifacts.split_file import read_split
+from visionmlp.artifacts.weights import find_misfit, read_tensors
+from visionmlp.core.errors import UserError, counted, indented
+from visionmlp.core.naming import option
+from visionmlp.core.processes import Processes, start_processes
+from visionmlp.core.terminal import clock, log
+from visionmlp.data import ImageSet
+from visionmlp.speed.compat import is_compile_error
+from visionmlp.training.batches.loader import WORKER_DIED
+from visionmlp.training.batches.plan import batch_count
+from visionmlp.training.history import check_tensorboard
+from visionmlp.training.loop import Loop
+from visionmlp.training.memory import fitting_micro_batch
+from visionmlp.training.outputs import Outputs
+from visionmlp.training.record import Record, TrainResult
+from visionmlp.training.request import Request
+from visionmlp.training.scoring import reported_scores, selection_scores
+from visionmlp.training.setup import Setup, set_up
+from visionmlp.training.state import TrainState, check_optimizer, seed_torch
+
+_CHANGES_SHOWN = 10
+# These are told by their words, since only CUDA has an error class for it.
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
+_WORKER_FAULTS = (WORKER_DIED, "shared memory")
+
+
+def run_training(
+    folder: RunFolder, resume: bool, device: str, make_request: Callable[[RunInfo | None], Request]
+) -> TrainResult:
+    """`make_request` is given what the folder holds of an earlier start. Several processes meet on `device`."""
+    processes = start_processes(device)
+    with ExitStack() as held:
+        processes.on_first(lambda: held.enter_context(folder.claim(resume)))
+        info = processes.on_first(lambda: folder.read_info() if folder.info.exists() else None)
+        request = processes.on_each(lambda: make_request(info))
+        # A resumed run may name its own device. Several processes cannot follow that, since they have met already.
+        if processes.count == 1:
+            processes = start_processes(request.recipe.device)
+        # The caller's own random numbers go on as if we had drawn none.
+        held.enter_context(torch.random.fork_rng([processes.device] if processes.device.type == "cuda" else []))
+        with _explaining_machine_faults(processes.device):
+            return _run(folder, request, info, processes)
+
+
+@contextmanager
+def _explaining_machine_faults(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        resume = f"Add {option('resume', True)} with"
+        if any(words in str(error) for words in _WORKER_FAULTS):
+            cause = "A worker that loads images died, perhaps for lack of memory or of shared memory."
+            raise UserError(f"{cause} {resume} fewer {option('workers')}, or 0.") from error
+        if any(words in str(error) for words in _OUT_OF_MEMORY):
+            advice = f"{resume} a lower {option('micro_batch_size')}, or with {option('grad_checkpointing', True)}."
+            raise UserError(f"{device} ran out of memory. {advice}") from error
+        if is_compile_error(error):
+            cause = " ".join(str(error).partition("\n\n")[0].split())
+            raise UserError(f"{option('compile')} failed ({cause}). {resume} {option('compile', False)}.") from error
+        raise
+
+
+def _run(folder: RunFolder, request: Request, info: RunInfo | None, processes: Processes) -> TrainResult:
+    check_optimizer(request.recipe.optimizer)
+    if request.recipe.tensorboard:
+        check_tensorboard()
+    finished = info.result if info else None
+    saved = None if finished else processes.on_first(lambda: _last_checkpoint(folder))
+    seed_torch(request.recipe.seed, processes.device)
+    setup = processes.on_each(lambda: set_up(request, info if saved or finished else None))
+    data = setup.data
+    processes.check_same_data([split.labels for split in (data.train, data.val, data.test) if split])
+    if info:
+        processes.on_first(lambda: _refuse_changed_data(folder, setup))
+    if finished:
+        log.info(f"{folder.path} is finished already.")
+        return replace(_result(folder, setup, processes, finished), module=request.module)
+
+    state, outputs = TrainState(setup.model, setup.recipe, processes), Outputs(folder, setup)
+    if saved:
+        _refuse_other_module(folder, saved["learner"]["weights"]["plain"], setup)
+    micro_batch_size = _micro_batch_size(setup, state)
+    processes.on_first(lambda: outputs.begin(request))
+    _announce(setup, processes, micro_batch_size)
+    loop = Loop(setup, state, outputs, Record.from_dict(saved["record"]) if saved else Record())
+    if saved:
+        state.restore(saved.pop("learner"))
+        loop.publish()
+        log.info(f"Resuming at step {loop.record.step}.")
+    loop.run(micro_batch_size, request.callback)
+
+    best = loop.record.best
+    assert best is not None
+    seconds = round(loop.record.seconds, 1)
+    stored = StoredResult(epoch=best.epoch, weights=best.weights, validation=best.scores, test=None, seconds=seconds)
+    return replace(_result(folder, setup, processes, stored, is_new=True), module=request.module)
+
+
+def _result(
+    folder: RunFolder, setup: Setup, processes: Processes, stored: StoredResult, is_new: bool = False
+) -> TrainResult:
+    """Give the model the weights that were kept, and report their scores. A run that `is_new` stores them too."""
+    data, validation, test = setup.data, stored.validation, stored.test
+    weights = processes.on_first(lambda: read_tensors(folder.model / WEIGHTS))
+    calibration = processes.on_first(lambda: read_card(folder.model / CONFIG).calibration)
+    _refuse_other_module(folder, weights, setup)
+    setup.model.to(processes.device).eval().load_state_dict(weights)
+
+    def score(images: ImageSet) -> tuple[Scores, Scores]:
+        logits = setup.classifier(setup.model).logits_of(images, processes)
+        scores = selection_scores(data.task, images.labels, logits, setup.recipe.select_by)
+        return scores, reported_scores(data.task, images.labels, logits, scores, calibration)
+
+    # Without a threshold, the stored scores are the ones to report.
+    has_threshold = calibration.threshold is not None
+    if has_threshold:
+        _, validation = score(data.val)
+    if data.test and (is_new or has_threshold):
+        stored_test, test = score(data.test)
+        stored = stored.model_copy(update={"test": stored_test})
+    if is_new:
+        processes.on_first(lambda: folder.write_info(folder.read_info().model_copy(update={"result": stored})))
+    return TrainResult(folder.path, stored.epoch, stored.weights, validation, test, stored.seconds)
+
+
+def _last_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
+    if folder.checkpoint.exists():
+        return read_checkpoint(folder.checkpoint)
+    if folder.model.exists():  # Starting over would replace it with the first epoch's.
+        advice = f"Restore it from a backup, or start a new run with {option('init', folder.path)}."
+        raise UserError(f"{folder.checkpoint} is gone. {advice}")
+    return None
+
+
+def _refuse_changed_data(folder: RunFolder, setup: Setup) -> None:
+    if changes := setup.data.record.changes_since(read_split(folder.path)):
+        raise UserError(
+            f"Cannot resume {folder.path}, since the data has changed. Restore it, or start a new run:"
+            + indented(changes, _CHANGES_SHOWN)
+        )
+
+
+def _refuse_other_module(folder: RunFolder, weights: dict[str, Any], setup: Setup) -> None:
+    if problem := find_misfit(weights, setup.model):
+        raise UserError(f"The weights in {folder.path} cannot serve this {setup.recipe.model}: {problem}.")
+
+
+def _micro_batch_size(setup: Setup, state: TrainState) -> int:
+    recipe, preprocessing, processes = setup.recipe, setup.data.preprocessing, state.processes
+    images = len(setup.data.train)
+    smallest_batch = images // batch_count(images, recipe.batch_size)
+    if smallest_batch < 2 * processes.count:
+        raise UserError(
+            f"Each process needs 2 images a step, and {processes.count} would share {smallest_batch}. "
+            f"Raise {option('batch_size')}, add images, or start fewer processes."
+        )
+    shape = (preprocessing.channels, *recipe.largest_size(preprocessing.size))
+    return recipe.micro_batch_size or min(processes.gather(fitting_micro_batch(state, shape)))
+
+
+def _announce(setup: Setup, processes: Processes, micro_batch_size: int) -> None:
+    data, recipe = setup.data, setup.recipe
+    height, width = data.preprocessing.size
+    place = f"{processes.count} {processes.device.type} processes" if processes.count > 1 else processes.device
+    length = clock(recipe.time) if recipe.time else counted(recipe.epochs or 0, "epoch")
+    steps = batch_count(len(data.train), recipe.batch_size)
+    batches = counted(steps, "batch")
+    if micro_batch_size * processes.count < len(data.train) / steps:
+        batches += f", {micro_batch_size} at a time"
+    log.info(
+        f"Training {recipe.model} ({setup.card.parameters:,} parameters) at {height}×{width} px on {place} "
+        f"for {length}: {len(data.train):,} images in {batches}."
+    )
