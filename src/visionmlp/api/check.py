@@ -1,6 +1,6 @@
 """`visionmlp.check`"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -56,13 +56,18 @@ def check(
     resize: Resize | None = None,
     seed: int = 0,
     images: PathLike | None = None,
-    image_column: str | None = None,
-    label_column: str | None = None,
+    image_column: str | Sequence[str] | None = None,
+    label_column: str | Sequence[str] | None = None,
     patient_column: str | None = None,
     site_column: str | None = None,
     split_column: str | None = None,
     worksheet: str | None = None,
     label_map: Mapping[Any, Any] = UNSET,
+    class_order: Sequence[Any] = (),
+    patient_pattern: str | None = None,
+    exclude: str | Sequence[str] = (),
+    skip_unlabelled: bool = False,
+    encoding: str | None = None,
     patients_per_site: bool = False,
     skip_unreadable: bool = False,
     cache_gb: float | None = None,

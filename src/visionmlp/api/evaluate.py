@@ -1,6 +1,6 @@
 """`visionmlp.evaluate`"""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -31,13 +31,18 @@ def evaluate(
     img_size: Size | None = None,
     batch_size: int | None = None,
     images: PathLike | None = None,
-    image_column: str | None = None,
-    label_column: str | None = None,
+    image_column: str | Sequence[str] | None = None,
+    label_column: str | Sequence[str] | None = None,
     patient_column: str | None = None,
     site_column: str | None = None,
     split_column: str | None = None,
     worksheet: str | None = None,
     label_map: Mapping[Any, Any] = UNSET,
+    class_order: Sequence[Any] = (),
+    patient_pattern: str | None = None,
+    exclude: str | Sequence[str] = (),
+    skip_unlabelled: bool = False,
+    encoding: str | None = None,
     patients_per_site: bool = False,
     skip_unreadable: bool = False,
     cache_gb: float | None = None,

@@ -1,6 +1,6 @@
 """`visionmlp.export`"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,13 +24,18 @@ def export(
     data: Any = None,
     calibration_images: int = 256,
     images: PathLike | None = None,
-    image_column: str | None = None,
-    label_column: str | None = None,
+    image_column: str | Sequence[str] | None = None,
+    label_column: str | Sequence[str] | None = None,
     patient_column: str | None = None,
     site_column: str | None = None,
     split_column: str | None = None,
     worksheet: str | None = None,
     label_map: Mapping[Any, Any] = UNSET,
+    class_order: Sequence[Any] = (),
+    patient_pattern: str | None = None,
+    exclude: str | Sequence[str] = (),
+    skip_unlabelled: bool = False,
+    encoding: str | None = None,
     patients_per_site: bool = False,
     skip_unreadable: bool = False,
     cache_gb: float | None = None,

@@ -58,6 +58,8 @@ def add_options(parser: argparse.ArgumentParser, options: type[Options], title: 
         how: dict[str, Any] = {"metavar": field.title or "|".join(choices) or "N"}
         if bool in kinds:
             how = {"action": argparse.BooleanOptionalAction}
+        elif field.annotation == tuple[str, ...] and not field.metadata:
+            how |= {"action": "extend", "nargs": "+"}
         elif get_origin(field.annotation) is dict:
             how = {"action": _Pairs, "nargs": "+", "metavar": field.title or "NAME=VALUE"}
         group.add_argument(flag(name), default=argparse.SUPPRESS, help=field.description.replace("%", "%%"), **how)

@@ -34,6 +34,13 @@ class DataOptions(Options):
     label_map: dict[str, str] = Field(
         default_factory=dict, title="FROM=TO", description="rename or merge labels, as in GON+=glaucoma GON-=normal"
     )
+    class_order: tuple[str, ...] = Field((), title="CLASS", description="the classes as grades, from the lowest up")
+    patient_pattern: str | None = Field(
+        None, title="REGEX", description="finds the patient id in an image's name or path, as its first group"
+    )
+    exclude: tuple[str, ...] = Field((), title="GLOB", description="leave out and list the images that match")
+    skip_unlabelled: bool = Field(False, description="leave out and list the images without a label")
+    encoding: str | None = Field(None, title="NAME", description="of a sheet's text, such as gbk (default: detected)")
     patients_per_site: bool = Field(False, description="the same patient id at two sites means two people")
     skip_unreadable: bool = Field(False, description="leave out and list missing or unreadable images")
     cache_gb: NonNegativeFloat | None = Field(

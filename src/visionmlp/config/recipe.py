@@ -75,6 +75,10 @@ class ModelSettings(Options):
     standardize: Literal["dataset", "image", "histogram"] | None = _flag(
         None, "by the training split's mean and deviation (the default), each image's own, or its equalised histogram"
     )
+    crop_fraction: Annotated[float, Field(ge=0.1, le=1)] | None = _flag(
+        None, "of the shorter side that resizing by crop keeps (default 0.875)"
+    )
+    intensity: str | None = _flag(None, "how values of more than 8 bits become brightness", "RULE")
     test_flips: bool = _flag(False, "the model averages over an image and its mirror image when it predicts")
 
     def largest_size(self, size: tuple[int, int]) -> tuple[int, int]:
@@ -98,6 +102,7 @@ class OptimisationSettings(Options):
     weight_decay: Amount = _flag(0.05, "not applied to biases and norms")
     clip_grad: Amount = _flag(0.0, "the largest gradient norm; 0 is no limit")
     loss: Literal["cross_entropy", "bce"] = _flag("cross_entropy", "softmax or binary cross-entropy")
+    bce_threshold: Fraction = _flag(0.0, "with bce, targets above this become 1 and the others 0; 0 is off")
     label_smoothing: Fraction = _flag(0.0, "the fraction of the target that is spread over all classes")
     drop_path: dict[str, Fraction] | Fraction = _flag(0.0, "stochastic depth")
     ema_decay: Fraction = _flag(0.0, "also score a moving average of the weights; 0 is off")

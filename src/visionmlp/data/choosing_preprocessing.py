@@ -28,12 +28,20 @@ class PreprocessingRequest:
     resize: Resize | None = None
     standardize: Standardize | None = None
     base: Preprocessing | None = None
+    crop_fraction: float | None = None
 
     @classmethod
     def of(cls, settings: ModelSettings, size_range: tuple[int, int], base: Preprocessing | None = None) -> Self:
         min_side, max_side = size_range
         return cls(
-            max_side, min_side, settings.img_size, settings.channels, settings.resize, settings.standardize, base
+            max_side,
+            min_side,
+            settings.img_size,
+            settings.channels,
+            settings.resize,
+            settings.standardize,
+            base,
+            settings.crop_fraction,
         )
 
 
@@ -52,6 +60,7 @@ def choose_preprocessing(request: PreprocessingRequest, shapes: Sequence[Shape])
         std = (statistics.fmean(request.base.std),) * channels
         chosen = replace(request.base, channels=channels, mean=mean, std=std)
     asked: dict[str, Any] = {"size": request.size, "resize": request.resize, "standardize": request.standardize}
+    asked["crop_fraction"] = request.crop_fraction
     return replace(chosen, **{name: value for name, value in asked.items() if value is not None})
 
 

@@ -3,6 +3,6 @@
 from visionmlp.images.decoding import KEPT_SIDE, decode
 from visionmlp.images.image import Image, UnreadableImage
 from visionmlp.images.preprocessing import Preprocessing
-from visionmlp.images.rendering import fingerprint, render
+from visionmlp.images.rendering import fingerprint, fingerprints, render
 
-__all__ = ["KEPT_SIDE", "Image", "Preprocessing", "UnreadableImage", "decode", "fingerprint", "render"]
+__all__ = ["KEPT_SIDE", "Image", "Preprocessing", "UnreadableImage", "decode", "fingerprint", "fingerprints", "render"]

@@ -36,6 +36,11 @@ def fingerprint(pixels: np.ndarray) -> str:
     return digest.hexdigest()[:24]
 
 
+def fingerprints(image: Image, rendered: np.ndarray) -> tuple[str, ...]:
+    """The image's fingerprint, then any other that an earlier release gave the same file."""
+    return (fingerprint(rendered),)
+
+
 def to_bytes(fractions: np.ndarray) -> np.ndarray:
     """0..1 as 0..255."""
     return np.rint(np.clip(np.nan_to_num(fractions), 0, 1) * 255).astype(np.uint8)
