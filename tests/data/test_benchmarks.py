@@ -52,7 +52,8 @@ def test_digits_has_a_fixed_stratified_test_split_and_the_full_range():
     np.testing.assert_array_equal(all_pixels(first.test), all_pixels(second.test))
     assert (len(first.train) + len(first.val), len(first.test)) == (1442, 355)
     assert set(Counter(first.test.labels.tolist()).values()) <= {34, 35, 36}
-    assert (first.source, first.preprocessing.size, all_pixels(first.test).max()) == ("digits", (8, 8), 255)
+    assert first.record.location == "digits"
+    assert (first.preprocessing.size, all_pixels(first.test).max()) == ((8, 8), 255)
 
 
 @pytest.mark.skipif(not builtin.DEBIAN_FASHION.is_dir(), reason="needs Debian's dataset-fashion-mnist")
