@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import visionmlp
 from tests.data.helpers import clinic, folders, noise, save
 from visionmlp.api.check import DEFAULT_SIZE_RANGE
 from visionmlp.config.recipe import DEFAULT_MODEL
@@ -57,3 +58,35 @@ def test_check_assumes_the_default_model():
     from visionmlp.models import size_range
 
     assert size_range(DEFAULT_MODEL) == DEFAULT_SIZE_RANGE
+
+
+def test_check_ends_with_what_it_could_not_check(cli, tmp_path):
+    ending = cli("check", "--data", folders(tmp_path / "set", {"a": 5, "b": 5})).out.partition("Not checked:")[2]
+    assert "no patient ids: leaks by patient were not checked" in ending
+    assert "shortcuts: " in ending
+    checked, _, ending = cli("check", "--data", clinic(tmp_path / "clinic/a.csv")).out.partition("Not checked:")
+    assert "patients in several splits" in checked
+    assert "patient" not in ending
+
+
+def test_check_takes_the_recipes_preprocessing_and_seed_and_flags_override_it(cli, tmp_path):
+    root = folders(tmp_path / "set", {"b": 9})
+    save(root / "a/dim.png", noise("dim") // 32)
+    (tmp_path / "mine.yaml").write_text("img_size: 8\nstandardize: histogram\nseed: 3\n")
+    assert "8×8 RGB (squash, each histogram equalised)" in cli("check", "--data", root, "--recipe", "mine.yaml").out
+    with Image.open("contact-sheet.png") as page:
+        assert np.ptp(np.asarray(page)[22:150, 4:132]) > 100
+        assert np.asarray(page)[150:164, 4:132].min() < 100  # the file's name
+    assert "12×12" in cli("check", "--data", root, "--recipe", "mine.yaml", "--img-size", 12).out
+    assert visionmlp.check(root, recipe="mine.yaml").rows() == visionmlp.check(root, seed=3).rows()
+
+
+def test_the_audit_stands_where_no_contact_sheet_can_be_written(cli, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(13, "Permission denied")
+
+    root = folders(tmp_path / "set", {"a": 5, "b": 5})
+    monkeypatch.setattr(Image.Image, "save", refuse)
+    outcome = cli("check", "--data", root)
+    assert (outcome.status, "10 images, 2 classes" in outcome.out) == (0, True)
+    assert "warning: There is no contact sheet" in outcome.err

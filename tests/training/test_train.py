@@ -1,6 +1,7 @@
 import csv
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -209,3 +210,17 @@ def test_a_watching_tensorboard_shows_each_epoch_as_it_comes_and_once(tmp_path):
             log = TensorBoardLog(tmp_path)
         log.catch_up(history[:count])
         assert [row.step for row in watcher.Reload().Scalars("loss")] == [1, 2, 3][:count]
+
+
+def test_a_history_that_is_open_in_excel_does_not_end_the_run(tmp_path, monkeypatch, capsys):
+    replace = Path.replace
+
+    def as_windows_does(path, target):
+        if Path(target).name == "history.csv":
+            raise PermissionError(13, "Access is denied")
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", as_windows_does)
+    result = visionmlp.train(write_npz(tmp_path / "a.npz"), tmp_path / "run", epochs=3, **TINY)
+    assert capsys.readouterr().err.count("The run goes on") == 1
+    assert len((result.run / "history-final.csv").read_text().splitlines()) == 4

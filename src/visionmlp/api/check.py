@@ -1,24 +1,29 @@
 """`visionmlp.check`"""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from visionmlp.api.arguments import UNSET, PathLike, Size, given, public
+from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override
 from visionmlp.config.data import DataOptions, SplitOptions
-from visionmlp.config.recipe import Recipe
+from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import refuse_overwriting
 from visionmlp.core.naming import option
+from visionmlp.core.terminal import log
 from visionmlp.data import PreprocessingRequest, find_source
 from visionmlp.data.audit.contact_sheet import write_contact_sheet
-from visionmlp.data.audit.run import audit_source
+from visionmlp.data.audit.coverage import coverage_of
+from visionmlp.data.audit.run import Audit, audit_source
+from visionmlp.data.audit.shortcuts import audit_shortcuts
 from visionmlp.data.audit.summary import summarize
 from visionmlp.data.findings import Finding
 from visionmlp.data.manifest import SPLITS
 from visionmlp.data.splits.record import SplitRow
-from visionmlp.images.preprocessing import Resize
+from visionmlp.images.preprocessing import Resize, Standardize
 from visionmlp.tasks import task_for
 
 # The default model's size_range, which would take seconds to look up, since that imports torch.
@@ -27,12 +32,15 @@ DEFAULT_SIZE_RANGE = (1, 64)
 
 @dataclass(frozen=True)
 class CheckResult:
-    """What `check` returns. `train` would stop at any of the `errors`, and only print the `warnings`."""
+    """What `check` returns. `train` would stop at any of the `errors`, but at none of the `warnings`."""
 
     classes: tuple[str, ...]
     errors: list[Finding]
     warnings: list[Finding]
     contact_sheet: Path | None
+    shortcuts: dict[str, float]  # the AUROC of each cue, such as the stored size, that varies
+    checked: list[str]
+    not_checked: list[str]
     _rows: list[SplitRow] = field(repr=False)
     _summary: str = field(repr=False)
 
@@ -50,11 +58,17 @@ def check(
     data: Any,
     *,
     contact_sheet: PathLike | None = None,
-    model: str | None = None,
-    img_size: Size | None = None,
-    channels: Literal[1, 3] | None = None,
-    resize: Resize | None = None,
-    seed: int = 0,
+    recipe: str | Path | None = None,
+    model: str | None = UNSET,
+    init: PathLike | None = UNSET,
+    pretrained: bool = UNSET,
+    img_size: Size | None = UNSET,
+    channels: Literal[1, 3] | None = UNSET,
+    resize: Resize | None = UNSET,
+    standardize: Standardize | None = UNSET,
+    crop_fraction: float | None = UNSET,
+    intensity: str | tuple[float, float] | None = UNSET,
+    seed: int = UNSET,
     images: PathLike | None = None,
     image_column: str | Sequence[str] | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -80,28 +94,64 @@ def check(
     Args:
         data: what `train` takes as data.
         contact_sheet: a new .png file, for a page of images as the model will get them.
+        recipe: the name or file of the recipe that you will train with. The keywords override it.
         model: the name of the model that you will train, which limits the input's size.
+        init: as you will train.
+        pretrained: as you will train.
         img_size: as you will train.
         channels: as you will train.
         resize: as you will train.
+        standardize: as you will train.
+        crop_fraction: as you will train.
+        intensity: as you will train.
         seed: decides the split.
     """
     settings = given(locals(), Recipe, DataOptions, SplitOptions)
-    reading, splitting, recipe = DataOptions.take(settings), SplitOptions.take(settings), Recipe.take(settings)
+    reading, splitting = DataOptions.take(settings), SplitOptions.take(settings)
+    chosen = override(load_recipe(recipe or DEFAULT_RECIPE), settings)
     page = None if contact_sheet is None else Path(contact_sheet).expanduser()
     if page:
         if page.suffix.lower() != ".png":
             raise UserError(f"{option('contact_sheet')} must name a .png file, not {page}.")
-        refuse_overwriting(page, setting="contact_sheet")
-    sides = DEFAULT_SIZE_RANGE
-    if recipe.model is not None:
-        from visionmlp.models import size_range
+        if os.path.lexists(page):
+            refuse_overwriting(page, setting="contact_sheet")
 
-        sides = size_range(recipe.model)
-    audit = audit_source(find_source(data, reading), splitting, PreprocessingRequest.of(recipe, sides), recipe.seed)
+    audit = audit_source(find_source(data, reading), splitting, _request(chosen), chosen.seed)
+    shortcuts = audit_shortcuts(audit)
+    findings = audit.findings + shortcuts.findings
+    coverage = coverage_of(audit, shortcuts)
+    page = _draw(page, audit) if page else None
+    return CheckResult(
+        classes=audit.classes,
+        errors=[finding for finding in findings if finding.fatal],
+        warnings=[finding for finding in findings if not finding.fatal],
+        contact_sheet=page,
+        shortcuts=shortcuts.scores,
+        checked=coverage.checked,
+        not_checked=coverage.not_checked,
+        _rows=audit.record.rows,
+        _summary=summarize(audit, shortcuts, findings, coverage, page),
+    )
+
+
+def _request(recipe: Recipe) -> PreprocessingRequest:
+    if recipe.model in (None, DEFAULT_MODEL) and not recipe.init and not recipe.pretrained:
+        return PreprocessingRequest.of(recipe, DEFAULT_SIZE_RANGE)
+    from visionmlp.models import size_range
+    from visionmlp.training.setup import starting_point
+
+    name, _, base = starting_point(recipe)
+    return PreprocessingRequest.of(recipe, size_range(name), base)
+
+
+def _draw(page: Path, audit: Audit) -> Path | None:
+    """The contact sheet, if it could be written. The audit stands without it."""
     rows = audit.rows_of(*SPLITS)
-    if page and rows:
+    if not rows:
+        return None
+    try:
         write_contact_sheet(page, audit.scan.image_set(rows, task_for(audit.classes), audit.preprocessing))
-    errors = [finding for finding in audit.findings if finding.fatal]
-    warnings = [finding for finding in audit.findings if not finding.fatal]
-    return CheckResult(audit.classes, errors, warnings, page if rows else None, audit.record.rows, summarize(audit))
+    except UserError as error:
+        log.warning(f"There is no contact sheet. {error} Name another place with {option('contact_sheet')}.")
+        return None
+    return page

@@ -10,9 +10,9 @@ from visionmlp.artifacts.locating import is_on_hub
 from visionmlp.artifacts.recipe_file import packaged_recipes
 from visionmlp.artifacts.versions import check_version
 from visionmlp.config.data import DataOptions, SplitOptions
-from visionmlp.config.options import read_yaml
 from visionmlp.config.recipe import Recipe
 from visionmlp.config.study import MEANS, Arm, DataSet, Plan
+from visionmlp.config.yaml_files import read_yaml
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.files import absolute
 

@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from visionmlp.artifacts.versions import NEWEST, check_version
-from visionmlp.config.options import read_yaml
 from visionmlp.config.recipe import Recipe
+from visionmlp.config.yaml_files import read_yaml
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.files import write_text
 from visionmlp.core.naming import option

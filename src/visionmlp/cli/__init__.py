@@ -1,15 +1,18 @@
 """The `visionmlp` command. Each sub-command is one file here, and imports heavy libraries only when it runs."""
 
 import argparse
+import errno
 import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from visionmlp.cli.flags import Parser
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import naming_flags
+from visionmlp.core.terminal import printable
 from visionmlp.version import __version__
 
 _COMMANDS = {
@@ -46,20 +49,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with naming_flags():
             arguments = _parse(sys.argv[1:] if argv is None else argv)
-            return vars(arguments).pop("run")(arguments) or 0
+            try:
+                return vars(arguments).pop("run")(arguments) or 0
+            finally:
+                sys.stdout.flush()  # At exit, a failure could no longer be reported.
     except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+        return _fail(str(error))
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        _discard_output()
         return 141
     except OSError as error:
-        # Even asking whether a path exists fails, in a folder that the user may not enter.
-        if error.filename is None:
+        if error.filename is not None:  # Even asking whether a path exists fails, in a folder that is locked.
+            return _fail(f"Cannot use {error.filename}: {error.strerror}.")
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        print(f"error: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
-        return 2
+        _discard_output()
+        return _fail(f"Cannot write the output, which is incomplete: {error.strerror}.")
+
+
+def _fail(message: str) -> int:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    return 2
+
+
+def _discard_output() -> None:
+    """Python would otherwise complain again when it flushes at exit."""
+    with suppress(io.UnsupportedOperation):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,6 +6,7 @@ from pathlib import Path
 import visionmlp
 from visionmlp.cli.flags import add_options
 from visionmlp.config.benchmark import BenchOptions
+from visionmlp.core.terminal import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,4 +16,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    print(visionmlp.bench(**vars(arguments)).summary())
+    show(visionmlp.bench(**vars(arguments)).summary())

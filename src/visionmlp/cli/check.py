@@ -1,15 +1,16 @@
 """`visionmlp check`"""
 
 import argparse
-import sys
 from itertools import count
 from pathlib import Path
 
 import visionmlp
+from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE
 from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import DEFAULT_MODEL
 from visionmlp.core.errors import UserError
+from visionmlp.core.terminal import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,10 +19,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--contact-sheet", metavar="FILE.png", type=Path, help="a new file for the pictures (default contact-sheet.png)"
     )
     group = parser.add_argument_group("as you will train", argument_default=argparse.SUPPRESS)
+    group.add_argument("--recipe", metavar="NAME|FILE", help=f"flags override it (default {DEFAULT_RECIPE})")
     group.add_argument("--model", metavar="NAME", help=f"limits the input's size (default {DEFAULT_MODEL})")
+    group.add_argument("--init", metavar="MODEL", help="take this model's preprocessing")
+    group.add_argument("--pretrained", action="store_true", help="take the preprocessing of timm's weights")
     group.add_argument("--img-size", metavar="N|HxW", help="the input's size (default: from the data)")
     group.add_argument("--channels", metavar="1|3", help="default: from the data")
     group.add_argument("--resize", metavar="squash|pad|crop", help="how an image is resized")
+    group.add_argument("--standardize", metavar="dataset|image|histogram", help="how its values are scaled")
+    group.add_argument("--crop-fraction", metavar="N", help="of the shorter side that resizing by crop keeps")
+    group.add_argument("--intensity", metavar="RULE", help="how values of more than 8 bits become brightness")
     group.add_argument("--seed", metavar="N", help="decides the split")
     add_options(parser, DataOptions, "reading the data")
     add_options(parser, SplitOptions, "splitting the data")
@@ -32,9 +39,6 @@ def run(arguments: argparse.Namespace) -> None:
         names = (Path(f"contact-sheet-{number}.png" if number > 1 else "contact-sheet.png") for number in count(1))
         arguments.contact_sheet = next(name for name in names if not name.exists())
     result = visionmlp.check(**vars(arguments))
-    encoding = sys.stdout.encoding or "utf-8"  # A pipe on Windows cannot carry every file's name.
-    print(result.summary().encode(encoding, "backslashreplace").decode(encoding))
-    if result.contact_sheet:
-        print(f"\nContact sheet: {result.contact_sheet}")
+    show(result.summary())
     if causes := [finding.summary.rstrip(":.") for finding in result.errors]:
         raise UserError(f"`visionmlp train` would refuse this source. {'. '.join(causes)}.")

@@ -6,7 +6,7 @@ import visionmlp
 from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions
 from visionmlp.config.evaluation import EvaluateOptions
-from visionmlp.core.terminal import is_first_process
+from visionmlp.core.terminal import is_first_process, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,4 +33,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     result = visionmlp.evaluate(**vars(arguments))
     if is_first_process():
-        print(result.summary())
+        show(result.summary())

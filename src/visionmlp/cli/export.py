@@ -7,6 +7,7 @@ import visionmlp
 from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions
 from visionmlp.config.export import ExportOptions
+from visionmlp.core.terminal import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,4 +21,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    print(visionmlp.export(**vars(arguments)).summary())
+    show(visionmlp.export(**vars(arguments)).summary())

@@ -6,7 +6,7 @@ import visionmlp
 from visionmlp.cli.flags import add_options
 from visionmlp.config.models import ListingOptions
 from visionmlp.core.tables import text_table
-from visionmlp.core.terminal import log
+from visionmlp.core.terminal import log, show
 
 _HEADER = ("Model", "Input", "Widths", "Depths", "Parameters", "G multiply-adds")
 
@@ -23,5 +23,5 @@ def run(arguments: argparse.Namespace) -> None:
         size = "x".join(map(str, model.size))
         widths, depths = ",".join(map(str, model.widths)), ",".join(map(str, model.depths))
         rows.append([model.name, size, widths, depths, f"{model.parameters:,}", f"{model.multiply_adds / 1e9:.3f}"])
-    print(text_table(_HEADER, rows, text_columns=4))
+    show(text_table(_HEADER, rows, text_columns=4))
     log.info(f"For {options.channels} channels and {options.classes} classes. Any timm model works as --model too.")

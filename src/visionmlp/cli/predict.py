@@ -2,13 +2,14 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 
 import visionmlp
 from visionmlp.cli.flags import add_options
 from visionmlp.config.evaluation import PredictOptions
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import print_csv
-from visionmlp.core.terminal import log
+from visionmlp.core.terminal import log, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,11 +29,17 @@ def run(arguments: argparse.Namespace) -> None:
     if classifier.calibration.threshold is not None:
         log.info(f"The prediction is {classifier.calibration.rule()}, the threshold stored with the model.")
     unreadable: list[tuple[str, str]] = []
-    print_csv(sys.stdout, [classifier.task.columns()])
+    _print_row(classifier.task.columns())
     for prediction in classifier.predict_each(samples, options.batch_size, unreadable.append):
-        print_csv(sys.stdout, [prediction.cells()])
+        _print_row(prediction.cells())
     if unreadable and not arguments.skip_unreadable:
         raise UserError(
             f"{len(unreadable)} of {len(samples)} images, named above, could not be read and have no row. "
             "Fix or remove them, or accept that with --skip-unreadable."
         )
+
+
+def _print_row(cells: Sequence[object]) -> None:
+    if sys.stdout.isatty():  # A file gets names as they are, so that they still find their images.
+        cells = [printable(cell) if isinstance(cell, str) else cell for cell in cells]
+    print_csv(sys.stdout, [cells])

@@ -8,7 +8,7 @@ from visionmlp.cli.flags import add_options
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import AugmentSettings, MachineSettings, ModelSettings, OptimisationSettings
 from visionmlp.config.study import StudyOptions
-from visionmlp.core.terminal import is_first_process
+from visionmlp.core.terminal import is_first_process, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,5 +40,5 @@ def run(arguments: argparse.Namespace) -> int:
     del arguments.resume
     result = visionmlp.study(**vars(arguments))
     if is_first_process():
-        print(result.summary(), end="")
+        show(result.summary())
     return 1 if result.failures else 0

@@ -1,15 +1,12 @@
-"""The base of every group of settings, and the reading of YAML files into them."""
+"""The base of every group of settings."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Self
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
 
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.naming import option
-from visionmlp.core.text import read_text
 
 
 class Options(BaseModel):
@@ -79,33 +76,3 @@ def _comma_separated(value: Any) -> Any:
 
 ImageSize = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_height_and_width)]
 CommaSeparated = BeforeValidator(_comma_separated)
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as typed, for the schema to convert: YAML's own guesses turn `no` to False and `007` to 7."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
-_TextLoader.yaml_implicit_resolvers = {
-    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(":null")]
-    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-}
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    """The mapping in a YAML file, with every scalar but null as text."""
-    try:
-        content = yaml.load(read_text(path)[0], _TextLoader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f", line {mark.line + 1}" if mark else ""
-        raise UserError(f"{path}{line}: not valid YAML: {getattr(error, 'problem', error)}.") from error
-    if not isinstance(content, dict):
-        raise UserError(f"{path} must hold lines of the form `name: value`.")
-    return content

@@ -51,9 +51,9 @@ def contents_of(folder: Path) -> list[str]:
 
 
 @contextmanager
-def locking(folder: Path, writer: str) -> Iterator[None]:
+def locking(folder: Path, writer: str, name: str = LOCK_NAME) -> Iterator[None]:
     """Hold a folder for one `writer`, such as a run. The system frees the lock however the process ends."""
-    lock = FileLock(folder / LOCK_NAME)
+    lock = FileLock(folder / name)
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -102,7 +102,7 @@ def read_json(path: Path) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is damaged: it is not valid JSON ({error}).") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} is damaged: it does not hold a JSON object.")

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from io import StringIO
 
+from visionmlp.core.terminal import printable
+
 # An underscore inside a word is not emphasis.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 _NEVER_WRAPPED = 1_000_000
@@ -20,7 +22,9 @@ def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_column
     from rich.console import Console
     from rich.table import Table
 
-    escape = markdown_text if markdown else str
+    def escape(cell: str) -> str:
+        return printable(markdown_text(cell) if markdown else cell)
+
     table = Table(box=box.MARKDOWN if markdown else None, pad_edge=markdown)
     for position, title in enumerate(header):
         table.add_column(escape(title), justify="left" if position < text_columns else "right")

@@ -1,4 +1,4 @@
-"""Scores each model on each source, and writes predictions.csv, then metrics.json, then report.html."""
+"""Scores each model on each source, and writes predictions.csv, metrics.json and report.html."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,7 +11,8 @@ from visionmlp.artifacts.locating import is_export
 from visionmlp.artifacts.scores import SCORES_FILE
 from visionmlp.config.evaluation import EvaluateOptions
 from visionmlp.core.errors import UserError, counted
-from visionmlp.core.files import refuse_overwriting, write_csv, write_json, write_text
+from visionmlp.core.file_groups import FileGroup
+from visionmlp.core.files import write_csv, write_json, write_text
 from visionmlp.core.naming import option
 from visionmlp.core.processes import Processes, expected_processes, start_processes
 from visionmlp.core.terminal import log
@@ -36,17 +37,17 @@ Sources = Mapping[str, tuple[str, Source]]
 def run_evaluation(
     models: Mapping[str, Model], sources: Sources, out: Path | None, options: EvaluateOptions
 ) -> Evaluation:
-    files = [out / name for name in (_PREDICTIONS, SCORES_FILE, REPORT)] if out else []
+    files = FileGroup(out, (_PREDICTIONS, SCORES_FILE, REPORT), "evaluation") if out else None
     processes, predictors = _load(models, options, files)
     task = _common_task(predictors, options)
     sets: list[PredictedSet] = []
     for name, predictor in predictors.items():
         sets += _predict(name, predictor, sources, task, options, processes)
-    return processes.on_first(lambda: _finish(sets, task, options, out, files))
+    return processes.on_first(lambda: _finish(sets, task, options, files))
 
 
 def _load(
-    models: Mapping[str, Model], options: EvaluateOptions, files: list[Path]
+    models: Mapping[str, Model], options: EvaluateOptions, files: FileGroup | None
 ) -> tuple[Processes, dict[str, Predictor]]:
     """Exports run on the CPU, and in one process without torch. A loaded model stays where it is."""
     folders = [name for name, model in models.items() if not isinstance(model, Classifier) and not is_export(model)]
@@ -56,7 +57,8 @@ def _load(
     else:
         processes = Processes() if expected_processes() == 1 else start_processes("cpu")
         devices = dict.fromkeys(models, options.device)
-    processes.on_first(lambda: refuse_overwriting(*files))
+    if files:
+        processes.on_first(files.refuse_overwriting)
     return processes, processes.on_each(
         lambda: {name: as_classifier(model, devices[name], options.img_size) for name, model in models.items()}
     )
@@ -103,17 +105,15 @@ def _predict(
         yield from PredictedSet(model, predictor, written, name, replace(data, kinds=kinds), outcomes).divided_by_kind()
 
 
-def _finish(
-    sets: list[PredictedSet], task: Task, options: EvaluateOptions, out: Path | None, files: list[Path]
-) -> Evaluation:
+def _finish(sets: list[PredictedSet], task: Task, options: EvaluateOptions, files: FileGroup | None) -> Evaluation:
     predictions = PredictionTable(sets, task)
     result = Evaluation(score_sets(sets, task, options), predictions)
-    if out:
+    if files:
         mistakes = [confident_mistakes(one, task.classes) for one in sets] if options.pictures else None
         page = render_report(result.scores, mistakes)
-        refuse_overwriting(*files)
-        write_csv(out / _PREDICTIONS, chain([predictions.columns], predictions))
-        write_json(out / SCORES_FILE, result)
-        write_text(out / REPORT, page)
-        log.info(f"Wrote {out / REPORT}, with {SCORES_FILE} and {_PREDICTIONS} beside it.")
+        with files.writing() as folder:
+            write_csv(folder / _PREDICTIONS, chain([predictions.columns], predictions))
+            write_json(folder / SCORES_FILE, result)
+            write_text(folder / REPORT, page)
+        log.info(f"Wrote {files.folder / REPORT}, with {SCORES_FILE} and {_PREDICTIONS} beside it.")
     return result

@@ -1,7 +1,8 @@
 """What a run writes as it goes. Only the first process calls this."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -15,7 +16,9 @@ from visionmlp.artifacts.recipe_file import write_recipe
 from visionmlp.artifacts.run_folder import RunFolder, RunInfo, StoredModel
 from visionmlp.artifacts.split_file import write_split
 from visionmlp.config.recipe import Recipe
+from visionmlp.core.errors import UserError
 from visionmlp.core.files import absolute, write_records
+from visionmlp.core.terminal import log
 from visionmlp.training.history import TensorBoardLog, plot_history
 from visionmlp.training.record import Best, Record
 from visionmlp.training.request import Request
@@ -30,6 +33,7 @@ class Outputs:
         self.folder, self.setup = folder, setup
         self._plotted_at = time.monotonic()
         self._tensorboard: TensorBoardLog | None = None
+        self._held_open: set[Path] = set()
 
     def begin(self, request: Request) -> None:
         setup, reading = self.setup, request.source.given_options
@@ -58,14 +62,34 @@ class Outputs:
             return
         if best.step == record.step:
             write_model_folder(self.folder.model, candidates[best.weights], self._card(best))
-        write_records(path / "history.csv", record.history)
+        self._update(path / "history.csv", lambda file: write_records(file, record.history), finished)
         if recipe.tensorboard:
             self._tensorboard = self._tensorboard or TensorBoardLog(path / "tensorboard")
             self._tensorboard.catch_up(record.history)
         is_due = time.monotonic() - self._plotted_at >= _SECONDS_BETWEEN_PLOTS
         if finished or is_due:
-            plot_history(path / "history.png", record.history, recipe.select_by, best.epoch)
+            self._update(
+                path / "history.png",
+                lambda file: plot_history(file, record.history, recipe.select_by, best.epoch),
+                finished,
+            )
             self._plotted_at = time.monotonic()
+
+    def _update(self, file: Path, write: Callable[[Path], None], finished: bool) -> None:
+        """Windows does not replace a file that is open in another program. Watching a run must not end it."""
+        try:
+            write(file)
+        except UserError as error:
+            if not isinstance(error.__cause__, PermissionError):
+                raise
+            problem = f"Cannot update {file}, which is probably open in another program."
+            if finished:
+                final = file.with_stem(f"{file.stem}-final")
+                write(final)
+                log.warning(f"{problem} The whole history is in {final}.")
+            elif file not in self._held_open:
+                self._held_open.add(file)
+                log.warning(f"{problem} The run goes on, and will update it once it is closed.")
 
     def _card(self, best: Best) -> ModelCard:
         data, recipe = self.setup.data, self.setup.recipe

@@ -3,11 +3,14 @@
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from visionmlp.core.files import replacing
+from visionmlp.core.terminal import printable
 from visionmlp.data.image_set import ImageSet
 from visionmlp.data.scanning import evenly_spaced
+from visionmlp.images import Preprocessing
 from visionmlp.images.rendering import as_pillow
 
 _MOST_ROWS = 40
@@ -15,6 +18,8 @@ _COLUMNS = 10
 _TILE = 128
 _GAP = 4
 _CAPTION = 22
+_NAME = 14
+_DEVIATIONS_SHOWN = 2.5
 
 
 def write_contact_sheet(path: Path, images: ImageSet) -> None:
@@ -31,16 +36,38 @@ def write_contact_sheet(path: Path, images: ImageSet) -> None:
     tile = (max(1, round(width * scale)), max(1, round(height * scale)))
     # Enlarged pixels stay visible as squares, to show how little a small model sees.
     resampling = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
-    row_height = _CAPTION + tile[1] + _GAP
+    row_height = _CAPTION + tile[1] + _NAME + _GAP
     page = Image.new("RGB", (_COLUMNS * (_TILE + _GAP) + _GAP, len(groups) * row_height), "gainsboro")
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 14)
-    batches = images.batches([group[at] for at in evenly_spaced(len(group), _COLUMNS)] for group in groups)
-    for row, (group, batch) in enumerate(zip(groups, batches, strict=True)):
+    small, draw = font.font_variant(size=10), ImageDraw.Draw(page)
+    shown = [[group[at] for at in evenly_spaced(len(group), _COLUMNS)] for group in groups]
+    for row, (group, batch) in enumerate(zip(groups, images.batches(shown), strict=True)):
         first = images.samples[group[0]]
         caption = f"{first.label}{f' at {first.site}' if first.site else ''} ({len(group):,})"
-        ImageDraw.Draw(page).text((_GAP, row * row_height + 3), caption, "black", font)
-        for column, pixels in enumerate(batch):
-            corner = (_GAP + column * (_TILE + _GAP), row * row_height + _CAPTION)
-            page.paste(as_pillow(pixels).resize(tile, resampling), corner)
+        draw.text((_GAP, row * row_height + 3), _one_line(caption), "black", font)
+        for column, (index, pixels) in enumerate(zip(shown[row], _as_seen(batch, images.preprocessing), strict=True)):
+            left, top = _GAP + column * (_TILE + _GAP), row * row_height + _CAPTION
+            page.paste(as_pillow(pixels).resize(tile, resampling), (left, top))
+            draw.text((left, top + tile[1] + 1), _end_of(images.samples[index].id, small), "black", small)
     with replacing(path) as partial:
         page.save(partial, "PNG")
+
+
+def _as_seen(batch: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """One mean and deviation for all images change nothing that the eye could tell. Each image's own do."""
+    if preprocessing.standardize == "dataset":
+        return batch
+    values = preprocessing.normalize(batch).transpose(0, 2, 3, 1) / _DEVIATIONS_SHOWN
+    return np.clip(127.5 * (values + 1), 0, 255).round().astype(np.uint8)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _end_of(name: str, font: ImageFont.FreeTypeFont) -> str:
+    """As much of a name's end as fits under a tile, since that is what tells files apart."""
+    text = _one_line(name)[-_TILE:]
+    while font.getlength(text) > _TILE:
+        text = "…" + text[2:]
+    return text

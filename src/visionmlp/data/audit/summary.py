@@ -2,15 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
-from visionmlp.core.errors import counted
+from visionmlp.core.errors import counted, indented
 from visionmlp.core.tables import text_table
+from visionmlp.core.terminal import printable
+from visionmlp.data.audit.coverage import Coverage
 from visionmlp.data.audit.run import Audit
+from visionmlp.data.audit.shortcuts import Shortcuts
+from visionmlp.data.findings import Finding
 from visionmlp.data.labels import labels_of, natural_order
 from visionmlp.data.manifest import SPLITS
 
+_STANDARDIZING = {"dataset": "", "image": ", each image standardised", "histogram": ", each histogram equalised"}
 
-def summarize(audit: Audit) -> str:
+
+def summarize(
+    audit: Audit, shortcuts: Shortcuts, findings: Sequence[Finding], coverage: Coverage, contact_sheet: Path | None
+) -> str:
     samples, splits = audit.scan.samples, audit.splits
     labels = labels_of(samples)
     blocks = [_overview(audit), _counts("class", labels, audit.classes, splits, SPLITS)]
@@ -18,11 +27,18 @@ def summarize(audit: Audit) -> str:
         sites = [sample.site or "(none)" for sample in samples]
         names = natural_order(set(sites))
         blocks += [_counts("site", sites, names, splits, SPLITS), _counts("class", labels, audit.classes, sites, names)]
-    for finding in sorted(audit.findings, key=lambda finding: finding.fatal):
+    if shortcuts.scores:
+        scores = [[cue, f"{score:.2f}"] for cue, score in shortcuts.scores.items()]
+        blocks.append(text_table(["the label predicted by", "AUROC (chance 0.50)"], scores, 1, markdown=False))
+    if contact_sheet:
+        blocks.append(f"Contact sheet: {contact_sheet}")
+    for finding in sorted(findings, key=lambda finding: finding.fatal):
         blocks.append(f"{'error' if finding.fatal else 'warning'}: {finding.describe()}")
-    if not audit.findings:
+    if not findings:
         blocks.append("No problems found.")
-    return "\n\n".join(blocks)
+    blocks.append("Checked:" + indented(coverage.checked, len(coverage.checked)))
+    blocks.append("Not checked:" + indented(coverage.not_checked, len(coverage.not_checked)))
+    return printable("\n\n".join(blocks))
 
 
 def _overview(audit: Audit) -> str:
@@ -37,7 +53,8 @@ def _overview(audit: Audit) -> str:
         ends = dict.fromkeys(f"{height}×{width}" for height, width, _ in (shapes[0], shapes[-1]))
         lines.append(f"sizes (height × width): {' to '.join(ends)}")
     colour = "grey" if preprocessing.channels == 1 else "RGB"
-    lines.append(f"the model sees: {preprocessing.size[0]}×{preprocessing.size[1]} {colour} ({preprocessing.resize})")
+    steps = preprocessing.resize + _STANDARDIZING[preprocessing.standardize]
+    lines.append(f"the model sees: {preprocessing.size[0]}×{preprocessing.size[1]} {colour} ({steps})")
     return "\n".join(lines)
 
 

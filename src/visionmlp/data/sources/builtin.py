@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from visionmlp.config.data import DataOptions
-from visionmlp.config.options import read_yaml
+from visionmlp.config.yaml_files import read_yaml
 from visionmlp.core.errors import UserError
 from visionmlp.data.manifest import Manifest
 from visionmlp.data.sources.arrays import read_npz, rows_as_samples

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from visionmlp.config.data import DataOptions
-from visionmlp.config.options import read_yaml
+from visionmlp.config.yaml_files import read_yaml
 from visionmlp.core.errors import UserError, did_you_mean, listed
 from visionmlp.core.files import absolute
 from visionmlp.core.naming import option

@@ -1,0 +1,166 @@
+"""How well the label is predicted, under cross-validation, by what should not predict it."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from statistics import NormalDist, fmean
+
+import numpy as np
+
+from visionmlp.core.threads import in_threads
+from visionmlp.data.audit.cues import Cues, cues_of
+from visionmlp.data.audit.run import Audit
+from visionmlp.data.findings import Finding
+from visionmlp.data.manifest import SPLITS, Sample
+from visionmlp.data.scanning import Shape
+
+LEAST_IN_A_CLASS = 10
+_MOST_IMAGES = 1000
+_MOST_CLASSES = 50
+_MOST_VALUES = 50
+_FOLDS = 5
+_STRONG = 0.7  # the AUROC of a warning, as the mean over classes
+_STRONG_FOR_ONE = 0.85  # the same, for one class against all others
+_FALSE_ALARMS = 0.001  # for each cue, if the labels had been shuffled
+_MANY_CLASSES = 4
+_ALIKE = 0.6  # the AUROC below which classes hardly differ
+_COLOUR = "mean colour"
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """`scores` has the AUROC of each cue that varies. With no `images`, the classes were too small to tell."""
+
+    images: int = 0
+    scores: dict[str, float] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    classes_left_out: int = 0
+
+
+@dataclass(frozen=True)
+class _Cue:
+    name: str
+    features: np.ndarray  # (images, features)
+    describe: Callable[[np.ndarray], str]  # what is typical of the images that a mask selects
+
+
+def audit_shortcuts(audit: Audit) -> Shortcuts:
+    chosen = _independent_rows(audit)
+    if len(chosen) < 2:
+        return Shortcuts()
+    rows = [row for members in chosen.values() for row in members]
+    samples = [audit.scan.samples[row] for row in rows]
+    labels = np.array([sample.label for sample in samples], object)
+    measured = list(in_threads(cues_of, (sample.image for sample in samples)))
+    scores, findings = {}, []
+    for cue in _cues(samples, [audit.scan.shapes[row] for row in rows], measured):
+        if np.ptp(cue.features, axis=0).any():
+            by_class = _cross_validated(cue.features, labels)
+            scores[cue.name] = fmean(by_class.values())
+            if _is_shortcut(by_class, labels) and not _is_content(cue, by_class, labels):
+                findings.append(_finding(cue, by_class, labels))
+    return Shortcuts(len(rows), scores, findings, len(audit.classes) - len(chosen))
+
+
+def _independent_rows(audit: Audit) -> dict[str | None, list[int]]:
+    """A random sample of each class. It has one image of a patient or picture, which no fold can then have seen."""
+    members = defaultdict(list)
+    taken: set[object] = set()
+    for row in np.random.default_rng(0).permutation(audit.rows_of(*SPLITS)).tolist():
+        sample = audit.scan.samples[row]
+        keys = {("picture", audit.scan.fingerprints[row]), ("patient", sample.patient or row)}
+        if not keys & taken:
+            taken |= keys
+            members[sample.label].append(row)
+    largest = sorted(members, key=lambda label: -len(members[label]))[:_MOST_CLASSES]
+    large = [label for label in largest if len(members[label]) >= LEAST_IN_A_CLASS]
+    return {label: members[label][: _MOST_IMAGES // len(large)] for label in large}
+
+
+def _cues(samples: Sequence[Sample], shapes: Sequence[Shape], measured: Sequence[Cues]) -> Iterator[_Cue]:
+    sizes = np.array(shapes)[:, :2]
+    yield _Cue(
+        "stored size and aspect",
+        np.column_stack([sizes, sizes[:, 0] / sizes[:, 1]]),
+        lambda mask: "the median is {:.0f}×{:.0f}".format(*np.median(sizes[mask], axis=0)),
+    )
+    yield _category("file format", [one.format for one in measured])
+    yield _category("camera", [one.camera for one in measured])
+    colours = np.array([one.colour for one in measured])
+    yield _Cue(
+        _COLOUR,
+        np.column_stack([colours, colours - colours.mean(axis=1, keepdims=True)]).round(3),
+        lambda mask: "red {:.0f}, green {:.0f} and blue {:.0f} on average".format(*colours[mask].mean(axis=0)),
+    )
+    borders = np.array([(one.border, one.border_level, one.blank_corners) for one in measured])
+    yield _Cue("border", borders, lambda mask: _describe_borders(borders[mask]))
+    yield _category("site", [sample.site or "" for sample in samples])
+
+
+def _category(name: str, values: Sequence[str]) -> _Cue:
+    cells = np.array(values, object)
+
+    def describe(mask: np.ndarray) -> str:
+        value, count = Counter(cells[mask]).most_common(1)[0]
+        return f"{count / mask.sum():.0%} have {value or 'none'}"
+
+    usual = [value for value, _ in Counter(values).most_common(_MOST_VALUES)]
+    return _Cue(name, np.column_stack([cells == value for value in usual]).astype(float), describe)
+
+
+def _describe_borders(borders: np.ndarray) -> str:
+    framed = borders[borders[:, 0] > 0]
+    text = f"{len(framed) / len(borders):.0%} have a plain border"
+    if len(framed):
+        text += f" (typically {np.median(framed[:, 0]):.0%} of the area, at grey level {np.median(framed[:, 1]):.0f})"
+    return f"{text}, and {np.mean(borders[:, 2] > 0):.0%} a black or white corner"
+
+
+def _cross_validated(features: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """The AUROC of each class against the others."""
+    from sklearn.ensemble import ExtraTreesClassifier
+    from sklearn.metrics import roc_auc_score
+    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+    forest = ExtraTreesClassifier(30, min_samples_leaf=3, max_features=None, class_weight="balanced", random_state=0)
+    classes, targets = np.unique(labels, return_inverse=True)
+    probabilities = cross_val_predict(forest, features, targets, cv=StratifiedKFold(_FOLDS), method="predict_proba")
+    return {name: float(roc_auc_score(targets == at, probabilities[:, at])) for at, name in enumerate(classes)}
+
+
+def _is_shortcut(by_class: dict[str, float], labels: np.ndarray) -> bool:
+    """Whether the cue is strong, and for some class stronger than chance could make it."""
+    deviations = NormalDist().inv_cdf(1 - _FALSE_ALARMS / len(by_class))
+    beyond_chance = []
+    for name, score in by_class.items():
+        inside = int(np.sum(labels == name))
+        # The standard error of the AUROC of a score that tells nothing, as in the Mann-Whitney test.
+        error = math.sqrt((len(labels) + 1) / (12 * inside * (len(labels) - inside)))
+        if score - 0.5 >= deviations * error:
+            beyond_chance.append(score)
+    is_strong = fmean(by_class.values()) >= _STRONG or max(beyond_chance, default=0) >= _STRONG_FOR_ONE
+    return bool(beyond_chance) and is_strong
+
+
+def _is_content(cue: _Cue, by_class: dict[str, float], labels: np.ndarray) -> bool:
+    """Cameras seldom line up with each of many classes. Where all differ in colour, as land cover does, it is real."""
+    if cue.name != _COLOUR or len(by_class) < _MANY_CLASSES:
+        return False
+    others = labels != max(by_class, key=by_class.__getitem__)
+    return fmean(_cross_validated(cue.features[others], labels[others]).values()) >= _ALIKE
+
+
+def _finding(cue: _Cue, by_class: dict[str, float], labels: np.ndarray) -> Finding:
+    best = max(by_class, key=by_class.__getitem__)
+    score = f"AUROC {fmean(by_class.values()):.2f}"
+    others = "the others"
+    if len(by_class) == 2:
+        others = next(name for name in by_class if name != best)
+    else:
+        score += f", and {by_class[best]:.2f} for {best!r}"
+    summary = (
+        f"Shortcut: the {cue.name} alone predicts the label ({score}; chance is 0.50). A model that learns "
+        "this scores well here and fails elsewhere, so test it on another site:"
+    )
+    return Finding(summary, [f"{best}: {cue.describe(labels == best)}", f"{others}: {cue.describe(labels != best)}"])
