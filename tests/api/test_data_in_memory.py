@@ -1,7 +1,11 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 from PIL import Image
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision import transforms
@@ -31,7 +35,7 @@ def test_a_dataframe_trains_the_model_that_its_sheet_does(sheet, trained, tmp_pa
     frame = with_full_paths(sheet)
     result = visionmlp.train(frame, tmp_path / "run", **QUICK)
     assert weights_of(result) == weights_of(trained)
-    assert (result.run / "split.csv").read_bytes() == (trained.run / "split.csv").read_bytes()
+    assert audited(frame) == audited(sheet)
 
     monkeypatch.chdir(tmp_path)
     for run, data in ((result, frame.sample(frac=1, random_state=0)), (result, sheet), (trained, frame)):
@@ -189,3 +193,52 @@ def test_a_normalised_tensor_is_warned_of(trained, capsys):
     assert "normalised" not in capsys.readouterr().err
     visionmlp.predict(trained, TENSORS / 255 - 0.5)
     assert "If it was normalised" in capsys.readouterr().err
+
+
+def test_results_join_to_the_paths_and_the_test_split_is_found_however_they_are_written(sheet, tmp_path):
+    frame = with_full_paths(sheet).astype({"image": str})
+    run = visionmlp.train(frame, tmp_path / "run", **QUICK)
+    tested = {row["id"] for row in visionmlp.check(frame).rows() if row["split"] == "test"}
+    assert tested < set(frame.image)
+    assert {row["id"] for row in visionmlp.evaluate(run, frame, resamples=0).predictions()} == tested
+
+    moved = shutil.copytree(sheet.parent, tmp_path / "moved")
+    Image.fromarray(noise(999, 8)).save(tmp_path / "new.png")
+    frame.to_csv(tmp_path / "saved.csv", index=False)
+    longer = pd.concat([frame, frame[:1].assign(image=str(tmp_path / "new.png"), patient="new")])
+    for data in (longer, tmp_path / "saved.csv", with_full_paths(moved / sheet.name)):
+        scored = visionmlp.evaluate(run, data, resamples=0).predictions()
+        assert {Path(row["id"]).name for row in scored} == {Path(name).name for name in tested}
+
+
+def test_scoring_seen_images_is_warned_of_and_marked_in_the_rows(sheet, trained, capsys):
+    frame = with_full_paths(sheet)
+    assert {row["flattered"] for row in visionmlp.evaluate(trained, frame, resamples=0).rows()} == {False}
+    assert "flatter" not in capsys.readouterr().err
+    result = visionmlp.evaluate(trained, frame[:16], resamples=0)
+    assert {row["flattered"] for row in result.rows()} == {True}
+    assert "these figures flatter it" in capsys.readouterr().err
+    assert yaml.safe_load(yaml.safe_dump(result)) == result
+
+
+def test_labels_mean_the_same_beside_paths_as_beside_arrays(sheet):
+    paths, labels = list(with_full_paths(sheet).image[:24]), torch.from_numpy(LABELS)
+    for form in (LABELS[:, None], np.eye(2)[LABELS], labels, list(labels), pd.DataFrame({"y": LABELS})):
+        assert [row[0] for row in audited((paths, form))] == list(map(str, LABELS))
+    with pytest.raises(UserError, match="several labels"):
+        visionmlp.check((paths, np.ones((24, 2))))
+    grades = pd.Series(pd.Categorical(["none", "mild"] * 12, ["none", "mild"], ordered=True))
+    assert visionmlp.check((IMAGES, grades)).classes == ("none", "mild")
+
+
+def test_a_tensor_with_opacity_is_not_taken_for_four_images(trained):
+    with pytest.raises(UserError, match="4 grey images, or one with its opacity"):
+        visionmlp.predict(trained, [torch.rand(4, 8, 8)])
+
+
+def test_two_dataframes_number_their_patients_each_in_its_own_way(sheet, tmp_path):
+    first = visionmlp.train(with_full_paths(sheet), tmp_path / "first", **QUICK)
+    images = [noise(500 + seed, 8) for seed in range(40)]
+    other = pd.read_csv(sheet).assign(image=images, patient=[f"p{(row // 2 + 5) % 20}" for row in range(40)])
+    second = visionmlp.train(other, tmp_path / "second", init=first, epochs=1, batch_size=8)
+    assert visionmlp.evaluate(second, other, resamples=0).scores.sets[0].seen.images_of_patients == 0

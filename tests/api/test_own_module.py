@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 import visionmlp
 from tests.api.conftest import weights_of
@@ -116,3 +117,29 @@ def test_a_stored_folder_of_a_module_gives_its_probabilities(tmp_path):
     classifier = visionmlp.load(shutil.copytree(STORED / "own", tmp_path / "own"), model=small_cnn(width=2))
     (found,) = classifier.predict(np.arange(192, dtype=np.uint8).reshape(8, 8, 3))
     assert found.probabilities["a"] == pytest.approx(float((STORED / "own.txt").read_text()), abs=1e-6)
+
+
+def test_a_timm_module_gets_its_normalisation_and_is_not_left_frozen(sheet, tmp_path):
+    module = timm.create_model("test_resnet", num_classes=2)
+    result = visionmlp.train(sheet, tmp_path / "run", model=module, fine_tune="head", **SETTINGS | {"img_size": 32})
+    assert all(weight.requires_grad for weight in module.parameters())
+    assert visionmlp.load(result).preprocessing.mean == module.pretrained_cfg["mean"]
+
+
+def test_a_pruned_module_with_a_frozen_norm_keeps_that_and_opens_again(sheet, tmp_path):
+    def build():
+        module = small_cnn()
+        prune.l1_unstructured(module[0], "weight", 0.5)
+        module[1].requires_grad_(False)
+        return module
+
+    result = visionmlp.train(sheet, tmp_path / "run", model=build(), **SETTINGS)
+    assert not visionmlp.load(result.run, model=build()).model[1].running_mean.any()
+
+
+def test_a_module_that_cannot_be_trained_or_scored_as_it_is_gets_a_message(sheet, tmp_path):
+    for module, words in ((small_cnn().requires_grad_(False), "is frozen"), (torch.compile(small_cnn()), "before")):
+        with pytest.raises(UserError, match=words):
+            visionmlp.train(sheet, tmp_path / "run", model=module, **SETTINGS)
+    with pytest.raises(UserError, match="A module alone"):
+        visionmlp.evaluate({"mine": small_cnn()}, sheet)

@@ -7,7 +7,10 @@ from typing import Any, Literal
 from visionmlp.api.arguments import UNSET, PathLike, Size, given, public
 from visionmlp.config.data import DataOptions
 from visionmlp.config.evaluation import EvaluateOptions
+from visionmlp.core.naming import is_on_command_line
+from visionmlp.core.terminal import log
 from visionmlp.evaluation.names import name_models, name_sources
+from visionmlp.evaluation.report.wording import cautions
 from visionmlp.evaluation.result import Evaluation
 from visionmlp.evaluation.run import run_evaluation
 from visionmlp.inference.loading import Model
@@ -52,4 +55,9 @@ def evaluate(
     options = EvaluateOptions.parse(given(locals(), EvaluateOptions))
     reading = DataOptions.parse(given(locals(), DataOptions))
     folder = None if out is None else Path(out).expanduser()
-    return run_evaluation(name_models(models), name_sources(data, reading), folder, options)
+    result = run_evaluation(name_models(models), name_sources(data, reading), folder, options)
+    if not is_on_command_line():  # The command prints them with the figures.
+        for one in result.scores.sets:
+            for caution in cautions(one):
+                log.warning(f"{one.model} on {one.set}: {caution}")
+    return result

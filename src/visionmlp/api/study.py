@@ -84,6 +84,7 @@ def study(
         )
     if not isinstance(settings.get("model"), str | None):
         raise UserError("A study builds a new model for each run, so `model` must be a name.")
+    flags["seeds"] = [seeds] if isinstance(seeds, int | str) else seeds or ()
     objects: dict[str, Any] = {}
     flags["data"], flags["external"] = _as_words(data, objects), _as_words(external, objects)
     if recipe is not UNSET:
@@ -107,7 +108,7 @@ def _as_words(sources: Any, objects: dict[str, Any]) -> list[str]:
 
     if isinstance(sources, Mapping):
         return [f"{name}={word(source)}" for name, source in sources.items()]
-    return [word(source) for source in ([sources] if is_source(sources) else sources)]
+    return [word(source) for source in ([sources] if is_source(sources) else sources or ())]
 
 
 def _with_settings_of_train(signature: inspect.Signature) -> inspect.Signature:

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 from visionmlp.artifacts.card_file import OUR_KEY, card_fields, read_card
 from visionmlp.artifacts.locating import CONFIG, WEIGHTS, ModelPath, find_model_folder
@@ -66,7 +66,7 @@ def read_model_folder(given: ModelPath, module: nn.Module | None = None) -> Mode
     card = read_card(folder / CONFIG)
     state = read_tensors(folder / WEIGHTS)
     if module is not None:
-        model, described = copy.deepcopy(module).cpu(), f"the {type(module).__name__} that was given"
+        model, described = _copy(module).cpu(), f"the {type(module).__name__} that was given"
     elif card.architecture.startswith(CUSTOM):
         raise UserError(
             f"{given} holds the weights of your own {card.architecture.removeprefix(CUSTOM)}, and not its code. "
@@ -81,6 +81,12 @@ def read_model_folder(given: ModelPath, module: nn.Module | None = None) -> Mode
         raise UserError(f"{folder / WEIGHTS} cannot serve {described}: {problem}.")
     parameters = sum(weight.numel() for weight in model.parameters())
     return ModelFolder(fill(model, state), card.model_copy(update={"parameters": parameters}))
+
+
+def _copy(module: nn.Module) -> nn.Module:
+    """Pruning leaves computed tensors on its layers, which `deepcopy` refuses unless it is handed their copies."""
+    held = [value for layer in module.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
+    return copy.deepcopy(module, {id(value): value.detach().clone() for value in held if not value.is_leaf})
 
 
 def _build(config: Path, card: ModelCard) -> nn.Module:

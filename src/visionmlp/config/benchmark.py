@@ -25,7 +25,7 @@ class BenchOptions(Options):
     train: bool = Field(False, description="time a training step with AdamW; the defaults become eager and 16 images")
     img_size: ImageSize | None = Field(None, title="N|HxW", description="image size (default: each model's own)")
     run_at: Annotated[tuple[ImageSize, ...], CommaSeparated] = Field(
-        (), title="N|HxW,...", description="give these sizes to the model that is built for --img-size"
+        (), title="N|HxW,...", description="give these sizes to the model that is built for the image size"
     )
     channels: PositiveInt = Field(3, description="input channels (default: 3)")
     classes: PositiveInt = Field(1000, description="number of classes (default: 1000)")

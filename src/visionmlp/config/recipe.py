@@ -64,8 +64,8 @@ class ModelSettings(Options):
         {}, "architecture arguments, such as shift=2 depths=2,2"
     )
     init: PathAsText = _flag(None, "start from this model, moved to the new size, channels and classes", "MODEL")
-    pretrained: bool = _flag(False, "start from timm's weights for --model")
-    fine_tune: Literal["all", "head"] | None = _flag(None, "what learns, after --init or --pretrained")
+    pretrained: bool = _flag(False, "start from timm's published weights for the model")
+    fine_tune: Literal["all", "head"] | None = _flag(None, "what learns, in a model that does not start from scratch")
     img_size: ImageSize | None = _flag(None, "the input's size (default: from the data)", "N|HxW")
     train_sizes: Annotated[tuple[PositiveInt, ...], CommaSeparated] = _flag(
         (), "train a MedMLP at these shorter sides, one a step", "N,N,..."
@@ -129,9 +129,9 @@ class AugmentSettings(Options):
 class MachineSettings(Options):
     """This machine (these may change on --resume)"""
 
-    device: str = _flag("auto", "auto, cpu, mps, cuda or cuda:N", "DEVICE")
+    device: Annotated[str, BeforeValidator(str)] = _flag("auto", "auto, cpu, mps, cuda or cuda:N", "DEVICE")
     micro_batch_size: Annotated[int, Field(ge=2)] | None = _flag(
-        None, "images that a process takes at once; gradients add up to --batch-size (default: what fits)"
+        None, "images that a process takes at once; gradients add up to a whole batch (default: what fits)"
     )
     grad_checkpointing: bool = _flag(False, "recompute activations, to save memory")
     compile: bool = _flag(False, "train through torch.compile, which takes minutes to start; meant for a GPU")

@@ -21,6 +21,10 @@ def naming_flags() -> Iterator[None]:
         _on_command_line.reset(token)
 
 
+def is_on_command_line() -> bool:
+    return _on_command_line.get()
+
+
 def flag(setting: str) -> str:
     return "--" + setting.replace("_", "-")
 

@@ -11,7 +11,7 @@ from visionmlp.data.image_set import ImageSet
 from visionmlp.data.labels import in_model_spelling, natural_order
 from visionmlp.data.manifest import Manifest, Sample
 from visionmlp.data.scanning import SAMPLE_SIZE, Scan, evenly_spaced, scan, scan_a_sample
-from visionmlp.data.sources.source import Source
+from visionmlp.data.sources.source import Source, is_in_memory
 from visionmlp.data.splits.record import EXCLUDED, SplitRecord
 from visionmlp.data.splits.seen import Seen
 from visionmlp.images import Preprocessing
@@ -42,7 +42,7 @@ def prepare_evaluation(
     """Take `split` (train, val, test or all). By default the test split, else the validation split, else all."""
     own = None
     if seen and (as_trained := _as_trained(source, seen.own)):
-        source, own = as_trained, seen.own
+        source, own = as_trained, _named_like(as_trained, seen.own)
     manifest = source.manifest
     stop_if_fatal(manifest.findings)
     samples, split, chosen = _choose(source, own, split)
@@ -82,17 +82,23 @@ def _as_trained(source: Source, record: SplitRecord) -> Source | None:
         as_trained = replace(source, options=options)
         try:
             has_lost_its_images = source.location == record.location and not as_trained.manifest.samples
-            if has_lost_its_images or _holds_the_run(as_trained.manifest, record):
+            if has_lost_its_images or _holds_the_run(as_trained, record):
                 return as_trained
         except UserError:
             pass  # The run's columns do not fit, so this is another source, or the user's own options will tell.
-    return source if _holds_the_run(source.manifest, record) else None
+    return source if _holds_the_run(source, record) else None
 
 
-def _holds_the_run(manifest: Manifest, record: SplitRecord) -> bool:
+def _named_like(source: Source, record: SplitRecord) -> SplitRecord:
+    if is_in_memory(source.location) or is_in_memory(record.location):
+        return record.named_as([sample.id for sample in source.manifest.samples])
+    return record
+
+
+def _holds_the_run(source: Source, record: SplitRecord) -> bool:
     """Whether most of the run's images are there under their names. Pixels decide, since `train/0` is a common name."""
-    pictures = {row.id: row.picture for row in record.rows if row.split != EXCLUDED}
-    common = [sample for sample in manifest.samples if sample.id in pictures]
+    pictures = {row.id: row.picture for row in _named_like(source, record).rows if row.split != EXCLUDED}
+    common = [sample for sample in source.manifest.samples if sample.id in pictures]
     if 2 * len(common) <= len(pictures):
         return False
     probes = [common[row] for row in evenly_spaced(len(common), SAMPLE_SIZE)]

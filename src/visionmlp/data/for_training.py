@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from visionmlp.config.data import SplitOptions
 from visionmlp.config.recipe import Recipe
@@ -31,6 +32,14 @@ class TrainingData:
     val: ImageSet
     test: ImageSet | None
     record: SplitRecord
+
+    def normalised_by(self, preprocessing: Preprocessing) -> "TrainingData":
+        """The same pixels, under another mean and std."""
+        splits = {"train": self.train, "val": self.val, "test": self.test}
+        changed: dict[str, Any] = {
+            name: replace(images, preprocessing=preprocessing) for name, images in splits.items() if images
+        }
+        return replace(self, preprocessing=preprocessing, **changed)
 
 
 def prepare_training(

@@ -17,7 +17,7 @@ from visionmlp.inference.loading import Model, check_is_model
 
 def name_models(given: Model | Iterable[Model] | Mapping[str, Model]) -> dict[str, Model]:
     if isinstance(given, Mapping) and given:
-        return {str(name): model for name, model in given.items()}
+        return {str(name): one if isinstance(one, Classifier) else check_is_model(one) for name, one in given.items()}
     models = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     paths = []
     for model in models:
@@ -28,6 +28,8 @@ def name_models(given: Model | Iterable[Model] | Mapping[str, Model]) -> dict[st
 
 def name_sources(given: Any, reading: DataOptions) -> dict[str, tuple[str, Source]]:
     """By name: each source as the user wrote it, and as it was found."""
+    if hasattr(given, "iloc") and not is_source(given):
+        raise UserError("A column alone has no labels. Give the whole DataFrame, or (images, labels).")
     names = None
     if isinstance(given, Mapping):
         names, several = list(map(str, given)), list(given.values())

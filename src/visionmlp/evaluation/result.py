@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import yaml
+
 from visionmlp.artifacts.scores import Scores
 from visionmlp.evaluation.predictions import PredictionTable
 from visionmlp.evaluation.report.text import summarize
@@ -15,14 +17,19 @@ class Evaluation(dict[str, Any]):
         self.scores, self._predictions = scores, predictions
 
     def rows(self) -> list[dict[str, Any]]:
-        """A row for each model, set and metric, for `pandas.DataFrame`. Each of several sites has rows too."""
+        """A row for each model, set and metric, for `pandas.DataFrame`. Each of several sites has rows too.
+
+        `flattered` says that the set holds pictures or patients that the model has seen. It is None if unknown.
+        """
         rows = []
         for one in self.scores.sets:
             groups: list[tuple[str | None, Any]] = [(None, one)]
             if len(one.sites) > 1:
                 groups += [(site.site or "", site) for site in one.sites]
+            flattered = bool(one.seen.pictures or one.seen.images_of_patients) if one.seen else None
             for site, group in groups:
                 place = {"model": one.model, "set": one.set, "kind": one.kind, "site": site, "images": group.count}
+                place["flattered"] = flattered
                 for name, score in group.metrics.items():
                     rows.append(place | {"metric": name, "value": score.value, "low": score.low, "high": score.high})
         return rows
@@ -34,3 +41,8 @@ class Evaluation(dict[str, Any]):
     def summary(self) -> str:
         """What the command prints."""
         return summarize(self.scores)
+
+
+# Programs dump the result as the plain dict that it once was, and PyYAML goes by the exact type.
+for _dumper in (yaml.SafeDumper, yaml.Dumper):
+    yaml.add_representer(Evaluation, yaml.SafeDumper.represent_dict, _dumper)

@@ -1,6 +1,6 @@
 """The images that set int8's ranges, and the others on which its cost is measured."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,9 @@ from visionmlp.core.errors import UserError, counted
 from visionmlp.core.naming import option
 from visionmlp.data import ImageSet, find_source, prepare_evaluation
 from visionmlp.data.image_set import in_batches
+from visionmlp.data.manifest import Sample
 from visionmlp.data.sources.source import is_in_memory
+from visionmlp.data.splits.record import SplitRow
 from visionmlp.inference import Predictor
 from visionmlp.tasks.outcomes import number_patients
 
@@ -35,15 +37,15 @@ def read_int8_data(model: Predictor, given: Any, reading: DataOptions, most: int
     """Training images calibrate, and the split that `evaluate` would take is scored. An unsplit source is divided."""
     if given is None:
         if model.seen is None or is_in_memory(model.seen.own.location):
-            raise UserError(
-                f"{option('int8')} needs labelled images, and {model.path} is not in a run folder that says where they "
-                f"are. Give {option('data')}."
-            )
+            cause = "was trained on data in memory" if model.seen else "is not in a run folder that says where they are"
+            raise UserError(f"{option('int8')} needs labelled images, and {model.path} {cause}. Give {option('data')}.")
         given = model.seen.own.location
     source = find_source(given, reading)
     data = prepare_evaluation(source, model.task, model.preprocessing, model.seen, split="all")
     samples = data.images.samples
-    rows = model.seen.own.rows if model.seen and data.trained_on_source else samples
+    rows: Sequence[Sample | SplitRow] = samples
+    if model.seen and data.trained_on_source:
+        rows = model.seen.own.named_as([sample.id for sample in samples]).rows
     split_of = {row.id: row.split or "" for row in rows}
     splits = np.array([split_of.get(sample.id, "") for sample in samples])
     held_out = next((split for split in ("test", "val") if split in splits), None)

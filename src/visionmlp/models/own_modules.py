@@ -20,6 +20,8 @@ def as_module(given: Any) -> nn.Module:
     module = given.model if isinstance(given, Replacement) else given
     if not isinstance(module, nn.Module):
         raise UserError(f"{option('model')} must be a name or a torch.nn.Module, not a {type(given).__name__}.")
+    if type(module).__name__ == "OptimizedModule":
+        raise UserError(f"Give the module as it was before torch.compile, with {option('compile', True)} to train.")
     if not list(module.parameters()):
         raise UserError(f"This {type(module).__name__} has no weights.")
     return module
@@ -32,6 +34,15 @@ def stated_input(module: nn.Module) -> tuple[tuple[int, int] | None, int | None]
         size = config["input_size"][1], config["input_size"][2]
     first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
     return size, first.in_channels if first and first.in_channels in (1, 3) else None
+
+
+def stated_statistics(module: nn.Module, channels: int) -> dict[str, Any]:
+    """The mean and std that a timm model's published weights expect, if it has any."""
+    config = getattr(module, "pretrained_cfg", None) or {}
+    is_published = any(config.get(place) for place in ("hf_hub_id", "url", "file"))
+    if is_published and len(config.get("mean", ())) == channels:
+        return {"mean": config["mean"], "std": config["std"]}
+    return {}
 
 
 def check_outputs(module: nn.Module, shape: tuple[int, int, int], count: int) -> None:

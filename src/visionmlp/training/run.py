@@ -51,6 +51,9 @@ def run_training(
             processes = start_processes(request.recipe.device)
         # The caller's own random numbers go on as if we had drawn none.
         held.enter_context(torch.random.fork_rng([processes.device] if processes.device.type == "cuda" else []))
+        if request.module is not None:  # Fine-tuning freezes weights, and the module's owner may train it again.
+            for weight in request.module.parameters():
+                held.callback(weight.requires_grad_, weight.requires_grad)
         with _explaining_machine_faults(processes.device):
             return _run(folder, request, info, processes)
 

@@ -106,6 +106,9 @@ def _set_up_own_module(request: Request, module: nn.Module, saved: RunInfo | Non
     size, channels = own_modules.stated_input(module)
     wanted = PreprocessingRequest.of(recipe, own_modules.SIZE_RANGE, saved.preprocessing if saved else None)
     data = _prepare_data(request, replace(wanted, size=wanted.size or size, channels=wanted.channels or channels))
+    if not saved:
+        stated = own_modules.stated_statistics(module, data.preprocessing.channels)
+        data = data.normalised_by(replace(data.preprocessing, **stated))
     shape = (data.preprocessing.channels, *data.preprocessing.size)
     for height, width in {shape[1:], recipe.largest_size(shape[1:])}:
         own_modules.check_outputs(module, (shape[0], height, width), len(data.task.classes))

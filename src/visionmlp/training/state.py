@@ -130,6 +130,11 @@ def _set_what_learns(model: Any, recipe: Recipe) -> None:
         head = model.get_classifier()
         for layer in head if isinstance(head, tuple) else [head]:
             layer.requires_grad_(True)
+    if not any(weight.requires_grad for weight in model.parameters()):
+        raise UserError(f"Every weight of {recipe.model} is frozen, so there is nothing to train.")
+    for layer in model.modules():
+        if getattr(layer, "track_running_stats", False) and layer.affine and not layer.weight.requires_grad:
+            layer.eval()  # A frozen norm keeps its statistics too.
     if recipe.grad_checkpointing:
         try:
             model.set_grad_checkpointing(True)

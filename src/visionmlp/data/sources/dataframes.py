@@ -1,5 +1,6 @@
 """A pandas DataFrame, and `(images, labels)`. Both are told by their methods, so pandas is never imported."""
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +17,6 @@ from visionmlp.data.sources.columns import find_columns
 from visionmlp.data.sources.locating import HeldImages, Locator
 from visionmlp.data.sources.sheets import manifest_of_table
 from visionmlp.data.sources.tables import Table, value_text
-from visionmlp.images.decoding import as_numpy
 
 
 def is_dataframe(data: Any) -> bool:
@@ -30,7 +30,7 @@ def is_pair(data: Any) -> bool:
     labels = data[1]
     if isinstance(labels, tuple | list | range):
         return not is_pair(labels)
-    return hasattr(labels, "__array__") and not is_dataframe(labels)
+    return hasattr(labels, "__array__") and not (is_dataframe(labels) and labels.shape[1] > 1)
 
 
 def read_dataframe(frame: Any, options: DataOptions) -> Manifest:
@@ -41,14 +41,15 @@ def read_dataframe(frame: Any, options: DataOptions) -> Manifest:
     columns = [frame.iloc[:, position] for position in range(len(header))]
     roles = find_columns("The DataFrame", header, options)
     manifest = _read_columns("The DataFrame", header, list(map(_cells, columns)), roles["image"], options)
-    labels = columns[roles["label"]]
-    if getattr(labels.dtype, "ordered", False):
-        manifest.class_order = list(map(value_text, labels.dtype.categories))
+    if order := _class_order(columns[roles["label"]]):
+        manifest.class_order = order
     return manifest
 
 
 def read_pair(pair: Any, options: DataOptions) -> Manifest:
     images, labels = pair
+    if is_dataframe(labels):
+        return read_pair((images, labels.iloc[:, 0]), options)
     if hasattr(labels, "isna"):
         labels = _cells(labels)
     if hasattr(images, "isna"):
@@ -58,9 +59,24 @@ def read_pair(pair: Any, options: DataOptions) -> Manifest:
     if len(images) != len(labels):
         raise UserError(f"There are {len(images):,} images and {len(labels):,} labels. Each image needs one.")
     if len(images) and isinstance(images[0], str | os.PathLike):
-        cells = as_numpy(labels).tolist()
-        return _read_columns("(images, labels)", ["image", "label"], [images, cells], 0, options)
-    return Manifest(rows_as_samples("(images, labels)", None, as_images("`images`", images), labels))
+        if np.ndim(labels[0]):  # a column, or one-hot rows
+            labels = [sample.label for sample in rows_as_samples("(images, labels)", None, images, labels)]
+        manifest = _read_columns("(images, labels)", ["image", "label"], [images, labels], 0, options)
+    else:
+        manifest = Manifest(rows_as_samples("(images, labels)", None, as_images("`images`", images), labels))
+    manifest.class_order = _class_order(pair[1])
+    return manifest
+
+
+def _class_order(labels: Any) -> list[str]:
+    is_ordered = getattr(getattr(labels, "dtype", None), "ordered", False)
+    return list(map(value_text, labels.dtype.categories)) if is_ordered else []
+
+
+def _cell_text(cell: Any) -> str:
+    """A tensor or array of one number is that number."""
+    is_one_number = hasattr(cell, "item") and math.prod(cell.shape) == 1
+    return value_text(cell.item() if is_one_number else cell)
 
 
 def _cells(column: Any) -> list[Any]:
@@ -78,12 +94,12 @@ def _read_columns(
         columns[image_column] = [None if cell is None else row for row, cell in enumerate(images)]
     else:
         locator = _locator_for([value_text(cell) for cell in images if cell is not None], options)
-    rows = ([value_text(cell) for cell in row] for row in zip(*columns, strict=True))
+    rows = ([_cell_text(cell) for cell in row] for row in zip(*columns, strict=True))
     return manifest_of_table(origin, Table(header, enumerate(rows)), locator, options)
 
 
 def _locator_for(names: list[str], options: DataOptions) -> Locator:
     if options.images or not names or not all(map(os.path.isabs, names)):
         return Locator(absolute(options.images or "."))
-    # Named from the folder that they share, the images keep their ids when that folder or the working one changes.
-    return Locator(Path(os.path.commonpath([Path(name).parent for name in names])), search=False)
+    # Each path stays whole as its image's id, so that results can be joined to the table.
+    return Locator(Path(Path(names[0]).anchor), search=False)

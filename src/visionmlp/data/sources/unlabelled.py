@@ -35,6 +35,11 @@ def _flatten(given: Any) -> Iterator[Any]:
             raise UserError(
                 f"A tensor must have its 1 or 3 channels first, and this has the shape {tuple(given.shape)}."
             )
+        if given.ndim == 3 and len(given) in (2, 4):
+            raise UserError(
+                f"A tensor of shape {tuple(given.shape)} could be {len(given)} grey images, or one with its opacity. "
+                "Give the first as tensor[:, None], and the second as tensor[:-1]."
+            )
         is_stack = given.ndim == 4 or (given.ndim == 3 and len(given) not in (1, 3))
         yield from as_numpy(given) if is_stack else [as_numpy(given)]
     elif isinstance(given, np.ndarray) and given.dtype.kind not in "OUT":  # The others hold paths or images.

@@ -29,7 +29,8 @@ class Seen:
         for record in (self.own, *self.earlier):
             seen_pictures.update(row.picture for row in _seen_rows(record))
             # Another source numbers its patients in its own way.
-            if location == record.location or _holds_most_of(record, pictures):
+            is_same_place = location == record.location and (record is self.own or not is_in_memory(record.location))
+            if is_same_place or _holds_most_of(record, pictures):
                 seen_patients.update(row.patient for row in _seen_rows(record) if row.patient)
         return (
             np.array([picture in seen_pictures for picture in pictures], bool),
