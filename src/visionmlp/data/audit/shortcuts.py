@@ -23,6 +23,8 @@ _FOLDS = 5
 _STRONG = 0.7  # the AUROC of a warning, as the mean over classes
 _STRONG_FOR_ONE = 0.85  # the same, for one class against all others
 _FALSE_ALARMS = 0.001  # for each cue, if the labels had been shuffled
+_WIDER_BY_FOLDS = 1.25  # The folds share their training images, so their chance successes go together.
+_NEVER_BY_CHANCE = 0.97
 _MANY_CLASSES = 4
 _ALIKE = 0.6  # the AUROC below which classes hardly differ
 _COLOUR = "mean colour"
@@ -137,7 +139,7 @@ def _is_shortcut(by_class: dict[str, float], labels: np.ndarray) -> bool:
         inside = int(np.sum(labels == name))
         # The standard error of the AUROC of a score that tells nothing, as in the Mann-Whitney test.
         error = math.sqrt((len(labels) + 1) / (12 * inside * (len(labels) - inside)))
-        if score - 0.5 >= deviations * error:
+        if score >= min(0.5 + deviations * error * _WIDER_BY_FOLDS, _NEVER_BY_CHANCE):
             beyond_chance.append(score)
     is_strong = fmean(by_class.values()) >= _STRONG or max(beyond_chance, default=0) >= _STRONG_FOR_ONE
     return bool(beyond_chance) and is_strong
