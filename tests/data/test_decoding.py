@@ -1,3 +1,4 @@
+import os
 import struct
 import zlib
 
@@ -5,14 +6,14 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 from tests.data.helpers import all_pixels, folders, for_scoring, ids, noise, prepare, save
 from visionmlp import UserError
 from visionmlp.artifacts.split_file import write_split
 from visionmlp.core import limits
 from visionmlp.data import PreprocessingRequest
-from visionmlp.images import decode, fingerprint, render
+from visionmlp.images import decode, fingerprint, fingerprints, render
 
 RAMP = np.linspace(0, 4095, 16 * 24).round().astype(np.uint16).reshape(16, 24)
 
@@ -173,3 +174,94 @@ def test_the_decoder_keeps_values_and_bands_as_they_are(tmp_path, bands):
     layout = {1: {}, 3: {"photometric": "rgb"}, 13: {"photometric": "minisblack", "planarconfig": "contig"}}[bands]
     tifffile.imwrite(tmp_path / "a.tif", values.squeeze(), **layout)
     np.testing.assert_array_equal(decode(tmp_path / "a.tif").values, values, strict=True)
+
+
+def deep_file(path, values, largest=65535):
+    if path.suffix == ".pnm":
+        header = b"P%d\n# a comment\n%d %d\n%d\n" % (3 + values.ndim, *values.shape[1::-1], largest)
+        path.write_bytes(header + values.astype(">u2").tobytes())
+    elif path.suffix == ".plain":
+        path.write_text(f"P3 {values.shape[1]} {len(values)} {largest}\n" + " ".join(map(str, values.ravel())))
+    else:
+        how = {"codecformat": path.suffix[1:], "bitspersample": largest.bit_length()}
+        path.write_bytes(imagecodecs.jpeg2k_encode(values, 0, **how))
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["jp2", "j2k", "pnm", "plain"])
+@pytest.mark.parametrize("largest", [65535, 4095])
+def test_deep_colour_in_other_formats_is_as_in_a_png(tmp_path, suffix, largest):
+    values = np.dstack([RAMP, RAMP // 2, RAMP[::-1]])
+    image = decode(path := deep_file(tmp_path / f"a.{suffix}", values, largest))
+    np.testing.assert_array_equal(image.values, values, strict=True)
+    np.testing.assert_array_equal(render(image), render(decode(values)))
+    with Image.open(path) as as_released:
+        assert fingerprints(image, render(image))[1] == fingerprint(np.asarray(as_released))
+
+
+@pytest.mark.parametrize("suffix", ["jp2", "pnm"])
+def test_deep_grey_keeps_its_values_and_is_refused_when_cut(tmp_path, suffix):
+    path = deep_file(tmp_path / f"a.{suffix}", RAMP, 4095)
+    np.testing.assert_array_equal(decode(path).values[..., 0], RAMP)
+    path.write_bytes(path.read_bytes()[:-60])
+    with pytest.raises(UserError, match="cut short"):
+        decode(path)
+
+
+@pytest.mark.parametrize("compression", ["jpeg2000", "webp", "jpegxl", "png", "lerc"])
+def test_a_tiff_is_read_in_compressions_that_pillow_lacks(tmp_path, compression):
+    how = {"lossless": True} if compression in ("webp", "jpegxl") else None
+    tifffile.imwrite(tmp_path / "a.tif", noise(0), photometric="rgb", compression=compression, compressionargs=how)
+    np.testing.assert_array_equal(render(decode(tmp_path / "a.tif")), noise(0))
+
+
+def test_a_tiffs_fourth_band_is_opacity_only_if_it_says_so(tmp_path):
+    path, values = tmp_path / "a.tif", noise(0, (8, 8, 4))
+    tifffile.imwrite(path, values, photometric="rgb", extrasamples=["unassalpha"])
+    on_white = render(decode(path))
+    assert on_white.mean() > values.mean() + 30
+    # The tag ExtraSamples gets a number that means nothing.
+    path.write_bytes(path.read_bytes().replace(struct.pack("<HH", 338, 3), struct.pack("<HH", 65000, 3)))
+    np.testing.assert_array_equal(render(decode(path)), values[..., :3])
+    assert fingerprints(decode(path), values[..., :3]) == (fingerprint(values[..., :3]), fingerprint(on_white))
+
+
+@pytest.mark.parametrize("kind", ["profile", "xmp", "text"])
+def test_a_png_may_have_megabytes_of_metadata(tmp_path, kind):
+    text = PngImagePlugin.PngInfo()
+    if kind != "profile":
+        (text.add_itxt if kind == "xmp" else text.add_text)("XML:com.adobe.xmp", "x" * 1_500_000, zip=True)
+    profile = bytes(1_500_000) if kind == "profile" else None
+    path = save(tmp_path / "a.png", np.rot90(noise(0)), pnginfo=text, icc_profile=profile, exif=turned(6))
+    np.testing.assert_array_equal(render(decode(path)), noise(0))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.heic", b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC.*convert it"),
+        ("a.jpg", b"\0\0\0\x18ftypmif1\0\0\0\0mif1heic", "HEIC.*convert it"),
+        ("a.png", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS.*git lfs pull"),
+        ("a.dcm", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS.*git lfs pull"),
+        ("a.tif", b"/annex/objects/MD5E-s9--0.tif\n", "git annex get"),
+        ("a.jpg", b"\n<!DOCTYPE html><title>404</title>", "web page"),
+        ("a.jxl", b"\xff\x0a\0\0", "JPEG XL"),
+    ],
+)
+def test_another_kind_of_file_is_called_what_it_is(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=f"{name} cannot be read: .*{cause}"):
+        decode(tmp_path / name)
+
+
+def test_an_npz_file_that_is_an_lfs_pointer_says_so(tmp_path):
+    (tmp_path / "a.npz").write_bytes(b"version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(UserError, match="git lfs pull"):
+        prepare(tmp_path / "a.npz")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_named_pipe_is_named_and_never_opened(tmp_path):
+    os.mkfifo(folders(tmp_path, {"a": 3, "b": 3}) / "a/pipe.png")
+    with pytest.raises(UserError, match=r"a/pipe\.png: it is a named pipe"):
+        prepare(tmp_path)

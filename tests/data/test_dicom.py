@@ -1,11 +1,12 @@
 import sys
 
+import imagecodecs
 import numpy as np
 import pytest
 
 from tests.data.helpers import labels_by_id, noise
 from visionmlp import UserError
-from visionmlp.images import decode, render
+from visionmlp.images import Preprocessing, decode, fingerprint, fingerprints, render
 
 pydicom = pytest.importorskip("pydicom")
 
@@ -72,14 +73,136 @@ def test_a_file_without_pixels_says_so(tmp_path):
         decode(write(tmp_path / "plan.dcm", content))
 
 
-def test_a_missing_decoder_is_named(tmp_path):
-    syntax = pydicom.uid.JPEGLosslessSV1
-    if pydicom.pixels.get_decoder(syntax).is_available:
-        pytest.skip("the plug-in is installed")
-    content = dataset(PixelData=pydicom.encaps.encapsulate([b"\xff\xd8\xff\xd9"]))
-    content.file_meta.TransferSyntaxUID = syntax
-    with pytest.raises(UserError, match=r"a\.dcm cannot be read: .*JPEG Lossless.*pylibjpeg-libjpeg"):
+def compressed(values, syntax, frame, photometric="MONOCHROME2", **elements):
+    content = dataset(values, photometric, PixelData=pydicom.encaps.encapsulate([frame]), **elements)
+    content.file_meta.TransferSyntaxUID = getattr(pydicom.uid, syntax)
+    return content
+
+
+def lossless_jpeg(values):
+    if values.ndim == 3:
+        return imagecodecs.jpeg8_encode(values, lossless=True, colorspace="RGB", outcolorspace="RGB")
+    return imagecodecs.jpeg8_encode(values.view(np.uint16), lossless=True, bitspersample=16)
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode", "values"),
+    [
+        ("JPEGLosslessSV1", lossless_jpeg, STORED),
+        ("JPEGLossless", lossless_jpeg, STORED.astype(np.int16) - 1000),
+        ("JPEGLosslessSV1", lossless_jpeg, noise(0, (8, 6, 3))),
+        ("JPEGLSLossless", imagecodecs.jpegls_encode, STORED),
+        ("JPEGLSLossless", imagecodecs.jpegls_encode, noise(0, (8, 6, 3))),
+        (
+            "JPEG2000Lossless",
+            lambda values: imagecodecs.jpeg2k_encode(values, 0),
+            np.dstack([STORED, STORED.T] * 2)[..., :3],
+        ),
+    ],
+)
+def test_lossless_compressions_need_no_further_package(tmp_path, syntax, encode, values):
+    content = compressed(values, syntax, encode(values), "RGB" if values.ndim == 3 else "MONOCHROME2")
+    np.testing.assert_array_equal(decode(write(tmp_path / "a.dcm", content)).values.squeeze(), values)
+
+
+def test_a_12_bit_jpeg_is_read(tmp_path):
+    frame = imagecodecs.jpeg8_encode(STORED, 100, bitspersample=12)
+    content = compressed(STORED, "JPEGExtended12Bit", frame, BitsStored=12, HighBit=11)
+    np.testing.assert_allclose(decode(write(tmp_path / "a.dcm", content)).values[..., 0].astype(int), STORED, atol=4)
+
+
+def test_a_frame_that_is_cut_too_large_or_a_video_is_named(tmp_path):
+    frame = lossless_jpeg(STORED)
+    for content, cause in (
+        (compressed(STORED, "JPEGLosslessSV1", frame[:-40]), "cut short"),
+        (compressed(STORED[:8], "JPEGLosslessSV1", frame), "damaged"),
+        (compressed(STORED, "MPEG2MPML", frame), "MPEG2.* is not read"),
+    ):
+        with pytest.raises(UserError, match=rf"a\.dcm cannot be read: .*{cause}"):
+            decode(write(tmp_path / "a.dcm", content))
+
+
+def item(**elements):
+    content = pydicom.Dataset()
+    content.update(elements)
+    return content
+
+
+def table(entries, bits, first=0, stored_as="<u2"):
+    content = pydicom.Dataset()
+    content.add_new("LUTDescriptor", "US", [len(entries), first, bits])
+    content.add_new("LUTData", "OW", entries.astype(stored_as).tobytes())
+    return [content]
+
+
+@pytest.mark.parametrize("groups", ["SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"])
+def test_an_enhanced_file_has_its_voi_table_in_a_group(tmp_path, groups):
+    view = item(VOILUTSequence=table(np.arange(4096) * 16, 16))
+    image = decode(write(tmp_path / "a.dcm", dataset(**{groups: [item(FrameVOILUTSequence=[view])]})))
+    np.testing.assert_allclose(render(image).ravel(), np.arange(256), atol=1)
+    assert fingerprints(image, render(image))[1] == fingerprint(np.rint(image.values / 257).astype(np.uint8))
+
+
+@pytest.mark.parametrize("stored_as", ["<u2", "u1"])
+def test_an_8_bit_voi_table_may_have_more_than_256_entries(tmp_path, stored_as):
+    entries = np.rint(np.linspace(0, 1, 3000) ** 2 * 255)
+    content = dataset(VOILUTSequence=table(entries, 8, 100, stored_as))
+    expected = entries[np.clip(STORED.astype(int) - 100, 0, 2999)]
+    np.testing.assert_array_equal(render(decode(write(tmp_path / "a.dcm", content)))[..., 0], expected)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_a_modality_table_may_state_any_depth(tmp_path, bits):
+    content = dataset(ModalityLUTSequence=table(1023 - np.arange(4096) // 4, bits))
+    np.testing.assert_array_equal(decode(write(tmp_path / "a.dcm", content)).values[..., 0], 1023 - STORED // 4)
+
+
+@pytest.mark.parametrize(("slope", "intercept"), [(None, None), (None, -1024), (2, None)])
+def test_an_empty_slope_or_intercept_changes_nothing(tmp_path, slope, intercept):
+    image = decode(write(tmp_path / "a.dcm", dataset(RescaleSlope=slope, RescaleIntercept=intercept)))
+    np.testing.assert_array_equal(image.values[..., 0], STORED * float(slope or 1) + (intercept or 0))
+
+
+@pytest.mark.parametrize("photometric", ["MONOCHROME1", "MONOCHROME2"])
+@pytest.mark.parametrize(
+    ("kind", "value", "limit"), [("SS", -30000, None), ("US", 35536, None), ("SS", -32000, -29000)]
+)
+def test_padding_is_black_and_outside_the_range(tmp_path, photometric, kind, value, limit):
+    padded = np.pad(STORED.astype(np.int16), 4, constant_values=-30000)
+    content = dataset(padded, photometric, RescaleSlope=2, RescaleIntercept=-1024)
+    content.add_new("PixelPaddingValue", kind, value)
+    if limit:
+        content.add_new("PixelPaddingRangeLimit", kind, limit)
+    ramp = np.arange(256)[:: -1 if photometric == "MONOCHROME1" else 1].reshape(16, 16)
+    np.testing.assert_array_equal(render(decode(write(tmp_path / "a.dcm", content)))[..., 0], np.pad(ramp, 4))
+
+    content.PixelData = np.full_like(padded, -30000).tobytes()
+    with pytest.raises(UserError, match=r"a\.dcm cannot be read: .*nothing but .*padding"):
         decode(write(tmp_path / "a.dcm", content))
+
+
+@pytest.mark.parametrize(
+    ("elements", "shape"),
+    [
+        ({"PixelAspectRatio": [2, 1]}, (32, 16)),
+        ({"PixelSpacing": [0.1, 0.2]}, (16, 32)),
+        ({"SharedFunctionalGroupsSequence": [item(PixelMeasuresSequence=[item(PixelSpacing=[2, 1])])]}, (32, 16)),
+        ({"PixelSpacing": [0, 0], "PixelAspectRatio": None}, (32, 32)),
+    ],
+)
+def test_padding_keeps_the_shape_of_oblong_pixels(tmp_path, elements, shape):
+    path = write(tmp_path / "a.dcm", dataset(np.full((16, 16), 200, np.uint8), **elements))
+    shown = Preprocessing((32, 32), 1, (0,), (1,), "pad").pixels(path)[..., 0] > 0
+    assert (shown.any(axis=1).sum(), shown.any(axis=0).sum()) == shape
+    assert Preprocessing((32, 32), 1, (0,), (1,)).pixels(path).all()
+
+
+@pytest.mark.parametrize(("rule", "low", "high"), [("-1000:400", -1000, 400), ("as-is", -1024, 3071)])
+def test_an_intensity_rule_replaces_the_window_and_counts_in_the_modalitys_units(tmp_path, rule, low, high):
+    elements = {"RescaleSlope": 1, "RescaleIntercept": -1024, "WindowCenter": 40, "WindowWidth": 80}
+    path = write(tmp_path / "a.dcm", dataset(STORED, "MONOCHROME1", BitsStored=12, HighBit=11, **elements))
+    pixels = Preprocessing((16, 16), 1, (0,), (1,), high_depth=rule).pixels(path)[..., 0]
+    np.testing.assert_allclose(pixels, 255 - np.clip((STORED - 1024.0 - low) / (high - low), 0, 1) * 255, atol=0.51)
 
 
 def test_missing_pydicom_is_named(tmp_path, monkeypatch):

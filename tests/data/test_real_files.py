@@ -17,7 +17,6 @@ def test_every_sample_file_decodes_or_names_its_cause(shared):
         except UserError as error:
             refused[path.name] = str(error)
     assert "no pixels" in refused.pop("rtplan.dcm")
-    assert "pylibjpeg-libjpeg" in refused.pop("JPEG-LL.dcm", "pylibjpeg-libjpeg is installed")
     assert refused == {}
 
 

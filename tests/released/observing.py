@@ -175,7 +175,11 @@ def decode_every_kind(folder):
     steps = [visionmlp.load(run, "cpu").preprocessing for run in (folder / "run", STORED / "run-v1/run")]
     pixels = {}
     for name, image in (files | inputs.arrays_of_every_kind()).items():
-        fitted = [preprocessing.pixels(image) for preprocessing in steps]
+        try:
+            fitted = [preprocessing.pixels(image) for preprocessing in steps]
+        except visionmlp.UserError:
+            pixels[name] = "refused"
+            continue
         pixels[name] = [digest(f"{one.dtype} {one.shape}".encode() + one.tobytes()) for one in fitted]
     return {"fingerprints": fingerprints, "pixels": pixels}
 

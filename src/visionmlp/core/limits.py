@@ -10,6 +10,9 @@ from visionmlp.core.errors import UserError
 
 GIB = 2**30
 MAX_PIXELS = 150_000_000
+MAX_INPUT_PIXELS = 4096 * 4096  # of a model's input
+MAX_INPUT_SIDE = 8192
+MIN_CROP_FRACTION = 0.1
 MAX_SHEET_ROWS = 5_000_000
 MAX_SHEET_BYTES = 1 * GIB
 MAX_ARRAY_BYTES = 32 * GIB

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 Task = TypeVar("Task")
@@ -25,7 +26,8 @@ def in_threads(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterato
     pending: deque[Future[Result]] = deque()
     try:
         for task in tasks:
-            pending.append(pool.submit(work, task))
+            # A thread starts with an empty context, where messages would not know how to name a setting.
+            pending.append(pool.submit(copy_context().run, work, task))
             if len(pending) > count:
                 yield pending.popleft().result()
         while pending:

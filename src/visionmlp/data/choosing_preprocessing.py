@@ -11,7 +11,7 @@ import numpy as np
 from visionmlp.config.recipe import ModelSettings
 from visionmlp.data.image_set import ImageSet, in_batches
 from visionmlp.data.scanning import Shape, evenly_spaced
-from visionmlp.images.preprocessing import SMALLEST_STD, Preprocessing, Resize, Standardize
+from visionmlp.images.preprocessing import SMALLEST_STD, Preprocessing, Resize, Standardize, check_input_size
 
 _IMAGES_FOR_STATISTICS = 5000
 _SIDE_STEP = 16
@@ -29,10 +29,13 @@ class PreprocessingRequest:
     standardize: Standardize | None = None
     base: Preprocessing | None = None
     crop_fraction: float | None = None
+    intensity: str | None = None
 
     @classmethod
     def of(cls, settings: ModelSettings, size_range: tuple[int, int], base: Preprocessing | None = None) -> Self:
         min_side, max_side = size_range
+        if settings.img_size:  # Before the data is read.
+            check_input_size(settings.img_size)
         return cls(
             max_side,
             min_side,
@@ -42,6 +45,7 @@ class PreprocessingRequest:
             settings.standardize,
             base,
             settings.crop_fraction,
+            settings.intensity,
         )
 
 
@@ -60,7 +64,7 @@ def choose_preprocessing(request: PreprocessingRequest, shapes: Sequence[Shape])
         std = (statistics.fmean(request.base.std),) * channels
         chosen = replace(request.base, channels=channels, mean=mean, std=std)
     asked: dict[str, Any] = {"size": request.size, "resize": request.resize, "standardize": request.standardize}
-    asked["crop_fraction"] = request.crop_fraction
+    asked |= {"crop_fraction": request.crop_fraction, "high_depth": request.intensity}
     return replace(chosen, **{name: value for name, value in asked.items() if value is not None})
 
 

@@ -1,15 +1,46 @@
 """DICOM: the modality's values, with the window and the inversion by which a viewer shows them."""
 
-from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
 from visionmlp.images.image import Image, UnreadableImage, check_pixel_count, with_opacity_band
-from visionmlp.images.rendering import stretch
 
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_PADDING_ELEMENTS = ("PixelPadding", "FloatPixelPadding", "DoubleFloatPixelPadding")
+# Each gives a pixel's height, then its width.
+_ASPECT_ELEMENTS = ("PixelAspectRatio", "PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing")
+_LONGEST_PIXEL = 16  # A ratio beyond this is a placeholder.
+
+
+class _Table(NamedTuple):
+    """A modality or VOI table. pydicom's own look-up wraps its index at 256 for 8 bits, and fails on 12."""
+
+    entries: np.ndarray
+    first_input: int
+    largest: int  # that an entry can be
+
+    @classmethod
+    def read(cls, item: Any, dataset: Any, is_signed: bool) -> Self:
+        count, first_input, bits = item.LUTDescriptor
+        count = count % 2**16 or 2**16
+        if is_signed and first_input >= 2**15:
+            first_input -= 2**16
+        entries = item.LUTData
+        if isinstance(entries, bytes):
+            word = "<u2" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
+            entries = np.frombuffer(entries, np.uint8 if bits == 8 and len(entries) < 2 * count else word)
+        entries = np.ravel(entries)[:count].astype(np.uint16)
+        if len(entries) < count:
+            raise ValueError(f"a look-up table has {len(entries):,} of its {count:,} entries")
+        return cls(entries, first_input, 2 ** max(bits, int(entries.max()).bit_length()) - 1)
+
+    def look_up(self, values: np.ndarray) -> np.ndarray:
+        """A value beyond either end takes that end's entry."""
+        return self.entries.take(np.rint(values.astype(np.float64)).astype(np.int64) - self.first_input, mode="clip")
 
 
 def is_dicom(head: bytes) -> bool:
@@ -34,60 +65,111 @@ def decode_dicom(file: BinaryIO) -> Image:
         image = Image((colours >> 8 if colours.max() > 255 else colours).astype(np.uint8))
     elif values.ndim == 3:
         image = with_opacity_band(values)
+        image.stated_range = _stored_range(values, dataset)
     else:
         image = _grey_image(values[..., None], dataset)
+    image.pixel_aspect = _pixel_aspect(dataset)
     image.frames = int(dataset.get("NumberOfFrames") or 1)
     return image
 
 
 def _first_frame(dataset: Any) -> np.ndarray:
     from pydicom import pixels, uid
+    from pydicom.pixels.decoders.base import Decoder
+
+    from visionmlp.images import dicom_codecs
 
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit = dataset.original_encoding[0]
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
-        decoder = pixels.get_decoder(syntax)
-    except NotImplementedError as error:
-        raise UnreadableImage(f"pydicom has no decoder for its compression ({syntax.name})") from error
-    package = "pyjpegls" if syntax in uid.JPEGLSTransferSyntaxes else "pylibjpeg pylibjpeg-openjpeg"
-    if syntax in uid.JPEGTransferSyntaxes:
-        package = "pylibjpeg pylibjpeg-libjpeg (the second is under the GPL)"
-    needs_plugin = UnreadableImage(f"its compression ({syntax.name}) needs a decoder: pip install {package}")
-    if not decoder.is_available:
-        raise needs_plugin
-    try:
         return pixels.pixel_array(dataset, index=0)
-    except RuntimeError as error:
-        if syntax == uid.JPEGExtended12Bit and "pylibjpeg" not in decoder.available_plugins:
-            raise needs_plugin from error  # Pillow offers itself for this, but reads 8 bits only.
-        raise
+    except NotImplementedError as error:
+        if not dicom_codecs.is_available(syntax):
+            raise UnreadableImage(f"its compression ({syntax.name}) is not read; save it uncompressed") from error
+    except RuntimeError:  # pydicom has no plug-in for it, or only Pillow, which lacks 12-bit JPEG and deep colour.
+        if not dicom_codecs.is_available(syntax):
+            raise
+    # A decoder of our own, so that pydicom stays as it is for the rest of the program.
+    decoder = Decoder(syntax)
+    decoder.add_plugin("imagecodecs", (dicom_codecs.__name__, "decode_frame"))
+    return decoder.as_array(dataset, index=0)[0]
 
 
 def _grey_image(stored: np.ndarray, dataset: Any) -> Image:
-    from pydicom import pixels
-
-    values = pixels.apply_modality_lut(stored, _for_first_frame(dataset, "PixelValueTransformationSequence"))
-    view = _for_first_frame(dataset, "FrameVOILUTSequence")
-    window: Callable[[np.ndarray], np.ndarray] | None = None
-    if view.get("WindowCenter") is not None and (width := _first(view.get("WindowWidth") or 0)) > 0:
-        window = partial(_window, centre=_first(view.WindowCenter), width=width, function=view.get("VOILUTFunction"))
-    elif view.get("VOILUTSequence"):
-        window = partial(_looked_up, dataset=dataset, bits=view.VOILUTSequence[0].LUTDescriptor[2])
-        window(values[:1, :1])  # A damaged table must fail now, while the error can still name the file.
-    elif stored.dtype == np.uint8 and dataset.BitsStored == 8 and np.array_equal(values, stored):
-        window = partial(_window, centre=127.5, width=255, function="LINEAR_EXACT")
+    image = _in_modality_units(stored, dataset)
+    image.missing = _padding(stored, dataset)
+    image.stands_for_8_bits = stored.itemsize == 1
     # MONOCHROME1 files often say INVERSE as well. Both describe the same inversion.
-    if dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
-        return Image(values, window=lambda values: 1 - (window or stretch)(values))
-    return Image(values, window=window)
+    image.is_negative = (
+        dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
+    )
+    view = _for_first_frame(dataset, "FrameVOILUTSequence")
+    if view.get("WindowCenter") is not None and (width := _first(view.get("WindowWidth") or 0)) > 0:
+        centre = _first(view.WindowCenter)
+        image.window = partial(_window, centre=centre, width=width, function=view.get("VOILUTFunction"))
+    elif view.get("VOILUTSequence"):
+        is_signed = image.stated_range is not None and image.stated_range[0] < 0
+        table = _Table.read(view.VOILUTSequence[0], dataset, is_signed)
+        image.window = lambda values: table.look_up(values) / table.largest
+        image.as_released = partial(_as_released, replace(image), dataset, view.VOILUTSequence[0].LUTDescriptor[2])
+    elif stored.dtype == np.uint8 and dataset.BitsStored == 8 and np.array_equal(image.values, stored):
+        image.window = partial(_window, centre=127.5, width=255, function="LINEAR_EXACT")
+    elif image.values.dtype == np.uint8:  # Fewer than 8 bits, which are stretched as deeper values are.
+        image.values = image.values.astype(np.uint16)
+    return image
 
 
-def _looked_up(values: np.ndarray, dataset: Any, bits: int) -> np.ndarray:
-    from pydicom import pixels
+def _in_modality_units(stored: np.ndarray, dataset: Any) -> Image:
+    modality = _for_first_frame(dataset, "PixelValueTransformationSequence")
+    if modality.get("ModalityLUTSequence"):
+        table = _Table.read(modality.ModalityLUTSequence[0], dataset, is_signed=stored.dtype.kind == "i")
+        values = table.look_up(stored)
+        return Image(values.astype(np.uint8) if table.largest == 255 else values, stated_range=(0, table.largest))
+    image = Image(stored, stated_range=_stored_range(stored, dataset))
+    if "RescaleSlope" in modality and "RescaleIntercept" in modality:
+        # Anonymisers leave these empty.
+        slope, intercept = _first(modality.RescaleSlope or 1), _first(modality.RescaleIntercept or 0)
+        if (slope, intercept) != (1, 0):
+            image.values = stored.astype(np.float64) * slope + intercept
+        if image.stated_range:
+            low, high = sorted(end * slope + intercept for end in image.stated_range)
+            image.stated_range = low, high
+    return image
 
-    return pixels.apply_voi(np.rint(values).astype(np.int64), dataset) / (2**bits - 1)
+
+def _stored_range(stored: np.ndarray, dataset: Any) -> tuple[int, int] | None:
+    if stored.dtype.kind == "f":
+        return None
+    low = -(2 ** (dataset.BitsStored - 1)) if stored.dtype.kind == "i" else 0
+    return low, low + 2**dataset.BitsStored - 1
+
+
+def _padding(stored: np.ndarray, dataset: Any) -> np.ndarray | None:
+    for name in _PADDING_ELEMENTS:
+        ends = [dataset.get(name + "Value"), dataset.get(name + "RangeLimit")]
+        if isinstance(ends[0], int | float):
+            # The cast turns 63536 into the -2000 that was meant, where a signed value was written as unsigned.
+            padding = np.array([end for end in ends if isinstance(end, int | float)]).astype(stored.dtype)
+            return (stored >= padding.min()) & (stored <= padding.max())
+    return None
+
+
+def _pixel_aspect(dataset: Any) -> float:
+    measures = _for_first_frame(dataset, "PixelMeasuresSequence")
+    for name in _ASPECT_ELEMENTS:
+        with suppress(TypeError, ValueError, ZeroDivisionError):  # Absent, empty, malformed or zero.
+            height, width = measures.get(name) or dataset.get(name)
+            if 1 / _LONGEST_PIXEL <= (aspect := float(height) / float(width)) <= _LONGEST_PIXEL:
+                return aspect
+    return 1
+
+
+def _as_released(image: Image, dataset: Any, bits: int) -> Image:
+    from pydicom.pixels import apply_voi
+
+    return replace(image, window=lambda values: apply_voi(np.rint(values).astype(np.int64), dataset) / (2**bits - 1))
 
 
 def _window(values: np.ndarray, centre: float, width: float, function: str | None) -> np.ndarray:

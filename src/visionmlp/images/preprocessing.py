@@ -1,7 +1,7 @@
 """From any image to a model's input. The same steps serve training, evaluation and prediction."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
@@ -10,18 +10,18 @@ from PIL import Image as Pillow
 
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError
+from visionmlp.core.intensity import AS_IS, OWN_RANGE, intensity_rule, window_ends
 from visionmlp.core.terminal import log
 from visionmlp.images.decoding import decode
 from visionmlp.images.image import Image
-from visionmlp.images.rendering import as_array, as_pillow, render
+from visionmlp.images.intensity import full_range
+from visionmlp.images.rendering import as_array, as_pillow, render, render_between
 
 Resize = Literal["squash", "pad", "crop"]
 Standardize = Literal["dataset", "image", "histogram"]
 
 # One grey level: a channel that varies less is flat, and is not amplified further.
 SMALLEST_STD = 1 / 255
-# By the name that a model stores: how an image's own values become the 8-bit levels that it is resized in.
-INTENSITY_RULES: dict[str, Callable[[Image], np.ndarray]] = {"min-max": render}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Preprocessing:
     resize: Resize = "squash"
     crop_fraction: float = 0.875  # of the shorter side; for "crop" only
     interpolation: Literal["bicubic", "bilinear", "lanczos", "nearest"] = "bicubic"
-    high_depth: Literal["min-max"] = "min-max"  # one of INTENSITY_RULES
+    high_depth: str = OWN_RANGE  # the intensity rule
     standardize: Standardize = "dataset"
 
     def __post_init__(self) -> None:
@@ -43,16 +43,23 @@ class Preprocessing:
             object.__setattr__(self, name, tuple(getattr(self, name)))
         if len(self.size) != 2 or not all(type(side) is int and side > 0 for side in self.size):
             raise UserError(f"The size must be a height and a width in pixels, not {self.size}.")
-        if math.prod(self.size) > limits.MAX_PIXELS:
-            raise UserError(f"The size {self.size} is above the limit of {limits.MAX_PIXELS:,} pixels.")
+        object.__setattr__(self, "high_depth", intensity_rule(self.high_depth))
+        check_input_size(self.size)
         if self.channels not in (1, 3):
             raise UserError(f"Images have 1 or 3 channels, not {self.channels!r}.")
         if not len(self.mean) == len(self.std) == self.channels:
             raise UserError(f"The mean and std must have {self.channels} values each, one a channel.")
         if not all(map(math.isfinite, self.mean + self.std)) or min(self.std) <= 0:
             raise UserError("The mean and std must be finite, and the std above 0.")
-        if not 0 < self.crop_fraction <= 2:
-            raise UserError(f"The crop fraction must be above 0 and at most 2, not {self.crop_fraction}.")
+        if not limits.MIN_CROP_FRACTION <= self.crop_fraction <= 2:
+            raise UserError(
+                f"The crop fraction {self.crop_fraction} is outside the limits of {limits.MIN_CROP_FRACTION} and 2."
+            )
+        if self.resize == "crop" and math.prod(self.size) / self.crop_fraction**2 > limits.MAX_PIXELS:
+            raise UserError(
+                f"A crop fraction of {self.crop_fraction} at the size {self.size} needs pictures above the limit of "
+                f"{limits.MAX_PIXELS:,} pixels."
+            )
         for name, kind in get_type_hints(Preprocessing).items():
             if get_origin(kind) is Literal and getattr(self, name) not in get_args(kind):
                 raise UserError(f"{name} must be {' or '.join(get_args(kind))}, not {getattr(self, name)!r}.")
@@ -70,9 +77,19 @@ class Preprocessing:
         return self.resized(self.levels(decoded))
 
     def levels(self, image: Image, rendered: np.ndarray | None = None) -> np.ndarray:
-        """uint8 (H, W, 1 or 3) in the image's own size. A caller that has rendered it already may pass that."""
-        rule = INTENSITY_RULES[self.high_depth]
-        return rendered if rule is render and rendered is not None else rule(image)
+        """uint8 (H, W, 1 or 3), not yet in the model's size. A caller that has rendered the image may pass that."""
+        if self.high_depth == OWN_RANGE or image.values.dtype in (np.uint8, np.bool_):
+            pixels = render(image) if rendered is None else rendered
+        elif self.high_depth == AS_IS:
+            pixels = render_between(image, *full_range(image))
+        else:
+            pixels = render_between(image, *window_ends(self.high_depth))
+        if image.pixel_aspect == 1 or self.resize == "squash":
+            return pixels
+        # The other ways of resizing keep the picture's shape, for which its pixels must be square.
+        height = round(pixels.shape[0] * max(image.pixel_aspect, 1))
+        width = round(pixels.shape[1] / min(image.pixel_aspect, 1))
+        return as_array(self._scaled(as_pillow(pixels), width, height))
 
     def resized(self, pixels: np.ndarray) -> np.ndarray:
         """An image's levels in the model's size and channels."""
@@ -137,6 +154,16 @@ class Preprocessing:
 
     def _in_channels(self, image: Pillow.Image) -> np.ndarray:
         return as_array(image.convert("L" if self.channels == 1 else "RGB"))
+
+
+def check_input_size(size: tuple[int, int]) -> None:
+    height, width = size
+    if max(size) > limits.MAX_INPUT_SIDE or height * width > limits.MAX_INPUT_PIXELS:
+        side = math.isqrt(limits.MAX_INPUT_PIXELS)
+        raise UserError(
+            f"An input of {height}×{width} px is above the limit: the area of {side}×{side}, "
+            f"with no side over {limits.MAX_INPUT_SIDE}."
+        )
 
 
 def _equalized(batch: np.ndarray) -> np.ndarray:

@@ -19,7 +19,9 @@ from visionmlp.core.terminal import log
 from visionmlp.core.text import read_text
 from visionmlp.data.manifest import Manifest, Sample, split_named
 from visionmlp.data.sources.tables import value_text
-from visionmlp.images.decoding import as_numpy, is_tensor
+from visionmlp.images.arrays import ScaledArray, ScaleFinder, as_numpy, is_tensor, needs_scale, without_opaque_band
+from visionmlp.images.image import check_bands
+from visionmlp.images.other_formats import why_not_read
 
 _KEYS = "It needs `images` and `labels`, or `train_images`, `train_labels` and the same for `val` and `test`."
 
@@ -32,32 +34,59 @@ def rows_as_samples(
     if labels.shape[:1] != (len(images),):
         raise UserError(f"{origin} has {len(images):,} images, but labels of shape {labels.shape}.")
     texts = _label_texts(origin, labels, names)
+    if isinstance(images, np.ndarray):
+        (images,) = on_one_scale(images)
     prefix = f"{split}/" if split else ""
     return [Sample(f"{prefix}{row}", images[row], label, split=split) for row, label in enumerate(texts)]
 
 
 def as_images(what: str, images: Any) -> Any:
     """A sequence of single images, from such a sequence or from one array or tensor that stacks them."""
+    return on_one_scale(_checked(what, images))[0]
+
+
+def on_one_scale(*stacks: Any) -> list[Any]:
+    """The stacks or lists of one source, with one white for all their pictures, however dark or bright each is."""
+    if all(isinstance(stack, np.ndarray) and not stack.dtype.hasobject and not needs_scale(stack) for stack in stacks):
+        return list(stacks)
+    finder = ScaleFinder()
+    for stack in stacks:
+        for picture in stack:
+            finder.add(picture)
+    white = finder.white
+    return [[ScaledArray(one, white) if needs_scale(one) else one for one in stack] for stack in stacks]
+
+
+def _checked(what: str, images: Any) -> Any:
     if len(images):
         warn_if_normalised(what, images[0])
     if not hasattr(images, "__array__") or (stack := as_numpy(images)).dtype.hasobject:
         return images
-    has_channels = stack.ndim == 4 and (stack.shape[3] <= 4 or stack.shape[1] in (1, 3))
-    if stack.size and not (stack.ndim == 3 or has_channels):
+    if stack.size and stack.ndim not in (3, 4):
         raise UserError(
-            f"{what} has the shape {stack.shape}. It must be (images, height, width), or have 1 to 4 channels last, "
-            "or 1 or 3 first; volumes are not read."
+            f"{what} has the shape {stack.shape}. It must be (images, height, width), or have 1 or 3 channels last "
+            "or first; volumes are not read."
         )
+    if stack.size and stack.ndim == 4:
+        is_last = stack.shape[3] <= 4 or stack.shape[3] < stack.shape[1]
+        bands = without_opaque_band(stack if is_last else stack.transpose(0, 2, 3, 1)).shape[3]
+        check_bands(bands, f"{what}, of the shape {stack.shape} (volumes are not read),")
     return stack
 
 
 def warn_if_normalised(what: str, image: Any) -> None:
     """In PyTorch it is usual to normalise first, but here the model's own preprocessing does that."""
-    if is_tensor(image) and image.is_floating_point() and (image < 0).any():
+    if is_tensor(image) and image.is_floating_point() and (image < 0).any() and not _has_scale(image):
         log.warning(
             f"{what} has negative values. If it was normalised, give it as it was before, from 0 to 1 or 0 to 255. "
             "As it is, each image is stretched over its own range, and so differs from its file."
         )
+
+
+def _has_scale(image: Any) -> bool:
+    finder = ScaleFinder()
+    finder.add(image)
+    return finder.white is not None
 
 
 def _label_array(origin: object, labels: Any) -> np.ndarray:
@@ -108,10 +137,10 @@ def read_npz(path: Path, options: DataOptions, names: Sequence[str] = ()) -> Man
     origin = f"{path} (with classes.txt)" if path.with_name("classes.txt").is_file() else path
     samples = []
     with _opened(path) as archive:
-        for prefix, split in _image_keys(path, archive).items():
+        for prefix in _image_keys(path, archive):
             if f"{prefix}labels.npy" not in archive.namelist():
                 raise UserError(f"{path} has `{prefix}images` but no `{prefix}labels`.")
-            images = _images(path, archive, prefix, cache)
+        for prefix, split, images in _images(path, archive, cache):
             samples += rows_as_samples(origin, split, images, _array(path, archive, f"{prefix}labels", cache), names)
     return Manifest(samples, names)
 
@@ -121,14 +150,20 @@ def read_npz_images(path: Path) -> list[Sample]:
     with _opened(path) as archive:
         return [
             Sample(f"{path}:{split}/{row}" if split else f"{path}:{row}", image, split=split)
-            for prefix, split in _image_keys(path, archive).items()
-            for row, image in enumerate(_images(path, archive, prefix, limits.cache_bytes(None)))
+            for _, split, images in _images(path, archive, limits.cache_bytes(None))
+            for row, image in enumerate(images)
         ]
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
+        if path.is_fifo():  # Opening it would wait for ever.
+            raise UserError(f"{path} is a named pipe, and not a file.")
+        with path.open("rb") as file:
+            head = file.read(132)
+        if not head.startswith(b"PK") and (cause := why_not_read(head)):
+            raise UserError(f"{path} is not an .npz file: {cause}.")
         with zipfile.ZipFile(path) as archive:
             limits.check_unpacked_size(path, archive, limits.MAX_ARRAY_BYTES)
             yield archive
@@ -152,8 +187,13 @@ def _image_keys(path: Path, archive: zipfile.ZipFile) -> dict[str, str | None]:
     return found
 
 
-def _images(path: Path, archive: zipfile.ZipFile, prefix: str, cache: float) -> np.ndarray:
-    return as_images(f"`{prefix}images` in {path}", _array(path, archive, f"{prefix}images", cache))
+def _images(path: Path, archive: zipfile.ZipFile, cache: float) -> Iterator[tuple[str, str | None, Any]]:
+    """Each array of images, after its prefix and its split."""
+    splits = _image_keys(path, archive)
+    stacks = []
+    for prefix in splits:
+        stacks.append(_checked(f"`{prefix}images` in {path}", _array(path, archive, f"{prefix}images", cache)))
+    return zip(splits, splits.values(), on_one_scale(*stacks), strict=True)
 
 
 def _array(path: Path, archive: zipfile.ZipFile, key: str, cache: float) -> np.ndarray:

@@ -1,0 +1,80 @@
+"""The TIFF files that Pillow cannot read, or of which it would lose bits or bands."""
+
+import math
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from visionmlp.images.image import Image, UnreadableImage, check_pixel_count, turn_upright, with_opacity_band
+
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+def decode_tiff(file: BinaryIO) -> Image | None:
+    """None for a file that Pillow reads well."""
+    import tifffile
+
+    kinds = tifffile.PHOTOMETRIC
+    with tifffile.TiffFile(file) as tiff:
+        page = tiff.pages.first
+        bands = page.samplesperpixel
+        is_grey = page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE)
+        is_rgb = page.photometric == kinds.RGB
+        has_alpha = any(extra != tifffile.EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples[-1:])
+        is_multiband = bands > 4 or (is_grey and bands in (2, 4) and not has_alpha)
+        # Every four bands count as one more picture, so that the limit bounds the memory.
+        check_pixel_count(page.imagelength * page.imagedepth * math.ceil(bands / 4), page.imagewidth)
+        is_deep = page.dtype is not None and page.dtype not in (np.uint8, np.bool_)
+        pillow_loses_data = (is_deep and (is_grey or is_rgb)) or (is_grey and bands > 2)
+        pillow_guesses_alpha = is_rgb and bands == 4 and not page.extrasamples and not is_deep
+        if _pillow_decompresses(page.compression) and not (is_multiband or pillow_loses_data or pillow_guesses_alpha):
+            return None
+        if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+            name = getattr(page.compression, "name", page.compression)
+            raise UnreadableImage(f"it is a TIFF whose compression ({name}) is not read; save it with LZW or Deflate")
+
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (separate bands, H, W, interleaved bands)
+        values = planes.transpose(1, 2, 0, 3).reshape(page.imagelength, page.imagewidth, bands)
+        if is_multiband:
+            image = Image(values)
+        elif page.photometric == kinds.PALETTE and page.colormap is not None:
+            image = Image((page.colormap.T[values[..., 0]] >> 8).astype(np.uint8))
+        elif not (is_grey or is_rgb):
+            name = getattr(page.photometric, "name", page.photometric)
+            raise UnreadableImage(
+                f"it is a TIFF whose colours ({name}) are not read in its compression; save it as RGB"
+            )
+        elif has_alpha:
+            image = with_opacity_band(values)
+        else:
+            image = Image(values[..., :3])
+        orientation = page.tags.valueof("Orientation", 1)
+        if pillow_guesses_alpha:
+            image.as_released = lambda: turn_upright(with_opacity_band(values), orientation)
+        if values.dtype.kind == "u" and values.itemsize == 2:
+            image.stated_range = (0, 2**page.bitspersample - 1)
+        image.missing = _no_data(image.values, page.tags.valueof("GDAL_NODATA"))
+        image.zero_is_white = page.photometric == kinds.MINISWHITE
+        image.frames = len(tiff.pages)
+        return turn_upright(image, orientation)
+
+
+def _pillow_decompresses(compression: int) -> bool:
+    from PIL.TiffImagePlugin import COMPRESSION_INFO
+
+    # Pillow lists WebP, but its wheels are built without it.
+    return COMPRESSION_INFO.get(compression, "webp") != "webp"
+
+
+def _no_data(values: np.ndarray, declared: Any) -> np.ndarray | None:
+    with suppress(ValueError):
+        value = float(str(declared).replace(",", "."))
+        if values.dtype.kind != "f":
+            return values == value
+        # The tag is text, and often gives the largest float with too few digits.
+        largest = float(np.finfo(values.dtype).max)
+        if math.isclose(abs(value), largest, rel_tol=1e-5):
+            return np.abs(values) >= largest * (1 - 1e-5)
+        return values == values.dtype.type(value)
+    return None
