@@ -67,6 +67,13 @@ def test_measurements_are_not_taken_for_an_overshoot_or_for_dark_levels(low, hig
     np.testing.assert_array_equal(shown(np.linspace(low, high, 256).reshape(16, 16)), LEVELS)
 
 
+def test_one_wild_value_does_not_turn_a_source_black():
+    stack = noise(0, (6, 8, 8)) / 255
+    stack[0, 0, 0] = 40
+    samples = find_source((stack, [0, 1] * 3), DataOptions()).manifest.samples
+    np.testing.assert_allclose([shown(sample.image).mean() for sample in samples], 128, atol=25)
+
+
 @pytest.mark.parametrize("bands", [2, 4, 13])
 @pytest.mark.parametrize("is_first", [False, True])
 def test_further_bands_of_an_array_are_not_opacity(tmp_path, bands, is_first):

@@ -33,6 +33,7 @@ class ScaleFinder:
     low: float = math.inf
     high: float = -math.inf
     count: int = 0
+    lit: int = 0  # values that are not black as fractions
     has_floats: bool = False
     are_whole: bool = True
     beyond: dict[int, int] = field(default_factory=lambda: {1: 0, 255: 0})  # by white, the values outside its scale
@@ -49,6 +50,7 @@ class ScaleFinder:
             return
         low, high = float(values.min()), float(values.max())
         self.low, self.high, self.count = min(self.low, low), max(self.high, high), self.count + values.size
+        self.lit += int(np.count_nonzero(values > _MARGIN))
         self.are_whole = self.are_whole and bool((values == np.rint(values)).all())
         for white in self.beyond:
             if low < 0 or high > white:
@@ -59,7 +61,9 @@ class ScaleFinder:
     def white(self) -> int | None:
         if self.has_floats and self._fits(1):
             return 1
-        if self._fits(255) and (self.are_whole or self.high >= _DIMMEST_LEVELS):
+        # A few wild values among fractions must not turn all the rest black.
+        is_dim = self.high < _DIMMEST_LEVELS or self.beyond[1] < _MOST_BEYOND * self.lit
+        if self._fits(255) and (self.are_whole or not is_dim):
             return 255
         return None
 
@@ -133,7 +137,7 @@ def from_array(given: Any) -> Image:
 def _bands_last(array: np.ndarray) -> np.ndarray:
     if array.ndim == 2:
         return array[..., None]
-    if array.ndim == 3 and array.shape[2] > 4 and array.shape[0] <= 4:
+    if array.ndim == 3 and array.shape[2] > 4 and (len(array) <= 4 or len(array) < min(array.shape[1:])):
         return array.transpose(1, 2, 0)
     return array
 
