@@ -86,7 +86,7 @@ def as_numpy(values: Any) -> np.ndarray:
         if values.is_floating_point() and values.element_size() < 4:  # NumPy has no bfloat16.
             values = values.float()
     elif isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "iuf" and np.ma.is_masked(values):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.where(values.mask, np.nan, values.data)
     return np.asarray(values)
 
 
