@@ -36,6 +36,8 @@ class PreprocessingRequest:
         min_side, max_side = size_range
         if settings.img_size:  # Before the data is read.
             check_input_size(settings.img_size)
+        for side in settings.train_sizes:
+            check_input_size((side, side))
         return cls(
             max_side,
             min_side,
