@@ -55,7 +55,9 @@ def test_a_dark_picture_has_the_scale_of_its_source(tmp_path):
     bright, dark = noise(0, (4, 8, 8)).astype(np.float32), noise(1, (4, 8, 8)) / np.float32(255)
     both, labels = np.concatenate([bright, dark]), np.arange(4) % 2
     np.savez(tmp_path / "a.npz", train_images=bright, train_labels=labels, test_images=dark, test_labels=labels)
-    sources = [read(tmp_path / "a.npz").samples, find_images(tmp_path / "a.npz")]
+    sources = [read(tmp_path / "a.npz").samples, find_images(tmp_path / "a.npz"), find_images(both)]
+    dataset = pytest.importorskip("torch").utils.data.StackDataset(both, [0, 1] * 4)
+    sources.append(find_source(dataset, DataOptions()).manifest.samples)
     sources += [find_source((images, [0, 1] * 4), DataOptions()).manifest.samples for images in (both, list(both))]
     for samples in map(list, sources):
         np.testing.assert_array_equal([shown(sample.image) for sample in samples], np.rint(both))
@@ -179,7 +181,7 @@ def test_a_window_keeps_two_thermal_frames_apart_in_training(tmp_path, cache_gb)
     labels = np.arange(12) % 2
     frames = (20000 + noise(0, (12, 8, 8)).astype(int) + 5000 * labels[:, None, None]).astype(np.uint16)
     np.savez(tmp_path / "a.npz", images=frames, labels=labels)
-    request = PreprocessingRequest.of(Recipe(intensity="20000.0:26000"), (1, 64))
+    request = PreprocessingRequest.of(Recipe(intensity=(20000, 26000)), (1, 64))
     data = prepare(tmp_path / "a.npz", request, cache_gb=cache_gb)
     assert data.preprocessing.high_depth == "20000:26000"
     np.testing.assert_array_equal(all_pixels(data.train).mean(axis=(1, 2, 3)) > 128, data.train.labels)
@@ -207,3 +209,10 @@ def test_an_enormous_size_is_refused_before_any_data_is_read():
 def test_a_message_from_a_decoding_thread_names_flags_to_a_command():
     with naming_flags():
         assert list(in_threads(option, ["intensity"])) == ["--intensity"]
+
+
+def test_a_window_may_start_below_zero_on_the_command_line(cli, tmp_path):
+    with pytest.raises(UserError, match="lower one first"):
+        Recipe.parse({"intensity": "400:-1000"})
+    said = cli("train", "--data", tmp_path / "absent", "--out", tmp_path / "run", "--intensity", "-1000:400").err
+    assert "does not exist" in said

@@ -15,6 +15,8 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(allow_abbrev=False, **arguments)
+        # Before Python 3.14, argparse takes a value such as -1000:400 for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         """A misspelt flag is named first, since argparse would only say that a required one is missing."""

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, Positive
 
 from visionmlp.config.data import PathAsText
 from visionmlp.config.options import CommaSeparated, ImageSize, Options
+from visionmlp.core.intensity import intensity_rule
 from visionmlp.core.naming import option
 
 DEFAULT_MODEL = "caterpillar_nano"
@@ -78,7 +79,9 @@ class ModelSettings(Options):
     crop_fraction: Annotated[float, Field(ge=0.1, le=1)] | None = _flag(
         None, "of the shorter side that resizing by crop keeps (default 0.875)"
     )
-    intensity: str | None = _flag(None, "how values of more than 8 bits become brightness", "RULE")
+    intensity: Annotated[str, BeforeValidator(intensity_rule)] | None = _flag(
+        None, "black to white above 8 bits: min-max (each picture's range, the default), LOW:HIGH or as-is", "RULE"
+    )
     test_flips: bool = _flag(False, "the model averages over an image and its mirror image when it predicts")
 
     def largest_size(self, size: tuple[int, int]) -> tuple[int, int]:

@@ -17,6 +17,7 @@ from visionmlp.core.files import is_run_folder
 from visionmlp.core.naming import option
 from visionmlp.core.processes import pick_device
 from visionmlp.core.terminal import log
+from visionmlp.images.preprocessing import check_input_size
 from visionmlp.inference.backend import FusedBackend
 from visionmlp.inference.classifier import Classifier
 from visionmlp.inference.onnx_backend import OnnxBackend, require_onnx
@@ -45,6 +46,8 @@ def load(
     """
     check_is_model(path)
     options = LoadOptions.parse({"device": str(device), "img_size": img_size})
+    if options.img_size:  # Before weights of that size are made.
+        check_input_size(options.img_size)
     if not is_export(path):
         classifier = _load_folder(path, options, getattr(path, "module", None) if model is None else model)
     elif model is None:

@@ -13,7 +13,8 @@ from visionmlp.core.errors import UserError, first_line
 from visionmlp.core.terminal import progress
 from visionmlp.data.manifest import Manifest
 from visionmlp.data.sources.arrays import rows_as_samples, warn_if_normalised
-from visionmlp.images.decoding import LazyImage, as_numpy
+from visionmlp.images.arrays import ScaledArray, ScaleFinder, as_numpy, needs_scale
+from visionmlp.images.decoding import LazyImage
 
 _ITEMS_READ_TWICE = 16
 # We decode in threads, and a Dataset that reads from one open file would mix up their requests.
@@ -24,9 +25,11 @@ _ONE_AT_A_TIME = threading.Lock()
 class _Item(LazyImage):
     dataset: Any
     index: int
+    white: int | None  # of the whole Dataset
 
     def fetch(self) -> Any:
-        return _image_and_label(self.dataset, self.index)[0]
+        image = _image_and_label(self.dataset, self.index)[0]
+        return ScaledArray(image, self.white) if needs_scale(image) else image
 
 
 def is_dataset(data: Any) -> bool:
@@ -36,7 +39,7 @@ def is_dataset(data: Any) -> bool:
 
 def read_dataset(dataset: Any, _options: DataOptions) -> Manifest:
     """Only the labels are kept. Each image is asked for again when it is needed."""
-    labels = []
+    labels, scale = [], ScaleFinder()
     with progress("Reading labels", len(dataset)) as report:
         for index in range(len(dataset)):
             image, label = _image_and_label(dataset, index)
@@ -44,10 +47,11 @@ def read_dataset(dataset: Any, _options: DataOptions) -> Manifest:
                 _refuse_random_transform(image, _image_and_label(dataset, index)[0], index)
             if index == 0:
                 warn_if_normalised("The Dataset", image)
+            scale.add(image)
             labels.append(as_numpy(label).tolist())
             report(index + 1)
     names = _class_names(dataset)
-    items = [_Item(dataset, index) for index in range(len(labels))]
+    items = [_Item(dataset, index, scale.white) for index in range(len(labels))]
     return Manifest(rows_as_samples("The Dataset", None, items, labels, names), names)
 
 

@@ -11,7 +11,7 @@ from PIL import Image as Pillow
 from visionmlp.core.errors import UserError, listed
 from visionmlp.core.terminal import log
 from visionmlp.data.manifest import Sample
-from visionmlp.data.sources.arrays import read_npz_images, warn_if_normalised
+from visionmlp.data.sources.arrays import on_one_scale, read_npz_images, warn_if_normalised
 from visionmlp.data.sources.dataframes import is_dataframe
 from visionmlp.data.sources.walking import is_image, walk
 from visionmlp.images.decoding import as_numpy, is_tensor
@@ -41,7 +41,7 @@ def _flatten(given: Any) -> Iterator[Any]:
                 "Give the first as tensor[:, None], and the second as tensor[:-1]."
             )
         is_stack = given.ndim == 4 or (given.ndim == 3 and len(given) not in (1, 3))
-        yield from as_numpy(given) if is_stack else [as_numpy(given)]
+        yield from on_one_scale(as_numpy(given))[0] if is_stack else [as_numpy(given)]
     elif isinstance(given, np.ndarray) and given.dtype.kind not in "OUT":  # The others hold paths or images.
         is_stack = given.ndim == 4 or (given.ndim == 3 and given.shape[-1] > 4)
         if is_stack and given.ndim == 3 and len(given) == 3:
@@ -49,7 +49,7 @@ def _flatten(given: Any) -> Iterator[Any]:
                 f"An array of shape {given.shape} could be three grey images, or one with its channels first. "
                 "Give a list of images, each (H, W) or (H, W, C)."
             )
-        yield from given if is_stack else [given]
+        yield from on_one_scale(given)[0] if is_stack else [given]
     elif is_dataframe(given):
         raise UserError("Give the DataFrame's column of images, as in frame['path'], and not all of it.")
     elif isinstance(given, Iterable) and not isinstance(given, bytes):
