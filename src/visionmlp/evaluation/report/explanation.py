@@ -2,11 +2,12 @@
 
 import io
 import textwrap
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from visionmlp.core.fonts import plotting_texts
 
 _INCHES_A_PANEL = 2.1
 
@@ -29,9 +30,10 @@ def draw_explanations(title: str, rows: Sequence[Explanation]) -> bytes:
     columns = 2 + max(len(row.stages) for row in rows)
     size = (_INCHES_A_PANEL * columns + 0.4, (_INCHES_A_PANEL + 0.4) * len(rows) + 0.3)
     encoded = io.BytesIO()
-    # A name may hold $ signs, or a script that the font lacks. explanations.csv has every name as it is.
-    with rc_context({"text.parse_math": False, "font.size": 8}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+    texts = [title]
+    for row in rows:
+        texts += [row.model, row.prediction, row.target]
+    with plotting_texts(texts), rc_context({"font.size": 8}):
         figure = Figure(figsize=size, layout="constrained")
         figure.suptitle(_printable(title[-20 * columns :]))
         for axes, row in zip(figure.subplots(len(rows), columns, squeeze=False), rows, strict=True):
