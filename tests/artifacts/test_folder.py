@@ -136,7 +136,7 @@ def test_damaged_files(saved, file, damage, words):
         ("visionmlp.preprocessing.size", [8, 8], "network takes"),
         ("architecture", "hf-hub:someone/something", "Unknown model"),
         ("model_args", [], "model_args cannot be"),
-        ("model_args.widths", [4, 400_000], "has the shape"),
+        ("model_args.widths", [4, 400_000], "far larger than its weights"),
         ("model_args.depths", [2, 1], "it lacks"),
         ("model_args.pretrained", True, "not an argument"),
         ("model_args.checkpoint_path", "weights.pth", "not an argument"),

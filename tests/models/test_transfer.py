@@ -108,9 +108,34 @@ def test_a_vision_transformer_moves_to_another_size():
     assert_close(larger.blocks.state_dict(), model.blocks.state_dict())
 
 
-def test_weights_that_timm_cannot_resample_are_refused():
-    with pytest.raises(UserError, match="Keep the image size"):
-        adapted(create_model("mixer_s32_224", **SAME), img_size=64)
+def tiny_mixer(name, size):
+    torch.manual_seed(0)
+    layers = {} if name.startswith("gmixer") else {"patch_size": 4, "embed_dim": 8, "num_blocks": 2}
+    return create_model(name, img_size=size, num_classes=4, **layers).eval()
+
+
+@pytest.mark.parametrize("name", ["mixer_s16_224", "resmlp_12_224", "gmlp_ti16_224", "gmixer_12_224"])
+def test_a_mixer_moves_to_another_size_and_back(name, capsys):
+    model = tiny_mixer(name, (16, 32))
+    larger = adapted(model, img_size=(48, 32))
+    assert "Resampled the token-mixing layers" in capsys.readouterr().err
+    assert larger(torch.ones(1, 3, 48, 32)).shape == (1, 4)
+    assert_close(adapted(larger, img_size=(16, 32)).state_dict(), model.state_dict())
+
+
+def test_a_mixers_patches_are_resampled_as_a_grid_even_if_their_number_stays():
+    model = tiny_mixer("resmlp_12_224", (8, 16))
+    row_means = torch.kron(torch.eye(2), torch.full((4, 4), 1 / 4))
+    model.blocks[0].linear_tokens.weight.data = row_means
+    moved = adapted(model, img_size=(16, 8)).blocks[0].linear_tokens.weight
+    left_against_right = torch.tensor([1.0, -1.0]).repeat(4)
+    assert_close(moved @ left_against_right, torch.zeros(8))
+    assert_close(moved @ torch.ones(8), torch.ones(8))
+
+
+def test_weights_that_cannot_be_resampled_are_refused():
+    with pytest.raises(UserError, match="the arguments that the weights were trained with"):
+        adapted(tiny_mixer("mixer_s16_224", 16), img_size=16, embed_dim=12)
 
 
 def test_regularisation_is_not_inherited():

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 from visionmlp.artifacts.card_file import OUR_KEY, card_fields, read_card
 from visionmlp.artifacts.locating import CONFIG, WEIGHTS, ModelPath, find_model_folder
@@ -74,7 +74,7 @@ def read_model_folder(given: ModelPath, module: nn.Module | None = None) -> Mode
             "The result can be evaluated, explained, or exported to a file that needs no code."
         )
     else:
-        model = _build(folder / CONFIG, card)
+        model = _build(folder / CONFIG, card, state)
         card = card.model_copy(update={"architecture": spec_of(model).name})
         described = f"the {card.architecture} that {CONFIG} describes"
     if problem := find_misfit(state, model):
@@ -83,10 +83,10 @@ def read_model_folder(given: ModelPath, module: nn.Module | None = None) -> Mode
     return ModelFolder(fill(model, state), card.model_copy(update={"parameters": parameters}))
 
 
-def _build(config: Path, card: ModelCard) -> nn.Module:
+def _build(config: Path, card: ModelCard, state: dict[str, Tensor]) -> nn.Module:
     spec = spec_in(read_json(config), f"{config} is damaged")
     try:
-        model = create_blank(spec)
+        model = create_blank(spec, state)
     except UserError as error:
         raise UserError(f"{config} describes a model that cannot be built. {error}") from error
     if problem := find_disagreement(model, card):

@@ -12,8 +12,11 @@ from torch import Tensor, nn
 from visionmlp.core.errors import UserError
 from visionmlp.models import ModelSpec, create_model, list_models
 from visionmlp.models.factory import check_arguments
+from visionmlp.models.size_limits import allocating_at_most
 
 _CHECKSUM = "visionmlp_crc32"
+# Building takes more than is stored: a trial without memory, layers that are replaced, masks, and one test image.
+_TIMES_STORED, _SPARE_VALUES, _SPARE_TENSORS = 4, 50_000_000, 2000
 
 
 def serialize(model: nn.Module) -> bytes:
@@ -39,10 +42,15 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     return state
 
 
-def create_blank(spec: ModelSpec) -> nn.Module:
-    """The model that `spec` describes, for `fill`, made without moving the caller's random stream."""
+def create_blank(spec: ModelSpec, state: Mapping[str, Tensor]) -> nn.Module:
+    """The model that `spec` describes, for `fill` with `state`, made without moving the caller's random stream."""
+    values = sum(tensor.numel() for tensor in state.values())
+    refusal = f"This {spec.name} would be far larger than its weights, {values:,} values in {len(state):,} tensors."
+    budget = allocating_at_most(
+        _TIMES_STORED * values + _SPARE_VALUES, _TIMES_STORED * len(state) + _SPARE_TENSORS, refusal
+    )
     # Ours need no memory until the weights are known to fit. timm's have buffers that only their constructors set.
-    with torch.random.fork_rng(devices=[]), torch.device("meta" if spec.name in list_models() else "cpu"):
+    with budget, torch.random.fork_rng(devices=[]), torch.device("meta" if spec.name in list_models() else "cpu"):
         check_arguments(spec.name, spec.arguments)
         return create_model(spec.name, **spec.arguments)
 

@@ -56,6 +56,11 @@ def run_import(path: Path, out: Path, options: ImportOptions) -> None:
     log.info(f"Took the {'EMA (moving average)' if checkpoint.kind == 'ema' else 'plain'} weights{choice}.")
     if assumed := tuple(name for name in _UNSEEN_ARGUMENTS if name not in model_args):
         log.info(f"Assumed {_listed(spec, assumed)}, which tensors cannot show; {option('model_args')} changes them.")
+    if spec.arguments["shift"] > 1 and spec.arguments["padding"] == "zeros":
+        log.warning(
+            "This gives the logits of the authors' main model with a longer shift. Their ablation of the shift "
+            "(caterpillar_PS_step.py) has the same tensors but another border, and its logits differ from these."
+        )
     log.info(
         f"Images get a {preprocessing.interpolation} resize, a centre crop of {preprocessing.crop_fraction}, mean "
         f"{preprocessing.mean} and std {preprocessing.std}: timm's defaults, unless the file's `args` has others."
@@ -71,13 +76,13 @@ def _build_model(path: Path, published: Mapping[str, Tensor], model_args: Mappin
         )
 
     try:
-        state, arguments = translate(published)
+        state, arguments = translate(published, is_circular=model_args.get("padding") == "circular")
         name = _variant_name(arguments)
-        blank = create_blank(ModelSpec(name, arguments))
+        blank = create_blank(ModelSpec(name, arguments), state)
     except UserError as error:
         raise refusal(error) from error
     if model_args:
-        blank = create_blank(ModelSpec(name, {**arguments, **model_args}))
+        blank = create_blank(ModelSpec(name, {**arguments, **model_args}), state)
     if problem := find_misfit(state, blank):
         raise refusal(problem)
     return fill(blank, state)

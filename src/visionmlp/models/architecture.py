@@ -12,6 +12,7 @@ from torch import nn
 from visionmlp.config.options import CommaSeparated, ImageSize, Options
 from visionmlp.core.errors import UserError
 from visionmlp.models.parts import PatchConv, named
+from visionmlp.models.size_limits import check_numbers
 
 IMAGENET_STEM_STRIDE = 4
 _SMALLEST_HALVED_SIDE = 8
@@ -140,7 +141,10 @@ class Variant:
         if arguments and asked.width and len(asked.depths) == 1:
             # One width and one depth do not say how many stages there are, so the variant keeps its own number.
             asked = asked.model_copy(update={"depths": asked.depths * len(self.architecture({}).depths)})
-        return asked.resolved(self.map_side)
+        check_numbers(dict(asked))
+        resolved = asked.resolved(self.map_side)
+        check_numbers(dict(resolved))  # One depth may have stood for many stages.
+        return resolved
 
 
 def nano(family: type[Architecture], **defaults: Any) -> Variant:

@@ -13,6 +13,7 @@ from visionmlp.core.naming import command
 from visionmlp.models.baselines import timm_models
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.registry import VARIANTS
+from visionmlp.models.size_limits import check_numbers, check_size
 
 _SPEC_ATTRIBUTE = "_visionmlp_spec"
 # These steer timm's loader, not the architecture. A model folder from a stranger must not be able to set them.
@@ -67,6 +68,7 @@ def create_model(
     arguments = {key: value for key, value in arguments.items() if value is not None}
     arguments |= {"in_chans": shape.in_chans, "num_classes": shape.num_classes}
     if name in VARIANTS:
+        check_size(name, arguments, lambda: timm.create_model(name, img_size=shape.img_size, **arguments))
         return timm.create_model(name, pretrained=pretrained, img_size=shape.img_size, **arguments)
     return create_timm_model(name, shape.img_size, arguments, pretrained)
 
@@ -79,6 +81,8 @@ def create_timm_model(
     weights: dict[str, Any] | None = None,
 ) -> nn.Module:
     arguments = timm_models.resolve_arguments(name, size, arguments, pretrained)
+    check_numbers(arguments)
+    check_size(name, arguments, lambda: timm_models.build(name, arguments, pretrained=False))
     model = timm_models.build(name, arguments, pretrained, weights)
     if size is not None:
         timm_models.check_runs(model, name, arguments["in_chans"], size)

@@ -1,15 +1,21 @@
-"""Fitting one pyramid's weights to another that has a different image size, strides, groups or channels."""
+"""Fitting one network's weights to another that has a different image size, strides, groups or channels."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from visionmlp.core.terminal import log
 from visionmlp.layers import AdaFC, SparseMLP
 from visionmlp.layers.adafc import blend_groups
 
 State = Mapping[str, Tensor]
+
+# The layers of timm's MLP-Mixer, ResMLP and gMLP that have a column, or a row, for each patch.
+_READ_PATCHES = ("mlp_tokens.fc1", "linear_tokens", "gate.proj")
+_WRITE_PATCHES = ("mlp_tokens.fc2", "linear_tokens", "gate.proj")
 
 
 def resampling(source: int, target: int) -> Tensor:
@@ -52,6 +58,28 @@ def _resample_module(module: nn.Module, state: State) -> Iterator[tuple[str, Ten
         yield "basis", scale * blend_groups(state["basis"], groups, module.groups, bases=2)
         if module.decode:
             yield "bias", blend_groups(state["bias"], groups, module.groups, bases=2)
+
+
+def resample_token_mixing(state: State, old_grid: tuple[int, int], grid: tuple[int, int]) -> dict[str, Tensor]:
+    """`state` of one of timm's MLP-Mixers for another grid of patches, which is resampled along both its axes."""
+    fitted = dict(state)
+    if old_grid == grid or not math.prod(old_grid) or not math.prod(grid):
+        return fitted
+    there, back = _grid_resampling(grid, old_grid), _grid_resampling(old_grid, grid)
+    for key, value in state.items():
+        layer, _, kind = key.rpartition(".")
+        if layer.endswith(_READ_PATCHES) and kind == "weight" and value.shape[1] == len(there):
+            fitted[key] = (value.double() @ there).to(value.dtype)
+        if layer.endswith(_WRITE_PATCHES) and len(value) == len(there):
+            fitted[key] = (back @ fitted[key].double()).to(value.dtype)
+    log.info(f"Resampled the token-mixing layers: {old_grid[0]}×{old_grid[1]} patches to {grid[0]}×{grid[1]}.")
+    return fitted
+
+
+def _grid_resampling(source: tuple[int, int], target: tuple[int, int]) -> Tensor:
+    """`resampling` for a grid whose rows lie end to end."""
+    rows, columns = map(resampling, source, target)
+    return torch.einsum("ai,bj->abij", rows, columns).reshape(math.prod(target), math.prod(source))
 
 
 def remix_channels(kernel: Tensor, channels: int) -> Tensor:

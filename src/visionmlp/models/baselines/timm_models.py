@@ -10,11 +10,13 @@ from typing import Any
 import timm
 import torch
 from timm.models import PretrainedCfg, build_model_with_cfg, load_pretrained
-from torch import nn
+from timm.models.mlp_mixer import MlpMixer
+from torch import Tensor, nn
 
 from visionmlp.core.errors import UserError, first_line
 from visionmlp.models.baselines.small_images import SMALLEST_SIDE, SWITCH, find_baseline, with_rule
 from visionmlp.models.baselines.timm_changes import CONSTRUCTORS
+from visionmlp.models.resample import resample_token_mixing
 
 _SMALLEST_SIDE = 32
 _WORDS = {"true": True, "false": False}
@@ -102,7 +104,7 @@ def _create(name: str, arguments: dict[str, Any], pretrained: bool, weights: dic
     base = name.partition(".")[0]
     baseline = find_baseline(name)
     changes = {key: change for key, change in baseline.changes.items() if key in arguments} if baseline else {}
-    if not changes and base not in CONSTRUCTORS:
+    if not changes and base not in CONSTRUCTORS and not timm.models.is_model_in_modules(base, ["mlp_mixer"]):
         return timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=weights, **arguments)
     # timm's names would refuse these arguments, or load the weights before the layers are changed.
     timm_arguments = {key: value for key, value in arguments.items() if key not in changes}
@@ -114,9 +116,20 @@ def _create(name: str, arguments: dict[str, Any], pretrained: bool, weights: dic
     for key, change in changes.items():
         change(model, arguments[key])
     if pretrained:
-        resample = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
-        load_pretrained(model, num_classes=arguments["num_classes"], in_chans=arguments["in_chans"], filter_fn=resample)
+        load_pretrained(model, num_classes=arguments["num_classes"], in_chans=arguments["in_chans"], filter_fn=_fitted)
     return model
+
+
+def _fitted(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
+    """timm's own fitting of weights to a model, and ours for the one family whose size it cannot change."""
+    if timms_own := getattr(inspect.getmodule(model), "checkpoint_filter_fn", None):
+        state = timms_own(state, model)
+    if not isinstance(model, MlpMixer):
+        return state
+    _, height, width = vars(model)["pretrained_cfg"]["input_size"]
+    stem: Any = model.stem
+    old_grid = (height // stem.patch_size[0], width // stem.patch_size[1])
+    return resample_token_mixing(state, old_grid, stem.grid_size)
 
 
 def check_runs(model: nn.Module, name: str, channels: int, size: tuple[int, int]) -> None:

@@ -16,6 +16,8 @@ from visionmlp.models.parts import BranchGate, DepthwiseConv, NormAct, channel_m
 
 Combine = Literal["local_global", "global_local", "two_residual", "sum", "weighted_sum", "concat_reduce"]
 
+_LONGEST_SHIFT_OFF_THE_MAP = 64
+
 
 class CaterpillarBlock(nn.Module):
     """With L = local∘GELU∘BN and G = sMLP∘GELU∘BN, by default:
@@ -75,6 +77,9 @@ class SPCArchitecture(Architecture):
 
     def resolved(self, map_side: int) -> Self:
         resolved = super().resolved(map_side)
+        # The map gets a frame as wide as the shift, at a cost in memory that no weight shows.
+        if self.shift > (limit := max(*resolved.map_size(0), _LONGEST_SHIFT_OFF_THE_MAP)):
+            raise UserError(f"shift={self.shift} moves everything off the map. The limit is {limit}.")
         side = min(resolved.map_size(len(resolved.widths) - 1))
         if self.padding == "reflect" and side <= self.shift:
             raise UserError(
