@@ -65,7 +65,7 @@ def published_state(size, strides, width=8, depths=(1, 2, 1, 1), classes=5, seed
     return {key: value.abs() + 0.5 if key.endswith("running_var") else value for key, value in state.items()}
 
 
-def published_logits(state, x):
+def published_logits(state, x, circular=False):
     """The network, run straight from the published tensors."""
     F = torch.nn.functional
 
@@ -87,6 +87,9 @@ def published_logits(state, x):
         near, far, mlp = (f"blocks.{entry}.0.{part}Mix" for part in ("local", "global", "channel"))
         u = F.pad(F.gelu(batch_norm(f"{near}.BN", x)), (1, 1, 1, 1))
         moved = {"t": u[..., 2:, 1:-1], "b": u[..., :-2, 1:-1], "r": u[..., 1:-1, :-2], "l": u[..., 1:-1, 2:]}
+        if circular:  # Up and down are exchanged, as in the authors' ablation.
+            rolls = {"t": (1, 2), "b": (-1, 2), "r": (1, 3), "l": (-1, 3)}
+            moved = {side: u[..., 1:-1, 1:-1].roll(*roll) for side, roll in rolls.items()}
         u = conv(f"{near}.fuse", torch.cat([conv(f"{near}.proj_{side}", moved[side]) for side in moved], dim=1))
         u = F.gelu(batch_norm(f"{far}.BN", u))
         mixes = (

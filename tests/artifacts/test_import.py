@@ -95,6 +95,26 @@ def test_half_precision_and_what_the_tensors_do_not_say(imported, tmp_path):
     assert folder.card.classes[0] == "n01440764"
 
 
+def test_the_names_of_the_authors_transfer_script(imported):
+    state, x = published_state(*SMALL), colour_images(SMALL[0])
+    renamed = {
+        key.replace("localMix.proj_", "localMix.fuse_").replace("head.", "head_100."): state[key] for key in state
+    }
+    assert_close(imported(renamed)[1].model(x), published_logits(state, x))
+
+
+def test_circular_padding_gives_the_authors_logits(imported):
+    state, x = published_state(*SMALL), colour_images(SMALL[0])
+    _, folder = imported(state, "--model-args", "padding=circular")
+    assert_close(folder.model(x), published_logits(state, x, circular=True))
+
+
+def test_a_longer_shift_warns_that_the_authors_have_two_such_models(imported):
+    outcome, _ = imported(published_state(*SMALL), "--model-args", "shift=2")
+    assert "another border" in outcome.err
+    assert "warning" not in imported(published_state(*SMALL))[0].err
+
+
 def test_code_in_a_checkpoint_is_not_run(imported, tmp_path):
     class LeavesAFile:
         def __reduce__(self):
@@ -110,6 +130,8 @@ def test_code_in_a_checkpoint_is_not_run(imported, tmp_path):
     [
         (lambda state: torch.nn.Linear(2, 2).state_dict(), "no tensor patch_embed.proj.weight"),
         (lambda state: [state], "holds a list"),
+        (lambda state: state | {"blocks.1.0.localMix.fuse_tr.weight": torch.ones(1, 8, 1, 1)}, "9 directions"),
+        (lambda state: state | {"head_10.weight": torch.ones(10, 64)}, "two names"),
         (lambda state: state | {"blocks.1.0.localMix.proj_c.weight": torch.ones(2, 8, 1, 1)}, "proj_c"),
         (lambda state: {key: value for key, value in state.items() if "proj_l" not in key}, "proj_l"),
         (lambda state: {key: value for key, value in state.items() if "blocks.1." not in key}, "no blocks"),

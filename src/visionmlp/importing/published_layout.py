@@ -11,6 +11,9 @@ from visionmlp.core.errors import UserError
 
 _STEM = "patch_embed.proj.weight"
 _SPC_PROJECTIONS = ("proj_t", "proj_b", "proj_r", "proj_l")  # up, down, right, left: the order of SPC's quarters
+# The authors' transfer script has other names for the same layers.
+_OTHER_SPELLINGS = {r"(?<=\.localMix\.)fuse_(?=[tbrl]\.)": "proj_", r"^head_\d+(?=\.)": "head"}
+_MORE_DIRECTIONS = re.compile(r"\.localMix\.fuse_(c|[tb][rl])\.")
 _BLOCK_LAYERS = {
     "localMix.BN": "local_mix.norm.bn",
     "localMix.fuse": "local_mix.mix.fuse",
@@ -25,9 +28,13 @@ _BLOCK_LAYERS = {
 }
 
 
-def translate(published: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def translate(published: Mapping[str, Tensor], is_circular: bool) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Our state, and the arguments of the architecture that its shapes imply. Every tensor must find a place."""
-    rest = dict(published)
+    if any(map(_MORE_DIRECTIONS.search, published)):
+        raise UserError(
+            "it is their ablation with 5, 8 or 9 directions, which shifts otherwise than their main model and ours"
+        )
+    rest = _respelt(published)
     state = {"stem.conv.weight": _take(rest, _STEM, axes=4)}
     depths = [0]
     # One flat list holds the blocks, and between the stages their transitions.
@@ -36,7 +43,10 @@ def translate(published: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[
             state[f"stages.{len(depths)}.entry.weight"] = _take(rest, f"blocks.{entry}.weight", axes=4)
             depths.append(0)
         else:
-            state |= _take_block(rest, f"blocks.{entry}.0", f"stages.{len(depths) - 1}.blocks.{depths[-1]}")
+            block = f"stages.{len(depths) - 1}.blocks.{depths[-1]}"
+            state |= _take_block(rest, f"blocks.{entry}.0", block)
+            if is_circular:
+                _exchange_up_and_down(state, f"{block}.local_mix.mix")
             depths[-1] += 1
     state |= _take_layer(rest, "norm", "norm") | _take_layer(rest, "head", "head.fc")
     if rest:
@@ -44,6 +54,24 @@ def translate(published: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[
     if not all(depths):
         raise UserError(f"its stage {depths.index(0) + 1} has no blocks")
     return state, _implied_arguments(state, depths)
+
+
+def _respelt(published: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    respelt = {}
+    for key, tensor in published.items():
+        for pattern, spelling in _OTHER_SPELLINGS.items():
+            key = re.sub(pattern, spelling, key)
+        if key in respelt:
+            raise UserError(f"it has {key} under two names")
+        respelt[key] = tensor
+    return respelt
+
+
+def _exchange_up_and_down(state: dict[str, Tensor], spc: str) -> None:
+    """With circular padding alone, the authors' `proj_t` moves down and their `proj_b` up."""
+    for name, axis in (("reduce.weight", 0), ("reduce.bias", 0), ("fuse.weight", -1)):
+        up, down, right, left = state[f"{spc}.{name}"].tensor_split(4, axis)
+        state[f"{spc}.{name}"] = torch.cat([down, up, right, left], axis)
 
 
 def _take(rest: dict[str, Tensor], key: str, axes: int | None = None) -> Tensor:
