@@ -31,6 +31,8 @@ class ClassificationObjective(Objective):
 
     def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         if self.settings.loss == "bce":
+            if self.settings.bce_threshold:  # Both classes of a mixed image then count as present.
+                targets = (targets > self.settings.bce_threshold).to(targets.dtype)
             return functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / logits.shape[1]
         return functional.cross_entropy(logits, targets, reduction="sum")
 

@@ -22,6 +22,7 @@ from visionmlp.training.optimizers import create_optimizer
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # These need second derivatives or another package, or keep state that a checkpoint cannot hold.
 _UNFIT_OPTIMIZERS = ["adahessian", "apex*", "bnb*", "fused*", "kron*", "*adafactorbv*"]
+_EMA_SPAN = 0.2
 
 
 def check_optimizer(name: str) -> None:
@@ -37,7 +38,8 @@ class TrainState:
         self.recipe, self.processes = recipe, processes
         self.model = accelerate(model).to(processes.device)
         _set_what_learns(model, recipe)
-        self.ema = ModelEmaV3(model, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
+        self.ema = ModelEmaV3(model, recipe.ema_decay) if recipe.ema_decay else None
+        self.ema_span = _EMA_SPAN
         self.optimizer = create_optimizer(model, recipe.optimizer, recipe.lr, recipe.weight_decay, processes.device)
         self.dtype = _compute_dtype(recipe.precision, processes.device)
         self.scaler = torch.amp.GradScaler(processes.device.type, enabled=self.dtype == torch.float16)
@@ -79,7 +81,8 @@ class TrainState:
         self.scaler.update()
         self.optimizer.zero_grad()
         if self.ema:
-            self.ema.update(self.model, step=step + 1)
+            self.ema.decay = ema_decay_at(step, self.recipe.ema_decay, self.ema_span)
+            self.ema.update(self.model)
 
     def to_dict(self) -> dict[str, Any]:
         optimizer = self.optimizer.state_dict()
@@ -88,6 +91,7 @@ class TrainState:
             "optimizer": {str(index): state for index, state in optimizer["state"].items()},
             "optimizer_groups": optimizer["param_groups"],
             "scaler": self.scaler.state_dict(),
+            "ema_span": self.ema_span,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -100,6 +104,18 @@ class TrainState:
         self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
+        self.ema_span = state.get("ema_span", 0.0)  # A run of the first release keeps timm's warm-up to its end.
+
+
+def ema_decay_at(step: int, decay: float, span: float = _EMA_SPAN) -> float:
+    """The decay rises from 0 to `decay`, so that the average of a short run is not mostly its first weights.
+
+    timm's warm-up alone averages over step^(2/3) steps, and would reach a decay of 0.99996 after four million. So the
+    average also spans at least the fraction `span` of the steps so far, which reaches it after 125,000.
+    """
+    timms = 1 - (1 + step) ** (-2 / 3)
+    by_span = 1 - 1 / max(span * step, 1)
+    return min(max(timms, by_span), decay)
 
 
 def seed_torch(seed: int, device: torch.device) -> None:

@@ -4,6 +4,7 @@ title: "Caterpillar, Table 1: models on small images"
 notes: >-
   Each model has its own recipe, from Tables 13 and 14. CycleMLP, Hire-MLP and Wave-MLP keep their stride-4 stem, as they
   did in the paper's runs. The ResNets are timm's with a 3×3 stem, which differ a little from the authors'.
+  The authors' commands for Caterpillar-T differ from Table 13: --warmup-epochs 20 --drop-path 0 --resize crop follows them.
 metric: top1_accuracy
 data:
   mini-imagenet: {img_size: 84, expect: {images: 45000, classes: 100}}

@@ -2,7 +2,9 @@
 # In place of ImageNet, --trained pretraining=MODEL takes a trained model, such as an imported checkpoint.
 format_version: 1
 title: "Caterpillar, Table 10: transfer from ImageNet against direct training"
-notes: The paper's figure for pre-training is from its Table 2.
+notes: >-
+  The paper's figure for pre-training is from its Table 2. Transfer trains every layer here, while the authors' script
+  trains the head alone: --arms transfer --fine-tune head with --trained pretraining=MODEL follows it.
 metric: top1_accuracy
 settings: {recipe: caterpillar, model: caterpillar_t, img_size: 224, resize: crop, channels: 3}
 data:

@@ -1,6 +1,9 @@
 # Add --data mini-imagenet=DIR, or leave it out with --datasets cifar10 cifar100 fashion.
 format_version: 1
 title: "Caterpillar, Table 3: the number of shift directions"
+notes: >-
+  Every direction shifts as the paper says. In the authors' code, the models with 8 and 9 directions leave the maps for
+  up and down where they are.
 metric: top1_accuracy
 settings: {recipe: caterpillar, model: caterpillar_t}
 data:

@@ -1,6 +1,10 @@
 # Caterpillar on small images (CIFAR, Fashion-MNIST, Mini-ImageNet), where the paper uses no EMA.
 # Source: Table 13 and appendix E of the Caterpillar paper. The policy, the 3 repeats, the crop and the flip are
-#   from the authors' commands. Those warm up for 20 epochs and the table for 5: we follow the table.
+#   from the authors' commands.
+# Where those commands differ from the table, we follow the table. To follow them, add:
+#   --warmup-epochs 20 --drop-path 0   They warm up for longer, and give Caterpillar-T no stochastic depth.
+#   --resize crop                      They leave timm's default on small images too: a centre crop of 0.875.
+#   They also keep ImageNet's mean and deviation, for which we have no flag: ours are the training split's.
 # Run by us: only cut down to minutes on a nano model (docs/results.md). Never at the paper's scale.
 format_version: 1
 model: caterpillar_t
