@@ -155,3 +155,15 @@ def test_what_has_begun_cannot_change_even_after_it_was_left_out(stored, cli, no
     write_npz(stored / "data.npz", train=8, val=2, test=4, side=4, seed=1)
     status, _, message = cli(*command)
     assert (status, "the data set data has other images" in message) == (2, True)
+
+
+def test_a_study_that_began_before_its_recipe_gained_settings_goes_on_without_them(tmp_path, data, cli, no_plots):
+    arm, out = {"recipe": "resnet-a2", "model": "caterpillar_nano", "rand_augment": 0}, tmp_path / "study"
+    plan = write_plan(tmp_path / "plan.yaml", {"one": arm | {"bce_threshold": 0, "crop_fraction": None}})
+    assert cli("study", plan, "--out", out).status == 0
+    write_plan(plan, {"one": arm})
+    status, _, progress = cli("study", plan, "--out", out, "--seeds", 1)
+    assert (status, "goes on without them" in progress) == (0, True)
+    assert read_json(out / "runs/one/data.seed1/run.json")["recipe"]["bce_threshold"] == 0
+    status, _, message = cli("study", plan, "--out", out, "--bce-threshold", 0.2)
+    assert (status, "bce_threshold was not set and is now 0.2" in message) == (2, True)

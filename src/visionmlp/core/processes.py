@@ -5,9 +5,11 @@ One process that works alone needs no torch, so that an exported model is evalua
 
 import atexit
 import os
+import re
+import time
 import zlib
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -17,6 +19,7 @@ import numpy as np
 
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
+from visionmlp.core.terminal import log
 
 if TYPE_CHECKING:
     import torch
@@ -26,16 +29,21 @@ T = TypeVar("T")
 
 # One process may read a large source or write a report long after the others. NCCL would wait 10 minutes.
 _LONGEST_WAIT = timedelta(hours=2)
+# Processes that meet the same fault do so within moments.
+_SECONDS_FOR_ALL_TO_FAIL = 30.0
 
 
 def pick_device(name: str = "auto") -> "torch.device":
-    """CUDA, else MPS, else the CPU; or the device named, if this machine has it."""
+    """CUDA, else MPS, else the CPU; or the device named, if this machine has it and PyTorch can use it."""
     import torch
 
     # The count alone includes cards whose driver is too old for this PyTorch.
     cards = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
     counts = {"cuda": cards, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     if name == "auto":
+        if cards and (problem := _missing_kernels(0)):
+            _warn_of_fallback(problem)
+            counts["cuda"] = 0
         return torch.device(next(kind for kind, count in counts.items() if count))
     kind, _, index = name.partition(":")
     if kind not in counts or not (index or "0").isdecimal():
@@ -43,7 +51,34 @@ def pick_device(name: str = "auto") -> "torch.device":
     if int(index or 0) >= counts[kind]:
         advice = f"Use {option('device', 'auto')} or {option('device', 'cpu')}."
         raise UserError(f"PyTorch finds no device {name} on this machine. {advice}")
+    if kind == "cuda" and (problem := _missing_kernels(int(index or 0))):
+        raise UserError(f"{problem} Or use {option('device', 'cpu')}.")
     return torch.device(name)
+
+
+def _missing_kernels(card: int) -> str | None:
+    """In words, if this build of PyTorch has no code for the card. It calls the card available all the same."""
+    import torch
+
+    # AMD's cards have other names, and are not checked.
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    if not built:
+        return None
+    capability = torch.cuda.get_device_capability(card)
+    for kind, major, minor in built:
+        # Machine code serves later cards of its own generation, and PTX ("compute") all later cards.
+        if (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0]):
+            return None
+    return (
+        f"PyTorch {torch.__version__} has no kernels for cuda:{card}, whose compute capability is "
+        f"{capability[0]}.{capability[1]}. Install a build that has, from pytorch.org."
+    )
+
+
+@cache
+def _warn_of_fallback(problem: str) -> None:
+    """Once, since every run of a study picks its device."""
+    log.warning(f"{problem} Until then, the CPU does the work.")
 
 
 @dataclass(frozen=True)
@@ -100,6 +135,32 @@ class Processes:
                 raise UserError(f"In process {rank}: {message}")
         return result
 
+    def have_all_failed(self) -> bool:
+        """Call this after a failure. If the others fail too, all can go on; if not, they are waiting for this one."""
+        if self.count == 1:
+            return True
+        store = _store()
+        failures = store.add(f"failures/{self.rank}", 1)
+        deadline = time.monotonic() + _SECONDS_FOR_ALL_TO_FAIL
+        while any(store.add(f"failures/{rank}", 0) < failures for rank in range(self.count)):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+        return True
+
+    def leave(self, cause: str) -> UserError:
+        """The error with which this process ends alone. The others then lose it, and can ask `why_one_left`."""
+        message = f"All processes stop, since process {self.rank} cannot go on. {cause}"
+        with suppress(RuntimeError):
+            _store().set("cause", message)
+        return UserError(message)
+
+    def why_one_left(self) -> str | None:
+        with suppress(RuntimeError):  # The store may have gone with that process.
+            if self.count > 1 and _store().check(["cause"]):
+                return _store().get("cause").decode()
+        return None
+
     def check_same_data(self, labels: Sequence[np.ndarray]) -> None:
         """Each node reads its own copy. With other `labels` in any split, it would take other steps than the rest."""
         summaries = self.gather([(len(split), zlib.crc32(split.tobytes())) for split in labels])
@@ -128,6 +189,16 @@ class Processes:
 
             for buffer in model.buffers():
                 broadcast(buffer, src=0)
+
+
+def _store() -> Any:
+    """Where the processes first met. Unlike a collective call, it needs no other process to take part."""
+    from torch import distributed
+
+    world: Any = distributed.group.WORLD
+    # It outlives the processes when torchrun starts them again.
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return distributed.PrefixStore(f"visionmlp/{attempt}", world.get_group_store())
 
 
 def expected_processes() -> int:

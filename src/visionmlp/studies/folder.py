@@ -8,6 +8,7 @@ from pathlib import Path
 
 from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.artifacts.study_file import RunIdentity, StudyInfo
+from visionmlp.config.recipe_changes import without_additions
 from visionmlp.core.errors import UserError, indented
 from visionmlp.core.files import contents_of, locking
 from visionmlp.core.naming import option
@@ -54,6 +55,19 @@ class StudyFolder:
                 known[name] = RunIdentity(settings=now.settings, tests=was.tests | now.tests)
             StudyInfo(title=study.plan.title, caveat=study.caveat, runs=known).write(self.info)
             yield
+
+    def predates_recipes_of(self, runs: Sequence[Run]) -> bool:
+        """Whether the study began before a recipe of these runs gained settings. One table must not mix the two."""
+        stored = StudyInfo.read(self.info).runs if self.info.is_file() else {}
+        if not any(self.of(name).path.exists() for name in stored):
+            return False
+        # By arm, since the study may now ask for other seeds or data sets.
+        settings_by_arm = {Path(name).parent: was.settings for name, was in stored.items()}
+        for run in runs:
+            begun_with = settings_by_arm.get(Path(run.name).parent)
+            if begun_with is not None and without_additions(run.recipe, begun_with) != run.recipe:
+                return True
+        return False
 
     def _clear_failed_start(self, run: RunFolder) -> None:
         """A run that failed before it saved any weights holds no work, so its arm may be fixed."""

@@ -2,18 +2,18 @@
 
 import math
 import textwrap
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from visionmlp.core.files import replacing
+from visionmlp.core.fonts import plotting_texts
 from visionmlp.studies.results import ArmRow, Table
 from visionmlp.studies.tables import amount, metric_title
 
@@ -23,11 +23,15 @@ _PANEL_INCHES = (4.8, 3.8)
 _LEGEND_COLUMN_INCHES, _LINE_INCHES = 2.4, 0.22
 _LETTERS_AN_INCH = 12
 _WIDEST_LINEAR_RANGE = 5
+_SAME_COST = 1.01  # a ratio
+_SIDE_BY_SIDE = 0.03  # of the axis
 
 
 def write_plot(path: Path, table: Table) -> None:
-    with rc_context({"text.parse_math": False}), replacing(path) as partial, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+    texts = [table.study.plan.title, table.study.caveat]
+    for row in table.rows:
+        texts += [row.arm, row.block.name]
+    with plotting_texts(texts), replacing(path) as partial:
         draw(table).savefig(partial, format="png", dpi=130)
 
 
@@ -57,25 +61,50 @@ def draw(table: Table) -> Figure:
 
 
 def _style(place: int) -> dict[str, Any]:
-    # Hollow and of several shapes, since arms of equal cost lie on one another. No two of fifty are alike.
+    # Hollow and of several shapes, since arms may lie close together. No two of fifty are alike.
     marker = _MARKERS[(place + place // _COLOURS) % len(_MARKERS)]
     return {"color": colormaps["tab10"](place % _COLOURS), "marker": marker, "fillstyle": "none", "linestyle": ""}
 
 
 def _panel(axes: Axes, rows: Sequence[ArmRow], styles: Mapping[str, dict[str, Any]]) -> None:
-    costs = []
-    for row in rows:
-        if row.mean is not None and row.multiply_adds:
-            axes.errorbar(row.multiply_adds, row.mean, row.spread, capsize=3, elinewidth=1, **styles[row.arm])
-            costs.append(row.multiply_adds)
+    rows = [row for row in rows if row.mean is not None and row.multiply_adds]
+    costs = [row.multiply_adds or 0 for row in rows]
     if not costs:
         axes.text(0.5, 0.5, "no scores", ha="center", transform=axes.transAxes)
         axes.set(xticks=[], yticks=[])
         return
-    if max(costs) > _WIDEST_LINEAR_RANGE * min(costs):
+    places = _by_name(axes, rows, costs[0]) if max(costs) < _SAME_COST * min(costs) else _by_cost(axes, costs)
+    for row, place in zip(rows, places, strict=True):
+        axes.errorbar(place, row.mean or 0.0, row.spread, capsize=3, elinewidth=1, **styles[row.arm])
+    axes.margins(0.08)
+    axes.grid(alpha=0.25)
+
+
+def _by_name(axes: Axes, rows: Sequence[ArmRow], cost: int) -> list[float]:
+    """Where all arms cost the same, an axis of cost would put them on one line."""
+    names = [row.arm if len(row.arm) <= 24 else row.arm[:23] + "…" for row in rows]
+    axes.set_xticks(range(len(rows)), names, rotation=20, ha="right", rotation_mode="anchor", fontsize=8)
+    axes.set(xlabel=f"Each takes {amount(cost)} multiply-adds an image", xlim=(-0.5, len(rows) - 0.5))
+    return list(range(len(rows)))
+
+
+def _by_cost(axes: Axes, costs: Sequence[int]) -> list[float]:
+    is_logarithmic = max(costs) > _WIDEST_LINEAR_RANGE * min(costs)
+    if is_logarithmic:
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(lambda value, _: amount(value))
-    axes.margins(0.08)
-    axes.grid(alpha=0.25)
+    places = [math.log(cost) if is_logarithmic else float(cost) for cost in costs]
+    gap = _SIDE_BY_SIDE * (max(places) - min(places))
+    groups: list[list[int]] = []
+    for index in sorted(range(len(costs)), key=costs.__getitem__):
+        if not groups or costs[index] >= _SAME_COST * costs[groups[-1][0]]:
+            groups.append([])
+        groups[-1].append(index)
+    for group in groups:
+        for position, index in enumerate(group):
+            places[index] += gap * (position - (len(group) - 1) / 2)
+    if len(groups) < len(costs):
+        axes.set_xlabel("Multiply-adds an image (equal ones side by side)")
+    return [math.exp(place) for place in places] if is_logarithmic else places

@@ -107,8 +107,13 @@ def _block(study: Study, run: Run, test: str) -> Block:
 def _means(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
     """Only a study of several sites has them. A mean over unrelated benchmarks would say nothing."""
     internal, external = ([block for block in blocks if block.kind == kind] for kind in ("internal", "external"))
-    means = {"mean-internal": internal, "mean-external": external, "mean": internal and internal + external}
-    return {Block(name, "mean"): members for name, members in means.items() if external and len(members) > 1}
+    means = {}
+    if internal and external:
+        # The mean of all is the MedMLP paper's. It hides the drop at other sites, so it never stands alone.
+        means = {"mean-internal": internal, "mean-external": external, "mean": internal + external}
+    elif len(external) > 1:
+        means = {"mean-external": external}
+    return {Block(name, "mean"): members for name, members in means.items()}
 
 
 def _row(study: Study, block: Block, name: str, scores: Sequence[_Score], is_only_mean: bool) -> ArmRow:

@@ -41,6 +41,9 @@ def run_study(study: Study, out: Path) -> Table:
     study = noting_other_data(study, statistics)
     runs = list_runs(study, statistics)
     processes = start_processes(runs[0].recipe.device)
+    if processes.on_first(lambda: folder.predates_recipes_of(runs)):
+        log.info("A packaged recipe has gained settings since this study began. It goes on without them.")
+        runs = list_runs(study, statistics, as_first_released=True)
     with ExitStack() as held:
         processes.on_first(lambda: held.enter_context(folder.claim(study, runs)))
         outcomes = processes.on_first(lambda: _finished(Runner(study, folder, processes), runs))
@@ -71,19 +74,32 @@ def _finished(runner: Runner, runs: Sequence[Run]) -> dict[str, Outcome | Failur
 
 
 def _attempt(runner: Runner, run: Run, outcomes: dict[str, Outcome | Failure]) -> Outcome | Failure:
+    processes = runner.processes
     try:
         if run.parent and isinstance(outcomes[run.parent.name], Failure):
             raise UserError(f"It starts from {run.parent.name}, which failed.")
         runner.finish(run)
-        return runner.processes.on_first(lambda: runner.outcome(run))
+        return processes.on_first(lambda: runner.outcome(run))
     except (KeyboardInterrupt, SystemExit):
         log.info("To continue the whole study, give its command again.")
         raise
-    except UserError as error:
-        log.warning(f"{run.name} failed: {error}")
-        return Failure(str(error))
     except Exception as error:
-        if runner.processes.count > 1:  # The other processes do not know of it, and would wait for this one.
-            raise
-        log.warning(f"{run.name} failed:\n{traceback.format_exc()}")
-        return Failure(f"{type(error).__name__}: {error}")
+        is_foreseen = isinstance(error, UserError)
+        cause = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
+        if processes.count > 1:
+            _stop_unless_all_failed(processes, run, error, cause)
+        log.warning(f"{run.name} failed: {cause}" if is_foreseen else f"{run.name} failed:\n{traceback.format_exc()}")
+        return Failure(cause)
+
+
+def _stop_unless_all_failed(processes: Processes, run: Run, error: Exception, cause: str) -> None:
+    """A process that went on to the next run alone would answer calls that the others make for this one."""
+    if others_cause := processes.why_one_left():
+        raise UserError(others_cause) from error
+    is_foreseen = isinstance(error, UserError)
+    # Memory can run out in the middle of an exchange of gradients, so even a fault of all leaves them out of step.
+    if is_foreseen and "out of memory" not in cause and processes.have_all_failed():
+        return
+    if not is_foreseen:
+        traceback.print_exception(error)
+    raise processes.leave(f"{run.name} failed: {cause}") from error

@@ -10,6 +10,7 @@ from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, overrid
 from visionmlp.artifacts.study_file import RunIdentity
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import MachineSettings, Recipe
+from visionmlp.config.recipe_changes import without_additions
 from visionmlp.core.errors import UserError
 from visionmlp.studies.adjusting import Study
 from visionmlp.studies.data_statistics import DataStatistics
@@ -70,13 +71,15 @@ def slug(name: str) -> str:
     return plain if plain == name else f"{plain}~{zlib.crc32(name.encode('utf-8', 'backslashreplace')):08x}"
 
 
-def list_runs(study: Study, statistics: Mapping[str, DataStatistics]) -> list[Run]:
+def list_runs(study: Study, statistics: Mapping[str, DataStatistics], as_first_released: bool = False) -> list[Run]:
     """In the order of their running: parents first, then by data set and seed, so that early tables have all arms."""
     by_arm: dict[str, list[Run]] = {}
 
     def runs_of(arm: str) -> list[Run]:
         if arm not in by_arm:
-            runs = [run for data in study.plan.data_of(arm) for run in _runs_on(study, arm, data, statistics)]
+            runs: list[Run] = []
+            for data in study.plan.data_of(arm):
+                runs += _runs_on(study, arm, data, statistics, as_first_released)
             parent = study.plan.arms[arm].init_from
             by_arm[arm] = [_with_parent(run, runs_of(parent)) for run in runs] if parent else runs
         return by_arm[arm]
@@ -86,12 +89,15 @@ def list_runs(study: Study, statistics: Mapping[str, DataStatistics]) -> list[Ru
     return sorted(runs, key=lambda run: (len(run.ancestry), data.index(run.data), seeds.index(run.recipe.seed)))
 
 
-def _runs_on(study: Study, arm: str, name: str, statistics: Mapping[str, DataStatistics]) -> Iterator[Run]:
+def _runs_on(
+    study: Study, arm: str, name: str, statistics: Mapping[str, DataStatistics], as_first_released: bool
+) -> Iterator[Run]:
     plan, data, where = study.plan, study.plan.data[name], f"The arm {arm} on {name}"
     settings = _layered(study, arm, name)
     shared = {key: settings.pop(key) for key in SplitOptions.model_fields if key in settings} | {"test_on_val": True}
     try:
-        recipe = override(load_recipe(settings.pop("recipe", None) or DEFAULT_RECIPE), settings)
+        recipe = load_recipe(settings.pop("recipe", None) or DEFAULT_RECIPE)
+        recipe = override(without_additions(recipe) if as_first_released else recipe, settings)
     except UserError as error:
         raise UserError(f"{where}: {error}") from None
     others = [*(plan.with_role("train") if plan.test_on_others else ()), *plan.with_role("external")]

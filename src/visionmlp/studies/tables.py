@@ -6,13 +6,14 @@ from pathlib import Path
 
 from visionmlp.core.files import write_records, write_text
 from visionmlp.core.tables import markdown_text, text_table
-from visionmlp.studies.results import ArmRow, Failure, Outcome, Table
+from visionmlp.studies.results import ArmRow, Block, Failure, Outcome, Table
 from visionmlp.tasks import METRICS, MODEL_METRICS
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "×": r"$\times$", "–": "--", "†": r"\dag{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "×": r"$\times$", "†": r"\dag{}"}
+    | {"`": r"\textasciigrave{}", "'": r"\textquotesingle{}", "≥": r"$\geq$", "≤": r"$\leq$", "−": "$-$"}
     # After a row's end, these would be read as its arguments.
     | {"[": "{[}", "]": "{]}", "*": "{*}"}
 )
@@ -39,7 +40,9 @@ def metric_title(metric: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", " ".join(text.split())).translate(_LATEX)
+    # TeX would join two hyphens into a dash, so they are parted, after the text's own braces have been escaped.
+    escaped = "".join(letter for letter in " ".join(text.split()) if letter.isprintable()).translate(_LATEX)
+    return re.sub("-(?=-)", "-{}", escaped).replace("–", "--")
 
 
 def as_markdown(table: Table) -> str:
@@ -62,10 +65,12 @@ def as_latex(table: Table) -> str:
     lines = []
     for block, rows in table.blocks.items():
         caption = latex_text(f"{study.plan.title}: {block.name}. {study.caveat} {_legend(table)} {_copies(table)}")
-        lines += [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
+        lines += [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{caption}}}", r"\smallskip"]
+        # Seven columns are wider than an article's text. In a box they take both margins, and stay on the paper.
+        lines += [r"\setlength{\tabcolsep}{3pt}", r"\makebox[\linewidth]{%"]
         lines += [rf"\begin{{tabular}}{{ll{'r' * (len(header) - 2)}}}", r"\hline", _latex_row(header), r"\hline"]
         lines += [_latex_row(_cells(table, row)) for row in rows]
-        lines += [r"\hline", r"\end{tabular}", r"\end{table}", ""]
+        lines += [r"\hline", r"\end{tabular}}", r"\end{table}", ""]
     return "\n".join(lines)
 
 
@@ -94,6 +99,8 @@ def _legend(table: Table) -> str:
     words = "Mean ± standard deviation over the runs."
     if any(row.block.kind == "mean" for row in table.rows):
         words += " A mean over test sets is taken for each seed, and its runs are the seeds."
+    if Block("mean", "mean") in table.blocks:
+        words += " The test set named mean mixes internal and external ones."
     if _has_paper(table):
         words += " Paper is the figure that the paper prints, for its own model, data and training."
     return words
