@@ -37,8 +37,8 @@ class _Budget(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in _ALLOCATORS:
-            shape = args[0] if args and not isinstance(args[0], int) else kwargs.get("size", args)
-            self.values_left -= math.prod(shape)
+            shape = args[0] if args and isinstance(args[0], list | tuple) else kwargs.get("size", args)
+            self.values_left -= math.prod(map(int, shape))
             self.tensors_left -= 1
             if self.values_left < 0 or self.tensors_left < 0:
                 raise _TooLargeError

@@ -48,7 +48,7 @@ def _draw_row(axes: Sequence[Any], row: Explanation) -> None:
     colour = np.repeat(row.pixels, 3 // channels, axis=2)
     axes[0].imshow(colour, extent=extent)
     axes[0].set_title(_label(f"Predicted: {row.prediction}"))
-    axes[0].set_ylabel(_label(row.model), fontweight="bold", fontsize=9)
+    axes[0].set_ylabel(_label(row.model), fontsize=10)
     axes[1].imshow(colour.mean(axis=2), cmap="gray", vmin=0, vmax=255, extent=extent)
     axes[1].imshow(row.heat, cmap="inferno", vmin=0, vmax=1, alpha=0.55, extent=extent, interpolation="bilinear")
     axes[1].set_title(_label(f"{'Evidence' if row.heat.any() else 'No evidence'} for {row.target}", row.probability))
