@@ -13,6 +13,7 @@ from visionmlp.artifacts.run_folder import RunInfo
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.options import Options
 from visionmlp.config.recipe import MachineSettings, Recipe
+from visionmlp.config.recipe_changes import without_additions
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import command, option
 from visionmlp.data import Source, find_source
@@ -50,7 +51,8 @@ def resumed_request(
         raise UserError(f"{run} was trained on a {info.data} in Python. To resume it, give that again as `data`.")
     settings, module = _take_module(info.data_options.model_dump() | info.split_options.model_dump() | settings)
     reading, splitting = DataOptions.take(settings), SplitOptions.take(settings)
-    asked = override(load_recipe(recipe) if recipe else info.requested_recipe, settings)
+    begun_with = info.requested_recipe.model_dump(exclude_defaults=True)
+    asked = override(without_additions(load_recipe(recipe), begun_with) if recipe else info.requested_recipe, settings)
     if asked.init and not asked.model:  # Those weights say which model it is.
         asked = asked.model_copy(update={"model": info.recipe.model})
     # The data options are not compared: the images may have moved, and what they yield is compared file by file.

@@ -7,8 +7,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from visionmlp.core.files import replacing
+from visionmlp.core.fonts import font_for
 from visionmlp.core.terminal import printable
 from visionmlp.data.image_set import ImageSet
+from visionmlp.data.manifest import Sample
 from visionmlp.data.scanning import evenly_spaced
 from visionmlp.images import Preprocessing
 from visionmlp.images.rendering import as_pillow
@@ -23,8 +25,6 @@ _DEVIATIONS_SHOWN = 2.5
 
 
 def write_contact_sheet(path: Path, images: ImageSet) -> None:
-    import matplotlib
-
     members = defaultdict(list)
     for index, (sample, label) in enumerate(zip(images.samples, images.labels.tolist(), strict=True)):
         members[label, sample.site or ""].append(index)
@@ -38,13 +38,13 @@ def write_contact_sheet(path: Path, images: ImageSet) -> None:
     resampling = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
     row_height = _CAPTION + tile[1] + _NAME + _GAP
     page = Image.new("RGB", (_COLUMNS * (_TILE + _GAP) + _GAP, len(groups) * row_height), "gainsboro")
-    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 14)
-    small, draw = font.font_variant(size=10), ImageDraw.Draw(page)
     shown = [[group[at] for at in evenly_spaced(len(group), _COLUMNS)] for group in groups]
-    for row, (group, batch) in enumerate(zip(groups, images.batches(shown), strict=True)):
-        first = images.samples[group[0]]
-        caption = f"{first.label}{f' at {first.site}' if first.site else ''} ({len(group):,})"
-        draw.text((_GAP, row * row_height + 3), _one_line(caption), "black", font)
+    captions = [_caption(images.samples[group[0]], len(group)) for group in groups]
+    names = [_one_line(images.samples[index].id) for row in shown for index in row]
+    font, small = ImageFont.truetype(font_for(captions), 14), ImageFont.truetype(font_for(names), 10)
+    draw = ImageDraw.Draw(page)
+    for row, (caption, batch) in enumerate(zip(captions, images.batches(shown), strict=True)):
+        draw.text((_GAP, row * row_height + 3), caption, "black", font)
         for column, (index, pixels) in enumerate(zip(shown[row], _as_seen(batch, images.preprocessing), strict=True)):
             left, top = _GAP + column * (_TILE + _GAP), row * row_height + _CAPTION
             page.paste(as_pillow(pixels).resize(tile, resampling), (left, top))
@@ -59,6 +59,11 @@ def _as_seen(batch: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
         return batch
     values = preprocessing.normalize(batch).transpose(0, 2, 3, 1) / _DEVIATIONS_SHOWN
     return np.clip(127.5 * (values + 1), 0, 255).round().astype(np.uint8)
+
+
+def _caption(first: Sample, count: int) -> str:
+    site = f" at {first.site}" if first.site else ""
+    return _one_line(f"{first.label}{site} ({count:,})")
 
 
 def _one_line(text: str) -> str:
