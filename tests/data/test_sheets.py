@@ -50,7 +50,8 @@ def test_a_sheet_saved_another_way_reads_the_same(path, content):
     [
         ("", "is empty"),
         ("image,label\n", "no rows"),
-        ("1.png,a\n2.png,b\n", "image_column.*label_column.*'1.png', 'a'"),
+        ("scan,outcome\n1.png,a\n", "image_column.*label_column.*'scan', 'outcome'"),
+        ("1.png 0 1\n2.png 1 1\n", "label_column"),
         ("image,outcome\n1.png,a\n", "label_column.*'image', 'outcome'"),
         ("image,label,class\n1.png,a,b\n", "'label', 'class'. Choose with `label_column`"),
         ("image,label,label\n1.png,a,b\n", "Rename all but one"),

@@ -16,6 +16,8 @@ _DETAILS = {"training", "calibration", "imported"}
 
 def card_fields(card: ModelCard) -> dict[str, Any]:
     fields = card.model_dump(mode="json", include={"classes", "preprocessing", "test_flips"})
+    if card.class_order:
+        fields["class_order"] = list(card.class_order)
     details = {name: value for name, value in card.model_dump(include=_DETAILS).items() if value is not None}
     return {OUR_KEY: {"format_version": NEWEST["model folder"], **fields, "details": details}}
 

@@ -37,6 +37,7 @@ class ModelCard(Stored):
     architecture: str
     parameters: NonNegativeInt = 0
     classes: tuple[str, ...] = Field(min_length=1)
+    class_order: tuple[str, ...] = ()  # from the lowest grade up, if the classes are grades
     preprocessing: StoredPreprocessing
     calibration: Calibration = Calibration()
     test_flips: bool = False  # the logits are averaged over each image and its mirror image
@@ -49,6 +50,8 @@ class ModelCard(Stored):
     def _check_classes(self) -> Self:
         if len(set(self.classes)) != len(self.classes):
             raise ValueError("two classes have the same name")
+        if self.class_order and sorted(self.class_order) != sorted(self.classes):
+            raise ValueError("its grades are not its classes")
         is_known = self.calibration.positive_class in (None, *self.classes)
         if not is_known or (self.calibration.threshold is not None and len(self.classes) != 2):
             raise ValueError("its calibration was made for other classes")
@@ -56,7 +59,13 @@ class ModelCard(Stored):
 
     @property
     def task(self) -> Task:
-        return task_for(self.classes, self.calibration.positive_class)
+        return task_for(self.classes, self.calibration.positive_class, class_order=self.class_order)
+
+    @property
+    def positive_class_was_chosen(self) -> bool:
+        """Whether whoever trained the model named it, or ordered the classes."""
+        recipe = self.training.get("recipe") if isinstance(self.training, dict) else None
+        return bool(self.class_order or (isinstance(recipe, dict) and recipe.get("positive_class")))
 
     def at_size(self, size: tuple[int, int], what_was_done: str) -> Self:
         height, width = self.preprocessing.size

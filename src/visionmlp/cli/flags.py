@@ -2,10 +2,11 @@
 
 import argparse
 import re
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from visionmlp.config.options import Options
+from visionmlp.config.options import CommaSeparated, Options
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.naming import flag
 
@@ -15,6 +16,9 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(allow_abbrev=False, **arguments)
+        self.register("action", None, _Once)
+        self.given: dict[str, tuple[str, Any]] = {}  # by setting: as it was typed, and its value
+        self.lists: list[argparse.Action] = []  # the flags that take one word or several
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         """A misspelt flag is named first, since argparse would only say that a required one is missing."""
@@ -24,7 +28,21 @@ class Parser(argparse.ArgumentParser):
             name = word.partition("=")[0]
             if name.startswith("--") and name not in known:
                 raise UserError(f"Unknown flag {name}.{did_you_mean(name, sorted(known))} {self._hint}")
-        return super().parse_args(args, namespace)
+        try:
+            return super().parse_args(args, namespace)
+        except UserError:
+            # In `--label-column dx MODEL` the flag has taken the model too. Then each such flag takes one word.
+            for action in self.lists:
+                action.nargs = 1
+            with suppress(UserError):
+                return super().parse_args(args, namespace)
+            raise
+
+    def refuse_another_value(self, setting: str, typed: str, value: Any) -> None:
+        """argparse would keep the last value, and drop the first without a word."""
+        first_typed, first = self.given.setdefault(setting, (typed, value))
+        if first != value:
+            self.error(f"Give either {first_typed} or {typed}, not both")
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. {self._hint}")
@@ -32,6 +50,19 @@ class Parser(argparse.ArgumentParser):
     @property
     def _hint(self) -> str:
         return f"See `{self.prog} --help`."
+
+
+class _Once(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        if option:
+            parser.refuse_another_value(self.dest, f"{option} {values}", values)
+        setattr(namespace, self.dest, values)
+
+
+class _Switch(argparse.BooleanOptionalAction):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        parser.refuse_another_value(self.dest, option, option)
+        super().__call__(parser, namespace, values, option)
 
 
 class _Pairs(argparse.Action):
@@ -44,7 +75,9 @@ class _Pairs(argparse.Action):
             cut = word.find("=", 1)
             if cut < 0:
                 parser.error(f"{option} takes NAME=VALUE, not {word!r}")
-            pairs[word[:cut]] = word[cut + 1 :]
+            name, value = word[:cut], word[cut + 1 :]
+            parser.refuse_another_value(f"{self.dest} {name}", f"{option} {word}", value)
+            pairs[name] = value
 
 
 def add_options(parser: argparse.ArgumentParser, options: type[Options], title: str) -> None:
@@ -57,9 +90,13 @@ def add_options(parser: argparse.ArgumentParser, options: type[Options], title: 
         choices = [str(choice) for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
         how: dict[str, Any] = {"metavar": field.title or "|".join(choices) or "N"}
         if bool in kinds:
-            how = {"action": argparse.BooleanOptionalAction}
-        elif field.annotation == tuple[str, ...] and not field.metadata:
+            how = {"action": _Switch}
+        elif tuple[str, ...] in kinds and CommaSeparated not in field.metadata:
             how |= {"action": "extend", "nargs": "+"}
         elif get_origin(field.annotation) is dict:
             how = {"action": _Pairs, "nargs": "+", "metavar": field.title or "NAME=VALUE"}
-        group.add_argument(flag(name), default=argparse.SUPPRESS, help=field.description.replace("%", "%%"), **how)
+        action = group.add_argument(
+            flag(name), default=argparse.SUPPRESS, help=field.description.replace("%", "%%"), **how
+        )
+        if how.get("action") == "extend" and isinstance(parser, Parser):
+            parser.lists.append(action)

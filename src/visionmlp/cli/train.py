@@ -12,7 +12,12 @@ from visionmlp.core.terminal import clock, is_first_process
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "visionmlp train [--data SRC] --out RUN [--model NAME] [--recipe NAME|FILE] [--resume] [...]"
-    parser.add_argument("--data", metavar="SRC", help="a built-in name, folder, .npz or label sheet (default digits)")
+    parser.add_argument(
+        "--data",
+        metavar="SRC",
+        action="append",
+        help="a built-in name, folder, .npz or label sheet (default digits); repeat the flag to join sources",
+    )
     parser.add_argument("--out", metavar="RUN", required=True, help="a new folder for the run")
     parser.add_argument(
         "--recipe",

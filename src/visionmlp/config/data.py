@@ -1,9 +1,11 @@
 """Settings for reading a source of labelled images, and for splitting it."""
 
 import os
+import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from visionmlp.config.options import Options
 
@@ -13,6 +15,22 @@ def _path_as_text(value: Any) -> Any:
 
 
 PathAsText = Annotated[str | None, BeforeValidator(_path_as_text)]
+
+
+def _words(value: Any) -> Any:
+    """One word or several, as text."""
+    if isinstance(value, Iterable) and not isinstance(value, str | dict):
+        return tuple(map(str, value))
+    return () if value is None else (_path_as_text(value),)
+
+
+def _one_or_several(value: Any) -> Any:
+    """A single name stays a string, as stored runs and the identities of studies have it."""
+    names = tuple(dict.fromkeys(_words(value)))
+    return names if len(names) > 1 else next(iter(names), None)
+
+
+Columns = Annotated[str | tuple[str, ...] | None, BeforeValidator(_one_or_several)]
 
 
 def _column(what: str) -> Any:
@@ -25,8 +43,8 @@ class DataOptions(Options):
     images: PathAsText = Field(
         None, title="DIR", description="where a sheet's images are (default: beside the sheet, or below it)"
     )
-    image_column: str | None = _column("file names")
-    label_column: str | None = _column("labels")
+    image_column: Columns = _column("file names; several if a row has several images")
+    label_column: Columns = _column("labels; or one for each image column; or a column of 0 and 1 for each class")
     patient_column: str | None = _column("patient ids, or `none`")
     site_column: str | None = _column("sites, or `none`")
     split_column: str | None = _column("train, val and test, or `none`")
@@ -46,6 +64,46 @@ class DataOptions(Options):
     cache_gb: NonNegativeFloat | None = Field(
         None, title="GB", description="memory for decoded images; more is streamed (default: a quarter of the memory)"
     )
+
+    @field_validator("exclude", mode="before")
+    @classmethod
+    def _take_one_glob_too(cls, value: Any) -> Any:
+        return _words(value)
+
+    @field_validator("class_order", mode="before")
+    @classmethod
+    def _check_class_order(cls, value: Any) -> Any:
+        names = _words(value)
+        if len(names) == 1:
+            names = tuple(name.strip() for name in str(names[0]).split(","))
+        if len(set(names)) < len(names):
+            raise ValueError("name each class once")
+        return names
+
+    @field_validator("patient_pattern")
+    @classmethod
+    def _check_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression ({error})") from error
+        return pattern
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError as error:
+            raise ValueError("give an encoding such as utf-8, cp1252, cp1251, gbk or shift-jis") from error
+        return name
+
+    def columns_of(self, role: str) -> tuple[str, ...]:
+        """The columns that the user has named for the image, label, patient, site or split."""
+        return _words(getattr(self, f"{role}_column"))
+
+    def is_off(self, role: str) -> bool:
+        return [name.lower() for name in self.columns_of(role)] in ([""], ["none"])
 
 
 class SplitOptions(Options):

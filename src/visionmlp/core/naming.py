@@ -1,7 +1,9 @@
 """How a message names a setting or a command: as a flag on the command line, and as a keyword in Python."""
 
 import os
+import re
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -31,7 +33,7 @@ def flag_with_value(setting: str, value: Any) -> str:
     if isinstance(value, dict):
         value = [f"{key}={item}" for key, item in value.items()]
     words = value if isinstance(value, list | tuple) else [value]
-    return " ".join([flag(setting), *(shlex.quote(str(word)) for word in words)])
+    return " ".join([flag(setting), *(_quoted(str(word)) for word in words)])
 
 
 def option(setting: str, value: Any = None) -> str:
@@ -48,6 +50,13 @@ def command(name: str, **settings: Any) -> str:
         return " ".join(["visionmlp", name, *options])
     function = f"visionmlp.{_PYTHON_NAMES.get(name, name)}"
     return f"{function}({', '.join(options)})" if options else function
+
+
+def _quoted(word: str) -> str:
+    if sys.platform != "win32":
+        return shlex.quote(word)
+    # cmd.exe knows only double quotes, and a backslash is an ordinary character there.
+    return word if re.fullmatch(r"[\w@+=:./\\-]+", word) else '"' + word.replace('"', '""') + '"'
 
 
 def _python_value(value: Any) -> str:

@@ -24,6 +24,17 @@ class Finding:
         return "\n  ".join(lines)
 
 
+@dataclass(frozen=True)
+class Question(Finding):
+    """It must be answered before a run starts. For a model that exists already, it is a warning."""
+
+    fatal: bool = True
+
+
+class PatientHint(Finding):
+    """Where patient ids may be. It is dropped once they are found elsewhere."""
+
+
 def stop_if_fatal(findings: Sequence[Finding]) -> None:
     if fatal := [finding.describe(_CASES_IN_AN_ERROR) for finding in findings if finding.fatal]:
         raise UserError("\n".join(fatal))

@@ -11,9 +11,12 @@ from visionmlp.core.errors import UserError, listed
 from visionmlp.core.naming import option
 from visionmlp.data.findings import Finding
 from visionmlp.data.manifest import SPLITS, Manifest, Sample
+from visionmlp.tasks.classification.grades import ranks_in
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 _DIGITS = re.compile(r"(\d+)", re.ASCII)
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
+_GAP = re.compile(r"(?<=\S)[\s_\u2010-\u2015-]+(?=\w)")
 
 
 def folded(text: str) -> str:
@@ -42,10 +45,11 @@ def match_name(name: str, known: Iterable[str]) -> str | None:
 
 
 def alike(names: Iterable[str]) -> list[str]:
-    """A line for each group of names that differ only in case, or in how a number is written."""
+    """A line for each group of names that differ only in case, in spacing, or in how a number is written."""
     groups = defaultdict(list)
     for name in sorted(names):
-        groups[Decimal(name) if _NUMBER.fullmatch(name) else folded(name)].append(name)
+        plain = folded(unicodedata.normalize("NFKC", _INVISIBLE.sub("", name))).strip()
+        groups[Decimal(plain) if _NUMBER.fullmatch(plain) else _GAP.sub(" ", plain)].append(name)
     return [listed(group) for group in groups.values() if len(group) > 1]
 
 
@@ -91,8 +95,17 @@ def unify_spellings(manifest: Manifest) -> None:
 
     labels = {names.get(label, label) for _, label in present}
     if cases := alike(labels):
-        summary = "Some labels differ only in case or in how a number is written. They count as separate classes;"
-        manifest.findings.append(Finding(f"{summary} to merge them, use {option('label_map', {'FROM': 'TO'})}:", cases))
+        summary = (
+            "Some labels differ only in case, in spacing or in how a number is written. They count as separate "
+            f"classes; to merge them, use {option('label_map', {'FROM': 'TO'})}:"
+        )
+        manifest.findings.append(Finding(summary, cases))
+
+
+def apply_class_order(manifest: Manifest, class_order: Sequence[str]) -> None:
+    classes = natural_order(set(labels_of(manifest.samples)))
+    rank_of = dict(zip(classes, ranks_in(class_order, classes), strict=True))
+    manifest.class_order = sorted(classes, key=rank_of.__getitem__)
 
 
 def classes_of(manifest: Manifest, samples: Iterable[Sample]) -> tuple[str, ...]:

@@ -35,7 +35,10 @@ class Manifest:
     class_order: Sequence[str] = ()
     findings: list[Finding] = field(default_factory=list)
     excluded: list[tuple[str, str]] = field(default_factory=list)  # id, reason
-    reading: str = ""  # for a sheet, which columns were used
+    reading: str = ""  # which columns were used, and where else patient ids were found
+    patient_ids: str = ""  # where they come from, in words such as "a column"; empty without any
+    # The settings that read this source as the first release did, so that its runs can resume.
+    as_released: dict[str, str] = field(default_factory=dict)
 
 
 def split_named(word: str) -> str | None:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ def name_sources(given: Any, reading: DataOptions) -> dict[str, tuple[str, Sourc
         several = list(given)
     else:
         several = [given]
-    sources = [find_source(one, reading) for one in several]
+    sources = [replace(find_source(one, reading), for_new_run=False) for one in several]
     short, written = [], []
     objects: Counter[str] = Counter()
     for one, source in zip(several, sources, strict=True):

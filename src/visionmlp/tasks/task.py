@@ -30,6 +30,11 @@ class Task(ABC):
     def positive_class(self) -> str | None:
         return None
 
+    @property
+    def class_order(self) -> tuple[str, ...]:
+        """The classes from the lowest grade up, if they are grades."""
+        return ()
+
     @abstractmethod
     def targets(self, labels: Sequence[str]) -> np.ndarray:
         """A source's labels as the numbers that the loss and the metrics take, with a row for each image."""

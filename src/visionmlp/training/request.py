@@ -1,7 +1,7 @@
 """What the user asks of a run, and whether that still is the run that a folder holds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,13 @@ from visionmlp.config.options import Options
 from visionmlp.config.recipe import MachineSettings, Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import command, option
+from visionmlp.core.terminal import log
 from visionmlp.data import Source, find_source
 from visionmlp.data.for_training import ScanCache
+from visionmlp.data.labels import classes_of
 from visionmlp.data.sources.source import is_in_memory
 from visionmlp.models.own_modules import as_module
+from visionmlp.tasks import task_for
 
 DEFAULT_DATA = "digits"
 
@@ -56,6 +59,9 @@ def resumed_request(
     # The data options are not compared: the images may have moved, and what they yield is compared file by file.
     changes = _changes(asked, info.requested_recipe, info.recipe)
     changes += _changes(splitting, info.split_options, info.split_options)
+    source = find_source(info.data if data is None else data, reading)
+    if source.options.class_order != info.data_options.class_order:  # The network's outputs are in that order.
+        changes.append(f"class_order was {info.data_options.class_order!r} and is now {source.options.class_order!r}")
     if changes:
         raise UserError(
             f"Cannot resume {run} with other settings: {'; '.join(changes)}. "
@@ -65,8 +71,27 @@ def resumed_request(
     for name, field in MachineSettings.model_fields.items():
         if name in settings or (recipe and getattr(asked, name) != field.default):
             machine[name] = getattr(asked, name)
-    source = find_source(info.data if data is None else data, reading)
-    return Request(source, info.split_options, info.recipe.model_copy(update=machine), module)
+    if "class_order" not in info.data_options.model_fields_set:  # The first release did not have that setting.
+        source = _as_released(source, info.recipe)
+    return Request(
+        replace(source, for_new_run=False), info.split_options, info.recipe.model_copy(update=machine), module
+    )
+
+
+def _as_released(source: Source, recipe: Recipe) -> Source:
+    """The source as a run of the first release has read it. A new run would take more from it, or ask."""
+    kept: dict[str, Any] = dict(source.manifest.as_released)
+    if recipe.select_by == "kappa":
+        classes = classes_of(source.manifest, source.manifest.samples)
+        try:
+            task_for(classes, graded=True)
+        except UserError:
+            kept["class_order"] = classes
+    if kept:
+        settings = " ".join(option(name, value) for name, value in kept.items())
+        log.warning(f"This run goes on as it began, with {settings}. Check that with `{command('check')}`.")
+    options, given = source.options.model_copy(update=kept), source.given_options.model_copy(update=kept)
+    return replace(source, options=options, given_options=given)
 
 
 def _take_module(settings: dict[str, Any]) -> tuple[dict[str, Any], nn.Module | None]:

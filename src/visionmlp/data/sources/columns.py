@@ -7,9 +7,12 @@ from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError, did_you_mean, listed
 from visionmlp.core.naming import option
 from visionmlp.data.labels import folded
+from visionmlp.data.sources.walking import has_image_suffix
 
 ROLES = ("image", "label", "patient", "site", "split")
 REQUIRED = ROLES[:2]
+
+Columns = dict[str, list[int]]  # by role; only the image and the label may have several
 
 _ID = "(id|ids|no|nr|num|number|code)?"
 # For each role, patterns for a header in lower case without punctuation. An earlier pattern beats a later one.
@@ -30,15 +33,15 @@ def _bare(header: str) -> str:
     return re.sub(r"[\W_]", "", folded(header))
 
 
-def _given(role: str, options: DataOptions) -> str | None:
-    return getattr(options, f"{role}_column")
+def _named(name: str, header: Sequence[str]) -> list[int]:
+    exact = [at for at, cell in enumerate(header) if cell and cell == name.strip()]
+    return exact or [at for at, cell in enumerate(header) if _bare(cell) and _bare(cell) == _bare(name)]
 
 
 def _candidates(role: str, header: Sequence[str], options: DataOptions) -> list[int]:
-    if (name := _given(role, options)) is not None:
-        exact = [at for at, cell in enumerate(header) if cell and cell == name.strip()]
-        return exact or [at for at, cell in enumerate(header) if _bare(cell) and _bare(cell) == _bare(name)]
-    taken = {_bare(given) for other in ROLES if (given := _given(other, options))}
+    if given := options.columns_of(role):
+        return [at for name in given for at in _named(name, header)]
+    taken = {_bare(name) for other in ROLES for name in options.columns_of(other)}
     names = ["" if _bare(cell) in taken else _bare(cell) for cell in header]
     for pattern in _USUAL[role]:
         if found := [at for at, name in enumerate(names) if re.fullmatch(pattern, name)]:
@@ -51,21 +54,44 @@ def roles_in(row: Sequence[str], options: DataOptions) -> set[str]:
     return {role for role in ROLES if _candidates(role, row, options)}
 
 
-def find_columns(origin: str, header: Sequence[str], options: DataOptions) -> dict[str, int]:
-    columns, problems = {}, []
+def find_columns(origin: str, header: Sequence[str], options: DataOptions, first_row: Sequence[str] = ()) -> Columns:
+    """The label is left open if no column has a usual name for it, since the cells may yet tell."""
+    columns: Columns = {}
+    problems = []
     for role in ROLES:
-        found, given = _candidates(role, header, options), _given(role, options)
         setting = option(f"{role}_column")
-        if len(found) == 1:
-            columns[role] = found[0]
-        elif found:
-            names = [header[at] for at in found]
-            remedy = f"Choose with {setting}." if len(set(names)) == len(names) else "Rename all but one."
-            problems.append(f"Several columns could hold the {role}: {listed(names)}. {remedy}")
-        elif given is None and role in REQUIRED:
-            problems.append(f"No column has a usual name for the {role}. Name it with {setting}.")
-        elif given is not None and (role in REQUIRED or given.lower() not in ("", "none")):
-            problems.append(f"There is no column {given!r} ({setting}).{did_you_mean(given, header)}")
+        if role not in REQUIRED and options.is_off(role):
+            continue
+        choices = [(name, _named(name, header)) for name in options.columns_of(role)]
+        for name, found in choices or [("", _candidates(role, header, options))]:
+            if len(found) == 1:
+                columns.setdefault(role, []).append(found[0])
+            elif found:
+                names = [header[at] for at in found]
+                remedy = f"Choose with {setting}." if len(set(names)) == len(names) else "Rename all but one."
+                problems.append(f"Several columns could hold the {role}: {listed(names)}. {remedy}")
+            elif choices:
+                problems.append(f"There is no column {name!r} ({setting}).{did_you_mean(name, header)}")
+            elif role == "image":
+                problems.append(no_usual_name(role) + where_file_names_are(header, first_row, []))
     if problems:
-        raise UserError(f"{origin}: {' '.join(problems)} The header seems to be {listed(filter(None, header))}.")
+        if not options.label_column and not _candidates("label", header, options):
+            problems.append(no_usual_name("label"))
+        raise unreadable_header(origin, header, " ".join(problems))
     return columns
+
+
+def no_usual_name(role: str) -> str:
+    return f"No column has a usual name for the {role}. Name it with {option(f'{role}_column')}."
+
+
+def unreadable_header(origin: str, header: Sequence[str], problem: str) -> UserError:
+    return UserError(f"{origin}: {problem} The header seems to be {listed(filter(None, header))}.")
+
+
+def where_file_names_are(header: Sequence[str], row: Sequence[str], used: Sequence[int]) -> str:
+    """A sentence with a leading space if other columns than those `used` hold file names, else nothing."""
+    found = [at for at, cell in enumerate(row[: len(header)]) if has_image_suffix(cell)]
+    if set(found) <= set(used):
+        return ""
+    return f" To read the columns that hold file names, give {option('image_column', [header[at] for at in found])}."

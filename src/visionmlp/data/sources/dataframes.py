@@ -13,7 +13,7 @@ from visionmlp.core.files import absolute
 from visionmlp.data.manifest import Manifest
 from visionmlp.data.sources.arrays import as_images, rows_as_samples
 from visionmlp.data.sources.columns import find_columns
-from visionmlp.data.sources.locating import HeldImages, Locator
+from visionmlp.data.sources.locating import HeldImages, Locator, number_held_images
 from visionmlp.data.sources.sheets import manifest_of_table
 from visionmlp.data.sources.tables import Table, value_text
 from visionmlp.images.decoding import as_numpy
@@ -41,9 +41,9 @@ def read_dataframe(frame: Any, options: DataOptions) -> Manifest:
     columns = [frame.iloc[:, position] for position in range(len(header))]
     roles = find_columns("The DataFrame", header, options)
     manifest = _read_columns("The DataFrame", header, list(map(_cells, columns)), roles["image"], options)
-    labels = columns[roles["label"]]
-    if getattr(labels.dtype, "ordered", False):
-        manifest.class_order = list(map(value_text, labels.dtype.categories))
+    for at in roles.get("label", []):
+        if getattr(columns[at].dtype, "ordered", False):
+            manifest.class_order = list(map(value_text, columns[at].dtype.categories))
     return manifest
 
 
@@ -59,7 +59,7 @@ def read_pair(pair: Any, options: DataOptions) -> Manifest:
         raise UserError(f"There are {len(images):,} images and {len(labels):,} labels. Each image needs one.")
     if len(images) and isinstance(images[0], str | os.PathLike):
         cells = as_numpy(labels).tolist()
-        return _read_columns("(images, labels)", ["image", "label"], [images, cells], 0, options)
+        return _read_columns("(images, labels)", ["image", "label"], [images, cells], [0], options)
     return Manifest(rows_as_samples("(images, labels)", None, as_images("`images`", images), labels))
 
 
@@ -69,17 +69,18 @@ def _cells(column: Any) -> list[Any]:
 
 
 def _read_columns(
-    origin: str, header: list[str], columns: list[Sequence[Any]], image_column: int, options: DataOptions
+    origin: str, header: list[str], columns: list[Sequence[Any]], image_columns: list[int], options: DataOptions
 ) -> Manifest:
-    images = columns[image_column]
+    first, *further = image_columns
+    images = [*columns[first], *(cell for at in further for cell in columns[at])] if further else columns[first]
     locator: Locator | HeldImages
     if any(hasattr(cell, "__array_interface__") or hasattr(cell, "detach") for cell in images if not np.isscalar(cell)):
         locator = HeldImages(as_images("The image column", images))
-        columns[image_column] = [None if cell is None else row for row, cell in enumerate(images)]
+        number_held_images(columns, image_columns)
     else:
         locator = _locator_for([value_text(cell) for cell in images if cell is not None], options)
     rows = ([value_text(cell) for cell in row] for row in zip(*columns, strict=True))
-    return manifest_of_table(origin, Table(header, enumerate(rows)), locator, options)
+    return manifest_of_table(origin, Table(header, list(enumerate(rows))), locator, options)
 
 
 def _locator_for(names: list[str], options: DataOptions) -> Locator:

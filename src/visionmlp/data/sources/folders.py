@@ -9,31 +9,43 @@ from visionmlp.core.naming import option
 from visionmlp.data.findings import Finding
 from visionmlp.data.labels import folded, natural_order
 from visionmlp.data.manifest import Manifest, Sample, split_named
-from visionmlp.data.sources.walking import entries_of, is_folder, is_image, walk
+from visionmlp.data.sources.archives import ARCHIVE_SUFFIXES
+from visionmlp.data.sources.leaving_out import EXCLUDED_ON_REQUEST, is_excluded
+from visionmlp.data.sources.walking import entries_of, has_image_suffix, is_folder, is_image, walk
+from visionmlp.tasks.classification.class_names import words_of
 
-_SHEETS = (".csv", ".tsv", ".xlsx")
+_SHEETS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
+# These add nothing to the name of a split's folder.
+_FILLERS = frozenset({"image", "images", "img", "imgs", "data", "dataset", "set"})
 
 
-def read_folders(root: Path, _options: DataOptions) -> Manifest:
+def read_folders(root: Path, options: DataOptions) -> Manifest:
     images: list[tuple[str, str]] = []
     others: list[tuple[str, str]] = []
-    for file in walk(root):
-        (images if is_image(file[1]) else others).append(file)
+    manifest = Manifest([])
+    for name, path in walk(root):
+        if not is_image(path):
+            others.append((name, path))
+        elif is_excluded(name, options):  # Before the layout is told, since a folder of masks would change it.
+            manifest.excluded.append((name, EXCLUDED_ON_REQUEST))
+        else:
+            images.append((name, path))
+    if not images and manifest.excluded:
+        raise UserError(f"{option('exclude')} leaves out every image in {root}.")
     if not images:
         raise UserError(f"{root} holds no images.{_suggest_file(others)}")
 
-    splits = _split_folders([name for name, _ in images])
-    depth = 1 if splits else 0
-    manifest = Manifest([])
+    files = [name for name, _ in images]
+    splits = _split_folders(files)
+    homes = _homes_of_classes(files, splits)
     unlabelled = []
     names: dict[str, str] = {}  # One string a class, and not one an image.
     for name, path in images:
-        steps = name.split("/")
-        if len(steps) < depth + 2 or (splits and steps[0] not in splits):
+        if len(steps := _below_home(name, homes)) < 2:
             unlabelled.append(name)
         else:
-            label = names.setdefault(steps[depth], steps[depth])
-            manifest.samples.append(Sample(name, path, label, split=splits.get(steps[0])))
+            label = names.setdefault(steps[0], steps[0])
+            manifest.samples.append(Sample(name, path, label, split=splits.get(name.partition("/")[0])))
     if not manifest.samples:
         raise UserError(
             f"The images in {root} have no labels. Put them in one folder a class, or give {option('data')} a label "
@@ -41,15 +53,15 @@ def read_folders(root: Path, _options: DataOptions) -> Manifest:
         )
 
     layout = "SPLIT/CLASS" if splits else "CLASS"
-    manifest.excluded = [(name, f"it is in no {layout} folder") for name in unlabelled]
-    strays = [name for name, _ in others if name.count("/") > depth]
+    manifest.excluded += [(name, f"it is in no {layout} folder") for name in unlabelled]
+    strays = [name for name, _ in others if name.count("/") > bool(splits) or has_image_suffix(name)]
     for summary, cases in (
         (
             f"Left out {counted(len(unlabelled), 'image')} outside the {layout} folders, as unlabelled:",
             unlabelled,
         ),
         (f"Ignored {counted(len(strays), 'file')} in class folders, as not images:", strays),
-        ("Some class folders hold no images:", _empty_classes(root, list(splits), manifest.samples)),
+        ("Some class folders hold no images:", _empty_classes(root, homes, manifest)),
         (
             f"The labels are the folders' names, {listed(names, 5)}. "
             f"To read them from a sheet, give it as {option('data')}:",
@@ -59,7 +71,7 @@ def read_folders(root: Path, _options: DataOptions) -> Manifest:
             f"The classes are {listed(names, 5)}, but each holds the same folders. If those are the classes, give one "
             f"folder as {option('data')}, "
             "call the upper ones train, val and test, or use a label sheet:",
-            _shared_subfolders(manifest.samples, depth),
+            _shared_subfolders(manifest.samples, homes),
         ),
     ):
         if cases:
@@ -76,26 +88,65 @@ def _split_folders(names: list[str]) -> dict[str, str]:
             below[steps[0]].add(steps[1] if len(steps) > 2 else None)
     splits = {top: split for top in below if (split := split_named(top))}
     holds_classes = any(len(below[top] - {None}) > 1 for top in splits)
-    return splits if holds_classes or len(splits) == len(below) else {}
+    return splits if holds_classes or len(splits) == len(below) else _splits_among_words(list(below))
 
 
-def _empty_classes(root: Path, splits: list[str], samples: list[Sample]) -> list[str]:
-    depth = 2 if splits else 1
-    filled = {"/".join(sample.id.split("/")[:depth]) for sample in samples}
-    prefixes = [f"{split}/" for split in splits] or [""]
-    folders = [prefix + entry.name for prefix in prefixes for entry in entries_of(root / prefix) if is_folder(entry)]
+def _splits_among_words(folders: list[str]) -> dict[str, str]:
+    """`leaf_train` and `leaf_test` differ only in a split's name. `bullet_train` and `test_tube` are classes."""
+    families: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for folder in folders:
+        words = words_of(folder)
+        splits = [split for word in words if (split := split_named(word))]
+        rest = tuple(word for word in words if not (split_named(word) or word in _FILLERS or word.isdigit()))
+        if len(splits) == 1:
+            families[rest][folder] = splits[0]
+    found: dict[str, str] = {}
+    for family in families.values():
+        if len(set(family.values())) > 1:
+            found |= family
+    return found
+
+
+def _homes_of_classes(names: list[str], splits: dict[str, str]) -> dict[str, str]:
+    """By top folder, the path that stands before a class. Unpacking often leaves `leaf_train/leaf_train/oak`."""
+    if not splits:
+        return {"": ""}
+    inner: dict[str, set[str]] = defaultdict(set)
+    for name in names:
+        steps = name.split("/")
+        if len(steps) > 2:  # A folder that holds images itself is a class, whatever it is called.
+            inner[steps[0]].add(steps[1] if len(steps) > 3 else "")
+    homes = {}
+    for top, split in splits.items():
+        only = next(iter(inner[top])) if len(inner[top]) == 1 else ""
+        is_wrapper = only.casefold() in _FILLERS or split in map(split_named, words_of(only))
+        homes[top] = f"{top}/{only}/" if is_wrapper else f"{top}/"
+    return homes
+
+
+def _below_home(name: str, homes: dict[str, str]) -> list[str]:
+    """The steps of a path from its class on, or none if it lies elsewhere."""
+    home = homes.get(name.partition("/")[0], homes.get(""))
+    return name.removeprefix(home).split("/") if home is not None and name.startswith(home) else []
+
+
+def _empty_classes(root: Path, homes: dict[str, str], manifest: Manifest) -> list[str]:
+    filled = set()
+    for name in [sample.id for sample in manifest.samples] + [name for name, _ in manifest.excluded]:
+        filled.add(name.rsplit("/", max(len(_below_home(name, homes)) - 1, 0))[0])
+    folders = [home + entry.name for home in homes.values() for entry in entries_of(root / home) if is_folder(entry)]
     return [folder for folder in folders if folder not in filled]
 
 
-def _shared_subfolders(samples: list[Sample], depth: int) -> list[str]:
+def _shared_subfolders(samples: list[Sample], homes: dict[str, str]) -> list[str]:
     """The folders that every class holds, if several. `SITE/CLASS` would otherwise teach a model to tell the sites."""
     below: dict[str | None, set[str]] = defaultdict(set)
     for sample in samples:
-        below[sample.label].update(map(folded, sample.id.split("/")[depth + 1 : -1][:1]))
+        below[sample.label].update(map(folded, _below_home(sample.id, homes)[1:-1][:1]))
     shared = set.intersection(*below.values())
     return natural_order(shared) if len(below) > 1 and len(shared) > 1 else []
 
 
 def _suggest_file(others: list[tuple[str, str]]) -> str:
-    found = [name for name, _ in others if name.lower().endswith((*_SHEETS, ".npz", ".tar.gz"))]
+    found = [name for name, _ in others if name.lower().endswith((*_SHEETS, ".npz", *ARCHIVE_SUFFIXES))]
     return f" It holds {listed(found, 3)}; to read such a file, give it as {option('data')}." if found else ""

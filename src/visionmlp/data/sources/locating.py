@@ -3,7 +3,8 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ from typing import Any
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
 from visionmlp.data.labels import folded
-from visionmlp.data.sources.walking import has_image_suffix, walk
+from visionmlp.data.sources.walking import entries_of, has_image_suffix, is_special, walk
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_CONTACT_SHEET = re.compile(r"contact-sheet(-\d+)?\.png")
 
 
 class HeldImages:
-    """For a table that holds the images themselves. Each cell has been replaced by its row number."""
+    """For a table that holds the images themselves. Each cell has been replaced by its number."""
 
     root = None
 
@@ -31,6 +33,13 @@ class HeldImages:
         return self._images[int(name)]
 
 
+def number_held_images(columns: list[Sequence[Any]], image_columns: Sequence[int]) -> None:
+    """Replace each image by its position among the cells of all image columns, one column after the other."""
+    for place, at in enumerate(image_columns):
+        start = place * len(columns[at])
+        columns[at] = [None if cell is None else start + row for row, cell in enumerate(columns[at])]
+
+
 class Locator:
     """Finds files in and below `root`. Without `search`, a cell must be a file's exact path."""
 
@@ -39,6 +48,8 @@ class Locator:
             raise UserError(f"{option('images')} must name a folder, and {root} is none.")
         self.root, self._search = root, search
         self._root_steps = [folded(step) for step in root.parts]
+        self._indexes: dict[int | None, dict[tuple[str, ...], list[str]]] = {}
+        self._found: dict[str, list[str]] = {}  # Many rows may have one vague name, which fits as many files.
 
     def find(self, cell: str) -> list[str]:
         """Every file that fits, named from the root. The extension and leading folders may be left out."""
@@ -50,35 +61,60 @@ class Locator:
                 file = os.path.normpath(name)
             return [file.replace(os.sep, "/")]
 
-        steps = [step for step in folded(name).split("/") if step not in ("", ".")]
-        files = self._by_name.get(steps[-1], []) if steps and self._search else []
-        fitting = [file for file in files if self._fits(steps[:-1], file, bool(_ABSOLUTE.match(name)))]
-        # Where case tells files apart, the spelling of the cell decides.
-        exact = [file for file in fitting if name.rpartition("/")[2] in _names_of(file)]
-        return exact or fitting
+        if self._search and name not in self._found:
+            self._found[name] = self._look_for(name)
+        return self._found.get(name, [])
 
     def image(self, name: str) -> str:
         return os.path.normpath(self.root / name)
 
-    def _fits(self, wanted: list[str], file: str, is_absolute: bool) -> bool:
+    def images_beside(self, named: Collection[str]) -> list[str]:
+        """The other images in the root itself, and in and below the folder that holds all the named ones."""
+        folders = {
+            name.rpartition("/")[0] for name in named if not name.startswith("../") and not _ABSOLUTE.match(name)
+        }
+        if not folders:
+            return []
+        shared = os.path.commonpath(list(folders)).replace(os.sep, "/")
+        files: set[str] = set()
+        with suppress(UserError):  # A folder may let its files be read, and yet not be listed.
+            files.update(entry.name for entry in entries_of(self.root))
+            files.update(f"{shared}/{name}".lstrip("/") for name, _ in walk(self.root / shared, lambda _: None))
+        # Where the file system ignores case, a row may spell its file in another.
+        known = set(map(folded, named))
+        others = (file for file in files if folded(file) not in known and has_image_suffix(file))
+        return sorted(file for file in others if not _CONTACT_SHEET.fullmatch(file.rpartition("/")[2]))
+
+    def _look_for(self, name: str) -> list[str]:
         """`a/1.jpg` never finds `b/1.jpg`: a missing image must not be replaced by another."""
-        own = folded(file).split("/")[:-1]
-        # A path from another machine fits if it ends with the file's path from the root.
-        return _ends_with(self._root_steps + own, wanted) or (is_absolute and _ends_with(wanted, own))
+        steps = tuple(step for step in folded(name).split("/") if step not in ("", "."))
+        if not steps:
+            return []
+        fitting = list(self._index(len(steps)).get(steps, ()))
+        if _ABSOLUTE.match(name):  # A path from another machine fits if it ends with the file's path from the root.
+            for start in range(len(steps)):
+                fitting += self._index(None).get(steps[start:], ())
+        fitting = [file for file in dict.fromkeys(fitting) if not is_special(self.image(file))]
+        # Where case tells files apart, the spelling of the cell decides.
+        exact = [file for file in fitting if name.rpartition("/")[2] in _names_of(file)]
+        return exact or fitting
+
+    def _index(self, length: int | None) -> dict[tuple[str, ...], list[str]]:
+        """The files by the last `length` steps of their path. For None, by their whole path from the root."""
+        if length not in self._indexes:
+            index = self._indexes[length] = defaultdict(list)
+            for file in self._files:
+                folders = folded(file).split("/")[:-1]
+                for name in _names_of(file):
+                    steps = (*folders, folded(name))
+                    index[(*self._root_steps, *steps)[-length:] if length else steps].append(file)
+        return self._indexes[length]
 
     @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for file, _ in walk(self.root):
-            for name in _names_of(file):
-                index[folded(name)].append(file)
-        return index
+    def _files(self) -> list[str]:
+        return [file for file, _ in walk(self.root)]
 
 
 def _names_of(file: str) -> list[str]:
     name = file.rpartition("/")[2]
     return [name, name.rpartition(".")[0]] if has_image_suffix(name) else [name]
-
-
-def _ends_with(steps: list[str], end: list[str]) -> bool:
-    return not end or steps[-len(end) :] == end

@@ -1,7 +1,6 @@
-"""Label sheets: a row an image. Every faulty row is named, all at once."""
+"""Label sheets: which columns a table is read by, and what is doubtful about them."""
 
-import re
-from collections import defaultdict
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,169 +8,116 @@ from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError, counted, listed
 from visionmlp.core.files import absolute
 from visionmlp.core.naming import option
-from visionmlp.core.text import WINDOWS_ENCODING
-from visionmlp.data.findings import Finding
+from visionmlp.core.text import GUESSED_ENCODINGS, WESTERN
+from visionmlp.data.findings import Finding, PatientHint, Question
 from visionmlp.data.labels import alike
-from visionmlp.data.manifest import Manifest, Sample, split_named
-from visionmlp.data.sources.columns import find_columns
+from visionmlp.data.manifest import Manifest, Sample
+from visionmlp.data.sources.columns import ROLES, Columns, find_columns
+from visionmlp.data.sources.delimited import read_delimited
+from visionmlp.data.sources.id_columns import has_too_many_sites, may_hold_patients
+from visionmlp.data.sources.label_columns import LabelColumns, find_label_columns
+from visionmlp.data.sources.leaving_out import is_excluded
 from visionmlp.data.sources.locating import HeldImages, Locator
-from visionmlp.data.sources.tables import Table, read_table
+from visionmlp.data.sources.rows import Rows
+from visionmlp.data.sources.tables import Table
+from visionmlp.data.sources.workbooks import read_workbook
 
-_SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
-# How a spreadsheet saves a long id as CSV. The lost digits merge patients.
-_ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
-# Headers that may stand for the patient, though too loosely to be taken without asking.
-_PATIENT_LIKE = re.compile(r"pa[tcz]ient|subject|participant|case|record|(\b|_)id$", re.IGNORECASE)
+_UNNAMED_IMAGES_SHOWN = 10
 
 
 def read_sheet(path: Path, options: DataOptions) -> Manifest:
     locator = Locator(absolute(options.images or path.parent))
-    return manifest_of_table(str(path), read_table(path, options), locator, options)
+    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm") or zipfile.is_zipfile(path)
+    table = read_workbook(path, options) if is_workbook else read_delimited(path, options, locator)
+    return manifest_of_file(path, table, locator, options)
+
+
+def manifest_of_file(path: Path, table: Table, locator: Locator, options: DataOptions) -> Manifest:
+    """A sheet on disk is also compared with the images around it. A DataFrame is often a choice among them."""
+    manifest, named = _read(str(path), table, locator, options)
+    if unnamed := [name for name in locator.images_beside(named) if not is_excluded(name, options)]:
+        summary = f"No row of {path} names {counted(len(unnamed), 'image')} beside it, which will not be read, such as:"
+        manifest.findings.append(Finding(summary, unnamed[:_UNNAMED_IMAGES_SHOWN]))
+    return manifest
 
 
 def manifest_of_table(origin: str, table: Table, locator: Locator | HeldImages, options: DataOptions) -> Manifest:
-    columns = find_columns(origin, table.header, options)
-    if options.patients_per_site and not columns.keys() >= {"patient", "site"}:
-        raise UserError(f"{option('patients_per_site')} needs a patient and a site column in {origin}.")
+    return _read(origin, table, locator, options)[0]
 
-    rows = _Rows(table, columns, locator, options)
-    for number, cells in table.rows:
-        if cells != table.header:  # Joined sheets repeat their header.
-            rows.add(number, cells)
-    if not rows.samples and not rows.problems and not rows.excluded:
+
+def _read(origin: str, table: Table, locator: Locator | HeldImages, options: DataOptions) -> tuple[Manifest, set[str]]:
+    """The manifest, and the files that the rows name."""
+    columns = find_columns(origin, table.header, options, table.rows[0][1] if table.rows else ())
+    labels = find_label_columns(origin, table, columns)
+    columns["label"] = labels.used
+    if not table.rows:
         raise UserError(f"{origin} has a header but no rows.")
-    samples = [sample for _, sample in rows.samples.values()]
-    used = ", ".join(f"{role} = {table.header[at]!r}" for role, at in columns.items())
-    findings = [*rows.findings(origin), *_doubts(origin, table, columns, samples)]
-    return Manifest(samples, (), findings, rows.excluded, f"columns: {used}")
+    manifest = Manifest([])
+    unused = [at for at in range(len(table.header)) if not any(at in own for own in columns.values())]
+    if question := _ask_about_site(origin, table, columns, options):
+        manifest.findings.append(question)
+        manifest.as_released["site_column"] = table.header[columns.pop("site")[0]]
+
+    rows = Rows(table, columns, labels, locator, options)
+    for number, cells in table.rows:
+        rows.add(number, cells)
+    manifest.samples = [sample for _, sample in rows.samples.values()]
+    manifest.excluded = rows.excluded
+    manifest.findings += rows.findings(origin)
+    if "patient" in columns:
+        manifest.patient_ids = "a column"
+    elif len(columns["image"]) > 1:
+        manifest.patient_ids = "the rows"
+    if "patient" not in columns and options.patient_column is None:
+        manifest.findings += _hint_from_columns(origin, table, unused, labels)
+    if options.encoding is None and table.encoding in GUESSED_ENCODINGS:
+        manifest.findings += _show_guessed_text(origin, GUESSED_ENCODINGS[table.encoding], manifest.samples)
+        if table.encoding != WESTERN:
+            manifest.as_released["encoding"] = WESTERN
+    manifest.findings += _doubts(columns, manifest.samples, options)
+    used = [f"{role} = {listed(table.header[at] for at in columns[role])}" for role in ROLES if role in columns]
+    manifest.reading = f"columns: {', '.join(used)}"
+    return manifest, rows.named
 
 
-class _Rows:
-    """Collects the samples of a sheet's rows, and what is wrong with them."""
-
-    def __init__(
-        self, table: Table, columns: dict[str, int], locator: Locator | HeldImages, options: DataOptions
-    ) -> None:
-        self.table, self.columns, self.locator, self.options = table, columns, locator, options
-        self.samples: dict[str, tuple[int, Sample]] = {}
-        self.problems: list[str] = []
-        self.repeats: list[str] = []
-        self.excluded: list[tuple[str, str]] = []
-        self.any_missing = False
-        self.by_length: dict[int, list[int]] = defaultdict(list)  # row numbers, by how many cells they have
-        self.maybe_patients: dict[int, list[str]] = {}  # the cells of each unused column that may hold patient ids
-        if "patient" not in columns and options.patient_column is None:
-            unused = ((at, name) for at, name in enumerate(table.header) if at not in columns.values())
-            self.maybe_patients = {at: [] for at, name in unused if _PATIENT_LIKE.search(name)}
-
-    def add(self, number: int, cells: list[str]) -> None:
-        values = {role: cells[at] if at < len(cells) else "" for role, at in self.columns.items()}
-        faults = list(self._faults(cells, values))
-        name = values["image"]
-        files = self.locator.find(name) if name else []
-        if len(files) > 1:
-            faults.append(f"{name!r} fits several files: {listed(files, 5)}; add its folder or extension")
-        elif name and not files and self.options.skip_unreadable:
-            self.excluded.append((name, f"row {number}: there is no such file"))
-        elif name and not files:
-            self.any_missing = True
-            faults.append(f"no file fits {name!r}")
-        self.problems += [f"row {number}: {fault}" for fault in faults]
-        if files and not faults:
-            self._keep(number, files[0], values)
-            self.by_length[len(cells)].append(number)
-            for at, seen in self.maybe_patients.items():
-                seen += filter(None, cells[at : at + 1])
-
-    def _faults(self, cells: list[str], values: dict[str, str]) -> Iterator[str]:
-        if self.table.separator and any(cells[len(self.table.header) :]):
-            yield "it has more cells than the header; put quotes around text that holds the separator"
-        if self.table.separator and (lost := self._row_inside(cells)):
-            yield f"a quotation mark runs on into the row of {lost!r}; remove it"
-        for role, value in values.items():
-            if not value and role in ("image", "label", "split"):
-                yield f"the {role} is blank" + (f" for {values['image']!r}" if values["image"] else "")
-            elif value in _SPREADSHEET_ERRORS:
-                yield f"the {role} is the spreadsheet error {value}"
-            elif "\n" in value or "\r" in value:
-                yield f"the {role} runs over several lines; is a quotation mark left open?"
-            elif role == "patient" and _ROUNDED_NUMBER.fullmatch(value):
-                yield f"a spreadsheet has rounded the patient id to {value}; format the column as text"
-            elif role == "split" and not split_named(value):
-                remedy = f"{option('split_column', 'none')} ignores the column"
-                yield f"the split {value!r} is not train, val or test ({remedy})"
-
-    def _row_inside(self, cells: list[str]) -> str | None:
-        """A note may have several lines. But one that names an image is a row, caught between two stray quotes."""
-        at = self.columns["image"]
-        for cell in cells:
-            for index, line in enumerate(cell.splitlines()):
-                fields = line.split(self.table.separator)
-                # After a lone ditto mark the line break has been trimmed away, and the first line is a whole row.
-                is_row = len(fields) > max(at, 1) and (index > 0 or len(fields) == len(self.table.header))
-                if is_row and self.locator.find(name := fields[at].strip()):
-                    return name
+def _ask_about_site(origin: str, table: Table, columns: Columns, options: DataOptions) -> Question | None:
+    if "site" not in columns or options.site_column is not None:
         return None
-
-    def _keep(self, number: int, file: str, values: dict[str, str]) -> None:
-        patient, site = values.get("patient") or None, values.get("site") or None
-        if patient and self.options.patients_per_site:
-            patient = f"{site or ''}/{patient}"
-        split = split_named(values["split"]) if "split" in values else None
-        sample = Sample(file, self.locator.image(file), values["label"], patient, site, split)
-        first_number, first = self.samples.setdefault(file, (number, sample))
-        if first is sample:
-            return
-        where = f"rows {first_number} and {number}: {file!r}"
-        clashes = []
-        for role in ("label", "patient", "site", "split"):
-            one, two = getattr(first, role), getattr(sample, role)
-            if one != two:
-                clashes.append(f"{where} has two {role}s, {one!r} and {two!r}")
-        self.problems += clashes
-        if not clashes:
-            self.repeats.append(where)
-
-    def findings(self, origin: str) -> Iterator[Finding]:
-        if self.problems:
-            summary = f"{origin} has {counted(len(self.problems), 'problem')}"
-            if self.any_missing:
-                column = self.table.header[self.columns["image"]]
-                summary += (
-                    f". The names in its column {column!r} were looked for in and below {self.locator.root}; "
-                    f"{option('images')} names another folder, "
-                    f"and {option('skip_unreadable', True)} leaves out missing ones"
-                )
-            yield Finding(f"{summary}:", self.problems, fatal=True)
-        if self.repeats:
-            yield Finding(
-                f"{origin} repeats {counted(len(self.repeats), 'row')}. Each image counts once:", self.repeats
-            )
-        if self.excluded:
-            cases = [f"{name} ({reason})" for name, reason in self.excluded]
-            yield Finding(f"Left out {counted(len(cases), 'missing image')}:", cases)
-        if self.table.separator and len(self.by_length) > 1:
-            # The header's length counts as the right one even if few rows have it, since most rows may be faulty.
-            usual = max(self.by_length, key=lambda size: (size == len(self.table.header), len(self.by_length[size])))
-            odd = sorted((row, size) for size, rows in self.by_length.items() if size != usual for row in rows)
-            summary = f"Some rows of {origin} do not have {usual} cells, so their values may be in the wrong columns:"
-            yield Finding(summary, [f"row {row} has {size}" for row, size in odd])
-        if likely := [self.table.header[at] for at, seen in self.maybe_patients.items() if len(set(seen)) < len(seen)]:
-            summary = f"{origin} is read without patient ids, so one patient's images may be in several splits."
-            advice = f"If {listed(likely)} holds them, use {option('patient_column')}; if not, give it `none`."
-            yield Finding(f"{summary} {advice}")
+    (at,) = columns["site"]
+    sites, name = table.column(at), table.header[at]
+    if not has_too_many_sites(sites, table.column(columns["patient"][0]) if "patient" in columns else []):
+        return None
+    return Question(
+        f"The column {name!r} of {origin} is named like a site, but has {len(set(sites)):,} values in "
+        f"{counted(len(sites), 'row')}, as patient ids do. Say what it holds, with {option('patient_column', name)} "
+        f"or {option('site_column', name)}; {option('site_column', 'none')} ignores it."
+    )
 
 
-def _doubts(origin: str, table: Table, columns: dict[str, int], samples: list[Sample]) -> Iterator[Finding]:
-    if table.encoding == WINDOWS_ENCODING:
-        texts = {text for sample in samples for text in (sample.label, sample.site) if text and not text.isascii()}
-        if texts:
-            summary = f"{origin} is not UTF-8, and was read as Windows-1252. If these look wrong, save it as UTF-8:"
-            yield Finding(summary, sorted(texts))
+def _hint_from_columns(origin: str, table: Table, unused: list[int], columns: LabelColumns) -> Iterator[Finding]:
+    image = next(iter(columns.by_image))
+    labels = [columns.label(cells, image) for _, cells in table.rows]
+    if likely := [table.header[at] for at in unused if may_hold_patients(table.header[at], table.column(at), labels)]:
+        summary = f"{origin} is read without patient ids, so one patient's images may be in several splits."
+        advice = f"If {listed(likely)} holds them, use {option('patient_column')}; if not, give it `none`."
+        yield PatientHint(f"{summary} {advice}")
+
+
+def _show_guessed_text(origin: str, encoding: str, samples: list[Sample]) -> Iterator[Finding]:
+    if texts := {text for sample in samples for text in (sample.label, sample.site) if text and not text.isascii()}:
+        summary = f"{origin} is not UTF-8, and was read as {encoding}, which is a guess."
+        yield Finding(f"{summary} If these look wrong, give {option('encoding')}:", sorted(texts))
+
+
+def _doubts(columns: Columns, samples: list[Sample], options: DataOptions) -> Iterator[Finding]:
     for role, effect in (("patient", "Each counts as a patient of its own"), ("site", "They belong to no site")):
         if role in columns and (blank := [sample.id for sample in samples if getattr(sample, role) is None]):
             yield Finding(f"The {role} is blank for {counted(len(blank), 'image')}. {effect}:", blank)
-    for role in ("patient", "site"):
-        if cases := alike({getattr(sample, role) for sample in samples} - {None}):
-            summary = f"Some {role}s differ only in case or in how a number is written, and count as separate {role}s:"
-            yield Finding(summary, cases)
+    patients = set()
+    for sample in samples:
+        if sample.patient:
+            patients.add(f"{sample.site or ''}/{sample.patient}" if options.patients_per_site else sample.patient)
+    for role, names in (("patient", patients), ("site", {sample.site for sample in samples if sample.site})):
+        if cases := alike(names):
+            summary = f"Some {role}s differ only in case, in spacing or in how a number is written"
+            yield Finding(f"{summary}, and count as separate {role}s:", cases)

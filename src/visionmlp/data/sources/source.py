@@ -1,8 +1,8 @@
 """From what the user calls a source to its manifest."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,13 +13,20 @@ from visionmlp.core.errors import UserError, did_you_mean, listed
 from visionmlp.core.files import absolute
 from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
-from visionmlp.data.findings import Finding
-from visionmlp.data.labels import apply_label_map, labels_of, natural_order, unify_spellings
+from visionmlp.data.findings import Finding, Question
+from visionmlp.data.labels import apply_class_order, apply_label_map, labels_of, natural_order, unify_spellings
 from visionmlp.data.manifest import Manifest
-from visionmlp.data.sources import arrays, builtin, cifar, dataframes, datasets, folders, idx, sheets
+from visionmlp.data.sources import archives, arrays, builtin, cifar, dataframes, datasets, folders, idx, records, sheets
+from visionmlp.data.sources.joining import distinct_names, is_joined, join, joined_origin, origins_in
+from visionmlp.data.sources.leaving_out import leave_out, report_left_out
+from visionmlp.data.sources.other_targets import check_labels
+from visionmlp.data.sources.patients import find_patients, number_patients_per_site
 
 _YAML_SUFFIXES = (".yaml", ".yml")
-_KINDS = "a folder of class folders, a label sheet (CSV, TSV, XLSX), an .npz file, a YAML file or a built-in name"
+_KINDS = (
+    "a folder of class folders, a label sheet (CSV, TSV, XLSX, JSONL, Parquet), an .npz file, a YAML file "
+    "or a built-in name"
+)
 
 
 class Reader(NamedTuple):
@@ -43,6 +50,9 @@ READERS = (
     Reader("CIFAR", _folder(cifar.cifar_folder_in), cifar.read_cifar),
     Reader("class folders", _folder(Path.is_dir), folders.read_folders),
     Reader("sheet", _file(".csv", ".tsv", ".txt", ".xlsx", ".xlsm"), sheets.read_sheet),
+    Reader("sheet", _file(".jsonl", ".ndjson"), records.read_json_lines),
+    Reader("sheet", _file(".parquet", ".pq"), records.read_parquet),
+    Reader("archive", archives.is_archive_of_images, archives.refuse_archive),
     Reader("npz", _file(".npz"), arrays.read_npz),
     Reader("CIFAR", _file(".tar.gz", ".tgz", ".tar"), cifar.read_cifar),
     Reader("DataFrame", dataframes.is_dataframe, dataframes.read_dataframe),
@@ -59,6 +69,7 @@ class Source:
     data: Any  # a built-in name, a Path or a Python object; a YAML file's is what it points to
     options: DataOptions
     given_options: DataOptions  # without those of a YAML file, which is read again when a run resumes
+    for_new_run: bool = True  # otherwise a `Question` is only a warning
 
     @property
     def location(self) -> str:
@@ -74,18 +85,73 @@ class Source:
 
     @cached_property
     def manifest(self) -> Manifest:
-        manifest = _reader_of(self.data).read(self.data, self.options)
-        if not manifest.samples and not manifest.findings:
-            raise UserError(f"{self.origin} holds no images.")
-        if unused := apply_label_map(manifest, self.options.label_map):
+        manifest, unused = self._read()
+        if unused:
             labels = listed(natural_order(set(labels_of(manifest.samples))))
             manifest.findings.append(Finding(f"The label map names {listed(unused)}, but {self.name} has {labels}."))
         unify_spellings(manifest)
-        if not manifest.reading:
-            asked = self.options.model_dump(exclude_defaults=True)
-            if idle := [option(name) for name in asked if name.endswith("_column") or name == "images"]:
-                manifest.findings.append(Finding(f"{self.name} is not a sheet, so it ignores {', '.join(idle)}."))
+        manifest.findings += report_left_out(manifest, self.options)
+        if self.options.class_order:
+            apply_class_order(manifest, self.options.class_order)
+        else:
+            manifest.findings += check_labels(self.name, manifest.samples)
+        if not self.for_new_run:
+            for index, finding in enumerate(manifest.findings):
+                if isinstance(finding, Question):
+                    manifest.findings[index] = replace(finding, fatal=False)
         return manifest
+
+    def as_joined(self, name: str) -> "Source":
+        """This source with the ids, patients and site that it has when it is joined to others under `name`."""
+        given = self.data if is_in_memory(self.origin) else self.origin
+        return replace(_join({name: given}, self.given_options), for_new_run=self.for_new_run)
+
+    def _read(self, is_own_site: bool = False) -> tuple[Manifest, list[str]]:
+        """The manifest, and the entries of the label map that named no label."""
+        options = self.options
+        manifest = _reader_of(self.data).read(self.data, options)
+        if not (manifest.samples or manifest.findings or manifest.excluded):
+            raise UserError(f"{self.origin} holds no images.")
+        is_table = bool(manifest.reading)
+        if not is_table and not is_own_site:
+            manifest.findings += self._idle_options()
+        unused = apply_label_map(manifest, options.label_map)
+        leave_out(manifest, options)
+        find_patients(manifest, options)
+        if options.patients_per_site and manifest.samples:
+            if manifest.patient_ids and any(sample.site for sample in manifest.samples):
+                number_patients_per_site(manifest)
+            elif is_table and not is_own_site:
+                raise UserError(f"{option('patients_per_site')} needs a patient and a site column in {self.origin}.")
+        return manifest, unused
+
+    def _idle_options(self) -> list[Finding]:
+        asked = self.options.model_dump(exclude_defaults=True)
+        if self.options.is_off("patient"):  # That also speaks of file names and DICOM headers.
+            del asked["patient_column"]
+        idle = [option(name) for name in asked if name.endswith("_column") or name == "images"]
+        return [Finding(f"{self.name} is not a sheet, so it ignores {', '.join(idle)}.")] if idle else []
+
+
+class _Joined(Source):
+    """Its `data` is what the user gave for each source, by name."""
+
+    @property
+    def location(self) -> str:
+        return self.origin
+
+    @property
+    def name(self) -> str:
+        return " + ".join(self.data)
+
+    def _read(self, is_own_site: bool = False) -> tuple[Manifest, list[str]]:
+        manifests, unused = {}, []
+        idle = set(self.options.label_map)  # An entry of the command's label map may be meant for one source alone.
+        for name, given in self.data.items():
+            manifests[name], own = find_source(given, self.options)._read(is_own_site=True)
+            idle.intersection_update(own)
+            unused += [key for key in own if key not in self.options.label_map]
+        return join(manifests, self.options.patients_per_site), [*sorted(idle), *unused]
 
 
 def is_in_memory(origin: str) -> bool:
@@ -99,6 +165,19 @@ def is_source(data: Any) -> bool:
 
 
 def find_source(given: Any, options: DataOptions) -> Source:
+    """A list of sources, or a dict that names them, gives one joined source."""
+    if isinstance(given, str) and is_joined(given):
+        given = origins_in(given)
+    if isinstance(given, Mapping) and given:
+        return _join(given, options)
+    if isinstance(given, list | tuple) and given and not is_source(given) and all(map(is_source, given)):
+        sources: dict[object, tuple[Any, Source]] = {}
+        for one in given:  # The same source twice counts once.
+            source = find_source(one, options)
+            sources.setdefault(id(one) if is_in_memory(source.origin) else source.origin, (one, source))
+        several, found = zip(*sources.values(), strict=True)
+        names = distinct_names([source.name for source in found], [source.origin for source in found])
+        return _join(dict(zip(names, several, strict=True)), options) if len(found) > 1 else found[0]
     if not isinstance(given, str | os.PathLike):
         return Source(f"<{_reader_of(given).kind}>", given, options, options)
     data = _locate(given, Path())
@@ -118,7 +197,22 @@ def find_source(given: Any, options: DataOptions) -> Source:
         located = _locate(target.replace("\\", "/"), data.parent)
     except UserError as error:
         raise UserError(f"{data}: {error}") from None
-    return Source(str(data), located, options.model_copy(update=changes), options)
+    # A run must keep the order of its classes, so that is stored even where it came from the file.
+    stored = options.model_copy(update={"class_order": own.class_order or options.class_order})
+    return Source(str(data), located, options.model_copy(update=changes), stored)
+
+
+def _join(given: Mapping[Any, Any], options: DataOptions) -> Source:
+    if misfits := [str(name) for name in given if not str(name) or "/" in str(name)]:
+        raise UserError(f"The name of a source starts its images' ids, so it cannot be {listed(misfits)}.")
+    sources = {str(name): find_source(one, options) for name, one in given.items()}
+    orders = {source.options.class_order for source in sources.values()} - {()}
+    if len(orders) > 1:
+        raise UserError(f"The sources {listed(sources)} differ in their class_order. Give all the same.")
+    options = options.model_copy(update={"class_order": next(iter(orders), ())})
+    origin = joined_origin({name: source.origin for name, source in sources.items()})
+    data = {name: one.data if is_in_memory(one.origin) else one.origin for name, one in sources.items()}
+    return _Joined(origin, data, options, options)
 
 
 def _locate(source: str | os.PathLike[str], base: Path) -> str | Path:
@@ -143,7 +237,7 @@ def _reader_of(data: Any) -> Reader:
     if not isinstance(data, Path):
         raise UserError(
             f"{option('data')} cannot be a {type(data).__name__}. Give a path, a pandas DataFrame, (images, labels), "
-            "or a torch Dataset that has a length. Of a DataLoader, give its `.dataset`."
+            "a torch Dataset that has a length, or a list of these. Of a DataLoader, give its `.dataset`."
         )
     if data.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise UserError(f"{data} is a kind of spreadsheet that is not read. Save it as XLSX or CSV.")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,22 @@ from visionmlp.core.terminal import log
 from visionmlp.data.manifest import Sample
 from visionmlp.data.sources.arrays import read_npz_images, warn_if_normalised
 from visionmlp.data.sources.dataframes import is_dataframe
-from visionmlp.data.sources.walking import is_image, walk
-from visionmlp.images.decoding import as_numpy, is_tensor
+from visionmlp.data.sources.walking import has_image_suffix, is_image, is_special, walk
+from visionmlp.images import UnreadableImage
+from visionmlp.images.decoding import LazyImage, as_numpy, is_tensor
+
+_NOT_A_FILE = "it is a pipe or a device, and not a file"
+
+
+@dataclass(frozen=True)
+class _Unreadable(LazyImage):
+    """Fails when its turn comes, so that it is named, and skipped on request, as a damaged file is."""
+
+    path: str
+    cause: str
+
+    def fetch(self) -> Any:
+        raise UnreadableImage(self.cause, self.path)
 
 
 def find_images(given: Any) -> Iterator[Sample]:
@@ -58,14 +73,26 @@ def _flatten(given: Any) -> Iterator[Any]:
 def _images_at(path: Path) -> list[Sample]:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
+    if is_special(path):
+        return [_unreadable(str(path), _NOT_A_FILE)]
     if not path.is_dir():
         return read_npz_images(path) if path.suffix.lower() == ".npz" else [Sample(str(path), str(path))]
-    images: list[str] = []
-    others: list[str] = []
-    for _, file in walk(path):
-        (images if is_image(file) else others).append(file)
-    if not images:
+    samples, others = [], []
+    locked: list[str] = []
+    for _, file in walk(path, locked.append):
+        if is_image(file):
+            samples.append(Sample(file, file))
+        elif has_image_suffix(file):
+            samples.append(_unreadable(file, _NOT_A_FILE))
+        else:
+            others.append(file)
+    samples += [_unreadable(folder, "it is a folder that may not be opened") for folder in locked]
+    if not samples:
         raise UserError(f"{path} holds no images.")
     if others:
         log.warning(f"Ignored as not images: {listed(others, 3)}.")
-    return [Sample(file, file) for file in images]
+    return samples
+
+
+def _unreadable(path: str, cause: str) -> Sample:
+    return Sample(path, _Unreadable(path, cause))

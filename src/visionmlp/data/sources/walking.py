@@ -1,7 +1,8 @@
 """Finding the image files below a folder."""
 
 import os
-from collections.abc import Iterator
+import stat
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from visionmlp.core.errors import UserError
@@ -39,14 +40,23 @@ def is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def walk(root: Path) -> Iterator[tuple[str, str]]:
-    """Each file below `root`: its name from there, with `/` between folders, and its path. Links are followed."""
+def walk(root: Path, skipped: Callable[[str], object] | None = None) -> Iterator[tuple[str, str]]:
+    """Each file below `root`: its name from there, with `/` between folders, and its path. Links are followed.
+
+    With `skipped`, that is told of each subfolder that cannot be read, and the walk goes on.
+    """
 
     def below(folder: str, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, str]]:
         real = Path(folder).resolve()
         if real in above:  # A link back up.
             return
-        entries = entries_of(folder)
+        try:
+            entries = entries_of(folder)
+        except UserError:
+            if skipped is None or not prefix:
+                raise
+            skipped(folder)
+            return
         if prefix and _RUN_FILES.issubset(entry.name for entry in entries):  # A run's plots are not data.
             return
         for entry in entries:
@@ -63,13 +73,22 @@ def has_image_suffix(name: str) -> bool:
     return bool(stem) and suffix.lower() in IMAGE_SUFFIXES
 
 
+def is_special(path: str | Path) -> bool:
+    """A pipe, socket or device. Opening one may wait for ever."""
+    try:
+        mode = os.stat(path).st_mode  # noqa: PTH116 (this runs for every file, and a Path costs as much again)
+    except (OSError, ValueError):
+        return False
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+
+
 def is_image(path: str) -> bool:
     """By its extension, or else by its first bytes: DICOM files often have no extension."""
+    if is_special(path):
+        return False
     if has_image_suffix(path):
         return True
     try:
-        if not Path(path).is_file():  # Opening a pipe would wait for ever.
-            return False
         with Path(path).open("rb") as file:
             head = file.read(132)
     except OSError:

@@ -1,4 +1,4 @@
-"""What the names of the classes say: which one is the finding, and whether they are grades."""
+"""What the names of the classes say: which of two is the finding."""
 
 import re
 from collections.abc import Sequence
@@ -6,9 +6,25 @@ from collections.abc import Sequence
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.naming import option
 
-_WELL = re.compile(r"(?<![a-z])(?:normal|healthy|negative|neg|benign|control|none|absent|false|good|ok)s?(?![a-z])")
-_NEGATED = re.compile(r"(?<![a-z])(?:no|not|without)(?![a-z])|^non(?!e$)|^(?:0|-1|n)$|[-−]$")
-_GRADE = re.compile(r"(\D*?)(-?\d+)", re.ASCII)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
+_NORMAL = re.compile(
+    r"\b(normal|healthy|well|negative|neg|control|none|absent|false|good|ok|intact|unremarkable)s?\b"
+    r"|^(正常|健康|阴性|陰性|норма|здоров|gesund|sain|sano|normale)$"
+)
+_BENIGN = re.compile(r"\b(benign|良性)\b")
+_FINDINGS = (
+    "tumou?r|cancer|disease|lesion|finding|defect|damage|crack|fracture|infect|affected|parasiti[sz]ed|patholog|"
+    "malignan|anomal|abnormal|unhealthy|positive|sick"
+)
+_FINDING = re.compile(rf"\b({_FINDINGS})|\b(ill|pos|yes|true|present|bad)\b")
+_NEGATED = re.compile(rf"\b(no|not|without|free)\b|\b(no|not|un)({_FINDINGS})")
+_NON = re.compile(r"^non(?!e$)")
+_NEGATIONS = ("no", "not", "non", "un", "without")
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case. `NoDR` and `no_dr` have the same."""
+    return [word.casefold() for word in _WORD.findall(name)]
 
 
 def find_class(classes: Sequence[str], requested: str, setting: str) -> str:
@@ -23,28 +39,46 @@ def find_class(classes: Sequence[str], requested: str, setting: str) -> str:
 
 
 def choose_positive_class(classes: Sequence[str], requested: str | None = None) -> str | None:
-    """The requested class; else, of two, the one whose name does not mean "nothing found"; else the second."""
+    """The requested class; else, of two, the one whose name means that something was found; else the second."""
     if requested is not None:
         return find_class(classes, requested, "positive_class")
     if len(classes) != 2:
         return None
-    first, second = classes
-    return first if _means_nothing_found(second) and not _means_nothing_found(first) else second
+    return _finding_among(*classes) or classes[1]
 
 
-def _means_nothing_found(name: str) -> bool:
-    return bool(_WELL.search(name.casefold())) != bool(_NEGATED.search(name.casefold()))
-
-
-def find_grades(classes: Sequence[str]) -> tuple[int, ...] | None:
-    """Each class's rank, if the names are 3 to 7 consecutive numbers after one prefix, such as `0` or `grade 0`.
-
-    Longer runs of numbers, such as the ten digits, are more often names than grades.
-    """
-    matches = [match for name in classes if (match := _GRADE.fullmatch(name))]
-    if not 3 <= len(matches) == len(classes) <= 7 or len({match[1].casefold() for match in matches}) > 1:
+def doubt_about_positive_class(classes: Sequence[str], positive: str | None) -> str | None:
+    """A warning for a positive class that nobody chose, unless the names bear it out."""
+    if len(classes) != 2 or positive is None or _finding_among(*classes) == positive:
         return None
-    # After a prefix, as in `grade-1`, a hyphen is no minus sign.
-    numbers = [abs(int(match[2])) if match[1] else int(match[2]) for match in matches]
-    ranks = tuple(number - min(numbers) for number in numbers)
-    return ranks if sorted(ranks) == list(range(len(ranks))) else None
+    other = classes[1 - list(classes).index(positive)]
+    return (
+        f"The positive class, which sensitivity is about, is {positive!r}. That is a guess: "
+        f"if the finding is {other!r}, give {option('positive_class', other)}."
+    )
+
+
+def _finding_among(first: str, second: str) -> str | None:
+    one, two = _health(first, second), _health(second, first)
+    if one == two:
+        return None
+    return first if one < two else second
+
+
+def _health(name: str, other: str) -> int:
+    """How surely the name means that nothing was found. It is below 0 for a finding, and 0 if it does not tell."""
+    text, other_letters = " ".join(words_of(name)), "".join(words_of(other))
+    letters = text.replace(" ", "")
+    negates_other = any(letters == negation + other_letters for negation in _NEGATIONS)
+    has_minus = name.endswith(("-", "−")) or name.casefold() in ("0", "0.0", "-1", "n")
+    is_negated = negates_other or has_minus or bool(_NEGATED.search(text))
+    if _NORMAL.search(text) or _BENIGN.search(text):
+        if is_negated or _NON.search(text):
+            return -1
+        return 4 if _NORMAL.search(text) else 2
+    if is_negated:
+        return 3
+    if _NON.search(text):
+        # `non-melanoma skin cancer` is the absence of melanoma, and yet a finding beside any other class.
+        return 1 if other_letters[:4] in letters[3:] or len(words_of(name)) <= 2 else 0
+    return -1 if _FINDING.search(text) or name.endswith("+") else 0

@@ -8,7 +8,8 @@ import numpy as np
 
 from visionmlp.tasks.classification import curves
 from visionmlp.tasks.classification.calibration import Calibration, fit_calibration
-from visionmlp.tasks.classification.class_names import choose_positive_class, find_grades
+from visionmlp.tasks.classification.class_names import choose_positive_class
+from visionmlp.tasks.classification.grades import choose_grades
 from visionmlp.tasks.classification.metrics import METRICS, Scorer
 from visionmlp.tasks.estimate import Estimate
 from visionmlp.tasks.outcomes import Outcomes
@@ -25,16 +26,24 @@ class Classification(Task):
     metrics = METRICS
 
     @classmethod
-    def of(cls, classes: Sequence[str], positive_class: str | None = None, graded: bool | None = None) -> Self:
+    def of(
+        cls,
+        classes: Sequence[str],
+        positive_class: str | None = None,
+        graded: bool | None = None,
+        class_order: Sequence[str] = (),
+    ) -> Self:
         positive = choose_positive_class(classes, positive_class)
-        grades = None if graded is False else find_grades(classes)
-        if graded and grades is None:
-            grades = tuple(range(len(classes)))
+        grades = choose_grades(classes, graded, class_order)
         return cls(tuple(classes), None if positive is None else classes.index(positive), grades)
 
     @property
     def positive_class(self) -> str | None:
         return None if self.positive is None else self.classes[self.positive]
+
+    @property
+    def class_order(self) -> tuple[str, ...]:
+        return tuple(name for _, name in sorted(zip(self.grades, self.classes, strict=True))) if self.grades else ()
 
     def targets(self, labels: Sequence[str]) -> np.ndarray:
         indices = {name: index for index, name in enumerate(self.classes)}

@@ -1,0 +1,95 @@
+"""Images that the user leaves out, and those that perhaps should be: masks, and images without a label."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from visionmlp.config.data import DataOptions
+from visionmlp.core.errors import counted, listed
+from visionmlp.core.naming import option
+from visionmlp.data.findings import Finding
+from visionmlp.data.labels import labels_of
+from visionmlp.data.manifest import Manifest, Sample
+
+# These are stored in split.csv, so they are worded alike for a command and for Python.
+EXCLUDED_ON_REQUEST = "it matches a pattern of excluded images"
+UNLABELLED = "it has no label"
+
+_NO_LABEL = re.compile(r"n[/.]?a\.?|nan|null|\?+|-+|not[ _-]?(available|labell?ed)|un-?labell?ed", re.IGNORECASE)
+_MASK = "masks?|seg|segmentations?|gt|ground[_ -]?truth|annotations?|labels?|superpixels"
+_MASK_IN_NAME = re.compile(rf"([_ .-](?:{_MASK}))(?:[_ -]?\d+)?$|(?<![^/])((?:{_MASK})[_ -])(?=[^/]+$)", re.IGNORECASE)
+_MASK_FOLDER = re.compile(rf"(?<![^/])({_MASK})/", re.IGNORECASE)
+_IMAGE_FOLDER = re.compile(r"(?<![^/])(?:images?|imgs?)/", re.IGNORECASE)
+
+
+def is_excluded(name: str, options: DataOptions) -> bool:
+    return any(_matches(name, glob) for glob in options.exclude)
+
+
+def _matches(name: str, glob: str) -> bool:
+    """A glob may match the file's name or any of its folders; one with a slash, any stretch of its path."""
+    path, glob = name.replace("\\", "/").lower(), glob.replace("\\", "/").lower().strip("/")
+    glob = glob.removeprefix("./").removeprefix("**/")
+    if "/" not in glob:
+        return any(fnmatchcase(step, glob) for step in path.split("/"))
+    glob = glob.removeprefix("*/")
+    return fnmatchcase(f"/{path}", f"*/{glob}") or fnmatchcase(f"/{path}", f"*/{glob}/*")
+
+
+def leave_out(manifest: Manifest, options: DataOptions) -> None:
+    """Whatever the reader has not left out itself."""
+    unlabelled = _words_for_no_label(manifest.samples, options) if options.skip_unlabelled else set()
+    kept = []
+    for sample in manifest.samples:
+        if is_excluded(sample.id, options):
+            manifest.excluded.append((sample.id, EXCLUDED_ON_REQUEST))
+        elif sample.label in unlabelled:
+            manifest.excluded.append((sample.id, UNLABELLED))
+        else:
+            kept.append(sample)
+    manifest.samples = kept
+
+
+def report_left_out(manifest: Manifest, options: DataOptions) -> Iterator[Finding]:
+    for reason, setting in ((EXCLUDED_ON_REQUEST, "exclude"), (UNLABELLED, "skip_unlabelled")):
+        if names := [name for name, why in manifest.excluded if why == reason]:
+            yield Finding(f"Left out {counted(len(names), 'image')}, for {option(setting)}:", names)
+    if idle := [glob for glob in options.exclude if not any(_matches(name, glob) for name, _ in manifest.excluded)]:
+        yield Finding(f"No image matches {listed(idle)} of {option('exclude')}.")
+    if words := _words_for_no_label(manifest.samples, options):
+        counts = Counter(labels_of(manifest.samples))
+        summary = (
+            "Some labels seem to say that there is none, and count as classes. "
+            f"{option('skip_unlabelled', True)} leaves their images out:"
+        )
+        yield Finding(summary, [f"{word!r}: {counted(counts[word], 'image')}" for word in sorted(words)])
+    if masks := _masks(manifest.samples):
+        names = sorted(name for own in masks.values() for name in own)
+        summary = (
+            f"Found {counted(len(names), 'image')} named like the mask of another. Each counts as a picture of its "
+            f"class, unless you add {option('exclude', sorted(masks))}:"
+        )
+        yield Finding(summary, names)
+
+
+def _words_for_no_label(samples: list[Sample], options: DataOptions) -> set[str]:
+    """A label that the user has named is meant as a class."""
+    meant = {*options.label_map.values(), *options.class_order}
+    return {label for label in set(labels_of(samples)) - meant if _NO_LABEL.fullmatch(label)}
+
+
+def _masks(samples: list[Sample]) -> dict[str, list[str]]:
+    """By a glob that matches them: the files whose path, without a word such as `mask`, is another image's."""
+    stems = {sample.id: _IMAGE_FOLDER.sub("", sample.id.rpartition(".")[0]) for sample in samples}
+    known = set(stems.values())
+    masks = defaultdict(list)
+    for name, stem in stems.items():
+        in_name, folder = _MASK_IN_NAME.search(stem), _MASK_FOLDER.search(stem)
+        if not (in_name or folder):
+            continue
+        if folder and {_MASK_FOLDER.sub("", own) for own in (stem, _MASK_IN_NAME.sub("", stem))} & known:
+            masks[f"{folder[1]}/*"].append(name)
+        elif in_name and _MASK_IN_NAME.sub("", stem) in known:
+            masks[f"*{in_name[1]}*" if in_name[1] else f"{in_name[2]}*"].append(name)
+    return masks

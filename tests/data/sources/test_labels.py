@@ -1,0 +1,69 @@
+import pytest
+
+from tests.data.helpers import labels_by_id, read
+from tests.data.sources.helpers import manifest_of, said, table
+from visionmlp import UserError
+from visionmlp.config.data import DataOptions
+
+
+@pytest.mark.parametrize("both", ["spot|scar", "scar; spot", "spot,scar", "spot|mole", "['spot', 'scar']"])
+def test_several_labels_in_a_cell_are_asked_about(tmp_path, both):
+    path = table(tmp_path, label=["spot", "scar", both])
+    with pytest.raises(UserError, match="multi-label"):
+        read(path)
+    assert said(path, label_map={both: "both"}) == ""
+
+
+def test_marks_inside_the_names_of_classes_are_no_lists(tmp_path):
+    assert said(table(tmp_path, label=["carcinoma, ductal", "carcinoma, lobular", "3+4", "4+3", "no DR", "DR"])) == ""
+    assert "multi-label" in said(table(tmp_path, label=["haze", "water", "haze water", "a", "b", "c"]))
+
+
+def test_a_column_of_0_and_1_for_each_class_gives_those_classes(tmp_path):
+    classes = {"MEL": ["1.0", "0.0", "0.0", "0.0"], "NV": [0, 1, 0, 1], "BCC": [0, 0, 1, 0], "UNK": [0] * 4}
+    expected = ["MEL", "NV", "BCC", "NV"]
+    assert list(labels_by_id(table(tmp_path, **classes, sex=[1, 1, 0, 0])).values()) == expected
+    path = table(tmp_path, **classes, outcome="xxyy")
+    with pytest.raises(UserError, match=r"label_column=\['MEL', 'NV', 'BCC', 'UNK'\]"):
+        read(path)
+    assert list(labels_by_id(path, label_column=list(classes)).values()) == expected
+    with pytest.raises(UserError, match="an image has one label"):
+        read(path, label_column=["MEL", "outcome"])
+    with pytest.raises(UserError, match=r"first in row 3\. That is multi-label"):
+        read(table(tmp_path, **classes, scar=[0, 1, 0, 0]))
+
+
+def test_labels_that_differ_in_spacing_are_named(tmp_path):
+    warning = said(table(tmp_path, label=["no DR", "no  DR", "no\u00a0DR", "no_DR", "DR-", "DR"]))
+    assert warning.splitlines()[1:] == ["  'no  DR', 'no DR', 'no_DR', 'no\\xa0DR'"]
+
+
+def test_images_without_a_label_are_left_out_on_request(tmp_path):
+    path = table(tmp_path, label=["a", "", "#N/A", "not available", "None"])
+    with pytest.raises(UserError, match="skip_unlabelled=True"):
+        read(path)
+    assert "'not available': 1 image" in said(path)
+    manifest = read(path, skip_unlabelled=True)
+    assert [sample.label for sample in manifest.samples] == ["a", "None"]
+    assert [finding.cases for finding in manifest.findings] == [["1.png", "2.png", "3.png"]]
+
+
+@pytest.mark.parametrize("values", [[f"{20 + row * 0.37:.2f}" for row in range(30)], range(100, 190, 3)])
+def test_measurements_are_not_taken_as_classes(tmp_path, values):
+    with pytest.raises(UserError, match=r"30 different numbers.*regression"):
+        read(table(tmp_path, label=values))
+
+
+def test_many_numbered_classes_are_no_measurements(tmp_path):
+    assert said(table(tmp_path, label=[row // 2 for row in range(60)])) == ""
+
+
+def test_the_order_of_the_classes_can_be_given(tmp_path):
+    path = table(tmp_path, label=["wet", "Dry", "soaked"])
+    assert manifest_of(path, class_order=["dry", "damp", "wet", "soaked"]).class_order == ["Dry", "wet", "soaked"]
+    with pytest.raises(UserError, match="`class_order` lacks 'soaked'"):
+        read(path, class_order=["dry", "wet"])
+
+
+def test_one_column_is_stored_as_a_string():
+    assert DataOptions(label_column=["dx", "dx"]).model_dump(exclude_defaults=True) == {"label_column": "dx"}

@@ -1,0 +1,142 @@
+import ast
+import random
+import re
+
+import pytest
+
+from tests.data.helpers import read, sheet
+from tests.data.sources.helpers import manifest_of, said, table, touch
+from visionmlp import UserError
+from visionmlp.config.data import DataOptions
+from visionmlp.evaluation.names import name_sources
+
+CLASSES = ("ill", "well")
+LABELS = [CLASSES[row // 4 % 2] for row in range(120)]
+
+
+def named(root, template, views=("left", "right"), count=12):
+    names = []
+    for number in range(count):
+        names += [template.format(c=CLASSES[number % 2], n=700 + number, k=number // 2, v=view) for view in views]
+    return touch(root, names)
+
+
+@pytest.mark.parametrize(
+    ("template", "views"),
+    [
+        ("{c}/{n}_{v}.png", ("left", "right")),
+        ("{c}/scans/patient{n}/visit1/{v}.png", ("front", "side")),
+        ("{c}/{n}{v}.png", "LR"),
+        ("{c}/{v}/{n}.png", ("OD", "OS")),
+        ("{c}/CNV-{n}-{v}.jpeg", "12"),
+        ("{c}/00000{n}_00{v}.png", "01"),
+        ("{c}/person{n}_virus_{v}.jpeg", "12"),
+        ("{c}/A{n}/{v}.png", "12"),
+        ("{c}/2024_{n}_{v}.png", "ab"),
+    ],
+)
+def test_ids_in_names_get_a_warning_with_the_pattern_that_uses_them(tmp_path, template, views):
+    warning = said(named(tmp_path, template, views))
+    assert "24 images share one" in warning
+    pattern = ast.literal_eval(re.search(r"patient_pattern=('.*?');", warning)[1])
+    manifest = manifest_of(tmp_path, patient_pattern=pattern)
+    assert len({sample.patient for sample in manifest.samples}) == 12
+    assert (manifest.patient_ids, manifest.findings) == ("a pattern", [])
+    assert said(tmp_path, patient_column="none") == ""
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{c}/img_{n}{v}.png",
+        "{c}/{c}_{k}{v}.png",
+        "{c}/{k}{v}_{c}.png",
+        "{c}/IMG_2024010{k}_{n}{v}.jpg",
+        "{c}/case{k}{v}.png",
+    ],
+)
+def test_plain_counters_get_no_warning(tmp_path, template):
+    assert said(named(tmp_path, template, views="12")) == ""
+
+
+def test_an_id_for_each_class_gets_no_warning(tmp_path):
+    assert said(touch(tmp_path, [f"n0{c}/n0{c}_{n}.JPEG" for c in range(8) for n in range(3)])) == ""
+
+
+def test_a_pattern_that_fails_is_named(tmp_path):
+    touch(named(tmp_path, "{c}/{n}_{v}.png"), ["ill/other.png"])
+    assert "no patient id for 1 image" in said(tmp_path, patient_pattern=r"^(\d+)_")
+    with pytest.raises(UserError, match="finds no id"):
+        read(tmp_path, patient_pattern=r"p(\d+)")
+    with pytest.raises(UserError, match="not a regular expression"):
+        DataOptions.parse({"patient_pattern": "("})
+
+
+@pytest.mark.parametrize(
+    ("patient_of", "count"), [(lambda row: f"P{row // 3}", 4), (lambda row: "A1", 0), (lambda row: "Anonymous", 0)]
+)
+def test_dicom_headers_group_the_images_unless_all_are_one(tmp_path, patient_of, count):
+    pydicom = pytest.importorskip("pydicom")
+    for row in range(12):
+        header = pydicom.Dataset()
+        header.PatientID, header.preamble = patient_of(row), bytes(128)
+        path = tmp_path / CLASSES[row // 6] / (f"{row}.dcm" if row % 2 else f"IM{row}")
+        path.parent.mkdir(exist_ok=True)
+        header.save_as(path, implicit_vr=True)
+    manifest = read(tmp_path)
+    assert len({sample.patient for sample in manifest.samples} - {None}) == count
+    assert ("patient ids: the DICOM headers" in manifest.reading) == bool(count)
+    assert not any(sample.patient for sample in read(tmp_path, patient_column="none").samples)
+
+
+def test_a_site_with_as_many_values_as_patients_is_asked_about(tmp_path):
+    path = table(tmp_path, **{"Hospital Number": [f"RX{row // 4}" for row in range(120)], "Diagnosis": LABELS})
+    with pytest.raises(UserError, match=r"patient_column='Hospital Number' or site_column="):
+        read(path)
+    assert read(path, patient_column="Hospital Number").samples[0].patient == "RX0"
+    assert read(path, site_column="Hospital Number").samples[0].site == "RX0"
+    ((_, scored),) = name_sources(path, DataOptions()).values()
+    assert [finding.fatal for finding in scored.manifest.findings if "like a site" in finding.summary] == [False]
+    assert not any(sample.site for sample in scored.manifest.samples)
+    assert said(table(tmp_path, hospital=[row % 5 for row in range(120)], label=LABELS)) == ""
+
+
+def test_a_column_of_ids_is_told_by_its_values(tmp_path):
+    draw = random.Random(0)
+    ids = {
+        "NHS number": [f"485 777 {3000 + n}" for n in range(30)],
+        "eid": draw.sample(range(1_000_000, 6_000_000), 30),
+        "Subj": range(1, 31),
+        "患者ID": [f"P{n}" for n in range(30)],
+        "Nr": draw.sample(range(1000, 9999), 30),
+        "Who": [f"{a}ay {b}ee" for a in "DFJKMR" for b in "BDLNT"],
+    }
+    others = {
+        "Patient Age": range(1, 31),
+        "Jahre": [draw.randint(20, 90) for _ in range(30)],
+        "Sex": "MF" * 15,
+        "Visit": [f"2024-01-{n + 1:02}" for n in range(30)],
+        "IOP": [round(draw.uniform(10, 30), 1) for _ in range(30)],
+        "Camera": ["Topcon 50", "Canon CR2", "Zeiss"] * 10,
+        "class_id": [0, 1] * 15,
+    }
+    columns = {name: [value for value in values for _ in range(4)] for name, values in (ids | others).items()}
+    warning = said(table(tmp_path, label=LABELS, **columns))
+    assert [name for name in columns if repr(name) in warning] == list(ids)
+
+
+def test_a_row_may_have_an_image_for_each_eye(tmp_path):
+    touch(tmp_path, ["a.png", "b.png", "c.png"])
+    header = ("ID", "Left image", "Right image", "label", "Right grade", "Left grade")
+    path = sheet(tmp_path / "s.csv", [header, (1, "a.png", "b.png", "x", 1, 0), (2, "", "c.png", "y", 1, "")], False)
+    assert "image_column=['Left image', 'Right image']" in said(path)
+    eyes = {"image_column": ["Left image", "Right image"]}
+    found = [(sample.id, sample.label, sample.patient) for sample in read(path, **eyes).samples]
+    assert found == [("a.png", "x", "a.png"), ("b.png", "x", "a.png"), ("c.png", "y", "c.png")]
+    assert [sample.label for sample in read(path, **eyes, label_column=header[4:]).samples] == ["0", "1", "1"]
+
+
+def test_of_the_real_sets_only_the_one_named_by_patient_gets_a_warning(shared):
+    for name in ("glaucoma/acrima", "breast/busi", "breast/poland", "blood/cellavision", "blood/tecom"):
+        assert said(shared / "data" / name) == ""
+    assert "patient_pattern" in said(shared / "data/glaucoma/hygd")

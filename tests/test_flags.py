@@ -1,0 +1,40 @@
+import sys
+
+import pytest
+
+from visionmlp import UserError
+from visionmlp.cli import _parse
+from visionmlp.core.naming import flag_with_value
+
+EVALUATE = ["evaluate", "--data", "d", "--out", "o"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["--out p", "--site-column a --site-column=b", "--graded --no-graded", "--label-map a=b --label-map a=c"],
+)
+def test_a_flag_with_two_values_is_refused(words):
+    with pytest.raises(UserError, match=f"either {words.split()[0]}.*not both"):
+        _parse([*EVALUATE, "model", *words.split()])
+
+
+@pytest.mark.parametrize(
+    ("words", "columns"),
+    [
+        ("model --out o --label-column a b", ["a", "b"]),
+        ("--label-column a --label-column b model", ["a", "b"]),
+        ("--label-column a model", ["a"]),
+    ],
+)
+def test_a_flag_takes_several_columns_and_leaves_the_model(words, columns):
+    arguments = _parse([*EVALUATE, *words.split()])
+    assert (arguments.models, arguments.label_column) == (["model"], columns)
+
+
+def test_train_takes_several_sources():
+    assert _parse(["train", "--data", "a", "--data", "b", "--out", "o"]).data == ["a", "b"]
+
+
+def test_on_windows_a_printed_flag_suits_cmd(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert flag_with_value("exclude", [r"C:\masks", "my masks", "*_gt*"]) == r'--exclude C:\masks "my masks" "*_gt*"'
