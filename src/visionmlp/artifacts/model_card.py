@@ -63,9 +63,9 @@ class ModelCard(Stored):
 
     @property
     def positive_class_was_chosen(self) -> bool:
-        """Whether whoever trained the model named it, or ordered the classes."""
+        """Whether whoever trained the model named it."""
         recipe = self.training.get("recipe") if isinstance(self.training, dict) else None
-        return bool(self.class_order or (isinstance(recipe, dict) and recipe.get("positive_class")))
+        return isinstance(recipe, dict) and recipe.get("positive_class") is not None
 
     def at_size(self, size: tuple[int, int], what_was_done: str) -> Self:
         height, width = self.preprocessing.size

@@ -4,6 +4,7 @@ import pytest
 
 from tests.data.helpers import labels_by_id, read, save, sheet
 from tests.data.sources.helpers import manifest_of, said, table, touch
+from tests.released.observing import THRESHOLD_RUN
 from visionmlp import UserError
 from visionmlp.data import find_images
 from visionmlp.data.sources import locating
@@ -87,8 +88,6 @@ def test_a_named_pipe_is_named_and_never_opened(tmp_path):
 
 
 def test_a_locked_subfolder_is_named_and_skipped_by_predict(tmp_path, monkeypatch, cli):
-    from tests.released.observing import THRESHOLD_RUN
-
     def scandir(folder, real=os.scandir):
         if str(folder).endswith("locked"):  # Permissions do not stop root, whom CI often runs as.
             raise PermissionError(13, "Permission denied")

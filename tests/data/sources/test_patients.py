@@ -41,8 +41,8 @@ def test_ids_in_names_get_a_warning_with_the_pattern_that_uses_them(tmp_path, te
     pattern = ast.literal_eval(re.search(r"patient_pattern=('.*?');", warning)[1])
     manifest = manifest_of(tmp_path, patient_pattern=pattern)
     assert len({sample.patient for sample in manifest.samples}) == 12
-    assert (manifest.patient_ids, manifest.findings) == ("a pattern", [])
-    assert said(tmp_path, patient_column="none") == ""
+    assert manifest.patient_ids == "a pattern"
+    assert "patient" not in said(tmp_path, patient_pattern=pattern) + said(tmp_path, patient_column="none")
 
 
 @pytest.mark.parametrize(

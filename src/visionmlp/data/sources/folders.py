@@ -88,7 +88,9 @@ def _split_folders(names: list[str]) -> dict[str, str]:
             below[steps[0]].add(steps[1] if len(steps) > 2 else None)
     splits = {top: split for top in below if (split := split_named(top))}
     holds_classes = any(len(below[top] - {None}) > 1 for top in splits)
-    return splits if holds_classes or len(splits) == len(below) else _splits_among_words(list(below))
+    if not holds_classes and len(splits) < len(below):
+        splits = {}
+    return splits if "train" in splits.values() else splits | _splits_among_words(list(below))
 
 
 def _splits_among_words(folders: list[str]) -> dict[str, str]:
