@@ -1,14 +1,17 @@
 import csv
 import io
+import re
 
 import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.data.helpers import read, save
+from tests.data.helpers import save
+from tests.data.sources.helpers import manifest_of
 from visionmlp import UserError
 from visionmlp.core.files import escape_cell
+from visionmlp.data.findings import Question, stop_if_fatal
 
 HEADER = ["image", "label", "patient"]
 text = st.text("aZ07 .,;|\t\"'=+-<éß€", min_size=1, max_size=6).filter(lambda cell: cell == cell.strip())
@@ -25,8 +28,11 @@ def folder(tmp_path_factory):
     return folder
 
 
-def rows_of(path):
-    return [[sample.id, sample.label, sample.patient] for sample in read(path).samples]
+def rows_of(path, encoding=None):
+    """Random labels may look like lists, which is asked about and changes no sample."""
+    manifest = manifest_of(path, encoding=encoding)
+    stop_if_fatal([finding for finding in manifest.findings if not isinstance(finding, Question)])
+    return [[sample.id, sample.label, sample.patient] for sample in manifest.samples]
 
 
 @st.composite
@@ -55,7 +61,9 @@ def test_any_table_reads_back_however_it_is_saved(folder, rows, data, separator,
     laid_out = data.draw(untidy([[escape_cell(cell) for cell in row] for row in rows]))
     csv.writer(out, delimiter=separator, lineterminator=line_end, quoting=quoting).writerows(laid_out)
     (folder / "a.csv").write_bytes(out.getvalue().encode(encoding))
-    assert rows_of(folder / "a.csv") == rows
+    # Random accents side by side are as good a word in Cyrillic or Chinese.
+    is_ambiguous = encoding == "cp1252" and re.search("[éß€]{2}", out.getvalue())
+    assert rows_of(folder / "a.csv", encoding if is_ambiguous else None) == rows
 
 
 @given(tables, st.data())

@@ -18,6 +18,7 @@ _LIKELY = ["utf_32", "utf_16", "utf_8", *GUESSED_ENCODINGS]
 _LIKELY_WITH_ZEROS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 # Western text has an accent here and there. The other scripts have whole words outside ASCII.
 _WORD_OUTSIDE_ASCII = re.compile(rb"[\x80-\xff]{3}")
+_MORE_THAN_LONE_ACCENTS = re.compile(rb"[\x80-\xff]{2}|[\x81-\x9f]")
 _NEAR_TIE = 0.03
 
 
@@ -50,6 +51,8 @@ def _detect(path: Path, raw: bytes) -> tuple[str, str]:
             return -1
         if WESTERN not in match.could_be_from_charset:
             return match.chaos
+        if not _MORE_THAN_LONE_ACCENTS.search(raw):
+            return -_NEAR_TIE
         return match.chaos + (_NEAR_TIE if _WORD_OUTSIDE_ASCII.search(raw) else -_NEAR_TIE)
 
     best = min(matches, key=doubt)
