@@ -40,7 +40,8 @@ def test_a_mistake_gives_one_message_and_leaves_no_run(tmp_path, monkeypatch, da
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
     write_npz(tmp_path / "one-class.npz", classes=1)
-    outcome = cli("train", "--data", data, "--out", "run", *flags.split())
+    usual = [f"{flag}={value}" for flag, value in (("--data", data), ("--out", "run")) if flag not in flags]
+    outcome = cli("train", *usual, *flags.split())
     assert (outcome.status, outcome.out, outcome.err.count("error: ")) == (2, "", 1)
     assert words in outcome.err.split("error: ")[1]
     assert not (tmp_path / "run").exists()
