@@ -19,6 +19,8 @@ class Parser(argparse.ArgumentParser):
         self.register("action", None, _Once)
         self.given: dict[str, tuple[str, Any]] = {}  # by setting: as it was typed, and its value
         self.lists: list[argparse.Action] = []  # the flags that take one word or several
+        # Before Python 3.14, argparse takes a value such as -1000:400 for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         """A misspelt flag is named first, since argparse would only say that a required one is missing."""

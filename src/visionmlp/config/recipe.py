@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, Positive
 
 from visionmlp.config.data import PathAsText
 from visionmlp.config.options import CommaSeparated, ImageSize, Options
+from visionmlp.core.intensity import intensity_rule
 from visionmlp.core.naming import option
 
 DEFAULT_MODEL = "caterpillar_nano"
@@ -64,8 +65,8 @@ class ModelSettings(Options):
         {}, "architecture arguments, such as shift=2 depths=2,2"
     )
     init: PathAsText = _flag(None, "start from this model, moved to the new size, channels and classes", "MODEL")
-    pretrained: bool = _flag(False, "start from timm's weights for --model")
-    fine_tune: Literal["all", "head"] | None = _flag(None, "what learns, after --init or --pretrained")
+    pretrained: bool = _flag(False, "start from timm's published weights for the model")
+    fine_tune: Literal["all", "head"] | None = _flag(None, "what learns, in a model that does not start from scratch")
     img_size: ImageSize | None = _flag(None, "the input's size (default: from the data)", "N|HxW")
     train_sizes: Annotated[tuple[PositiveInt, ...], CommaSeparated] = _flag(
         (), "train a MedMLP at these shorter sides, one a step", "N,N,..."
@@ -78,7 +79,9 @@ class ModelSettings(Options):
     crop_fraction: Annotated[float, Field(ge=0.1, le=1)] | None = _flag(
         None, "of the shorter side that resizing by crop keeps (default 0.875)"
     )
-    intensity: str | None = _flag(None, "how values of more than 8 bits become brightness", "RULE")
+    intensity: Annotated[str, BeforeValidator(intensity_rule)] | None = _flag(
+        None, "black to white above 8 bits: min-max (each picture's range, the default), LOW:HIGH or as-is", "RULE"
+    )
     test_flips: bool = _flag(False, "the model averages over an image and its mirror image when it predicts")
 
     def largest_size(self, size: tuple[int, int]) -> tuple[int, int]:
@@ -134,9 +137,9 @@ class AugmentSettings(Options):
 class MachineSettings(Options):
     """This machine (these may change on --resume)"""
 
-    device: str = _flag("auto", "auto, cpu, mps, cuda or cuda:N", "DEVICE")
+    device: Annotated[str, BeforeValidator(str)] = _flag("auto", "auto, cpu, mps, cuda or cuda:N", "DEVICE")
     micro_batch_size: Annotated[int, Field(ge=2)] | None = _flag(
-        None, "images that a process takes at once; gradients add up to --batch-size (default: what fits)"
+        None, "images that a process takes at once; gradients add up to a whole batch (default: what fits)"
     )
     grad_checkpointing: bool = _flag(False, "recompute activations, to save memory")
     compile: bool = _flag(False, "train through torch.compile, which takes minutes to start; meant for a GPU")
