@@ -107,6 +107,8 @@ def test_a_column_of_ids_is_told_by_its_values(tmp_path):
         "NHS number": [f"485 777 {3000 + n}" for n in range(30)],
         "eid": draw.sample(range(1_000_000, 6_000_000), 30),
         "Subj": range(1, 31),
+        "Lfd": range(1, 31),
+        "Akte": range(517, 547),
         "患者ID": [f"P{n}" for n in range(30)],
         "Nr": draw.sample(range(1000, 9999), 30),
         "Who": [f"{a}ay {b}ee" for a in "DFJKMR" for b in "BDLNT"],
@@ -114,6 +116,7 @@ def test_a_column_of_ids_is_told_by_its_values(tmp_path):
     others = {
         "Patient Age": range(1, 31),
         "Jahre": [draw.randint(20, 90) for _ in range(30)],
+        "Jahrgang": range(1950, 1980),
         "Sex": "MF" * 15,
         "Visit": [f"2024-01-{n + 1:02}" for n in range(30)],
         "IOP": [round(draw.uniform(10, 30), 1) for _ in range(30)],

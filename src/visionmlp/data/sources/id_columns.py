@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from visionmlp.tasks.classification.class_names import words_of
 
 # Headers that may stand for the patient, though too loosely to be taken without asking.
-_PATIENT_LIKE = re.compile(r"pa[tcz]ient|subject|participant|case|record|(\b|_)id$", re.IGNORECASE)
+_PATIENT_LIKE = re.compile(r"pa[tcz]ient|subj|participant|case|record|患者|(\b|_)id$", re.IGNORECASE)
 _OF_A_PERSON = re.compile(r"\b(age|sex|gender|male|female|alter|âge|edad|возраст|пол)\b|年[龄齢]|性[别別]")
 _MEASURED = re.compile(r"\b(height|width|weight|size|area|year|date|time|score|[xy] ?(min|max)?)\b")
 _WHOLE_NUMBER = re.compile(r"(\d{1,18})(?:\.0)?", re.ASCII)
@@ -53,8 +53,9 @@ def _are_numbered_as_ids(numbers: set[int], rows: int) -> bool:
     lowest, span = min(numbers), max(numbers) - min(numbers) + 1
     if lowest >= 10_000:
         return not all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", str(number)) for number in numbers)
-    if lowest % 100 <= 1 and len(numbers) >= max(_FEWEST_PLAIN_IDS, 0.8 * span):
-        return True  # They were counted up, from 1 or 101 or 1001.
+    is_age_or_year = (lowest % 100 > 1 and lowest < _LARGEST_VITAL_SIGN) or 1900 <= lowest < 2100
+    if not is_age_or_year and len(numbers) >= max(_FEWEST_PLAIN_IDS, 0.8 * span):
+        return True  # They were counted up, as from 1 or 101 or 517.
     # Measurements repeat by chance, and ids far more often than that.
     by_chance = span * (1 - math.exp(-rows / span))
     return max(numbers) > _LARGEST_VITAL_SIGN and len(numbers) < 0.7 * by_chance
