@@ -14,7 +14,7 @@ from visionmlp.core.files import absolute
 from visionmlp.data.manifest import Manifest
 from visionmlp.data.sources.arrays import as_images, rows_as_samples
 from visionmlp.data.sources.columns import find_columns
-from visionmlp.data.sources.locating import HeldImages, Locator
+from visionmlp.data.sources.locating import HeldImages, Locator, number_held_images
 from visionmlp.data.sources.sheets import manifest_of_table
 from visionmlp.data.sources.tables import Table, value_text
 
@@ -41,8 +41,8 @@ def read_dataframe(frame: Any, options: DataOptions) -> Manifest:
     columns = [frame.iloc[:, position] for position in range(len(header))]
     roles = find_columns("The DataFrame", header, options)
     manifest = _read_columns("The DataFrame", header, list(map(_cells, columns)), roles["image"], options)
-    if order := _class_order(columns[roles["label"]]):
-        manifest.class_order = order
+    for at in roles.get("label", []):
+        manifest.class_order = _class_order(columns[at])
     return manifest
 
 
@@ -61,7 +61,7 @@ def read_pair(pair: Any, options: DataOptions) -> Manifest:
     if len(images) and isinstance(images[0], str | os.PathLike):
         if np.ndim(labels[0]):  # a column, or one-hot rows
             labels = [sample.label for sample in rows_as_samples("(images, labels)", None, images, labels)]
-        manifest = _read_columns("(images, labels)", ["image", "label"], [images, labels], 0, options)
+        manifest = _read_columns("(images, labels)", ["image", "label"], [images, labels], [0], options)
     else:
         manifest = Manifest(rows_as_samples("(images, labels)", None, as_images("`images`", images), labels))
     manifest.class_order = _class_order(pair[1])
@@ -85,17 +85,18 @@ def _cells(column: Any) -> list[Any]:
 
 
 def _read_columns(
-    origin: str, header: list[str], columns: list[Sequence[Any]], image_column: int, options: DataOptions
+    origin: str, header: list[str], columns: list[Sequence[Any]], image_columns: list[int], options: DataOptions
 ) -> Manifest:
-    images = columns[image_column]
+    first, *further = image_columns
+    images = [*columns[first], *(cell for at in further for cell in columns[at])] if further else columns[first]
     locator: Locator | HeldImages
     if any(hasattr(cell, "__array_interface__") or hasattr(cell, "detach") for cell in images if not np.isscalar(cell)):
         locator = HeldImages(as_images("The image column", images))
-        columns[image_column] = [None if cell is None else row for row, cell in enumerate(images)]
+        number_held_images(columns, image_columns)
     else:
         locator = _locator_for([value_text(cell) for cell in images if cell is not None], options)
     rows = ([_cell_text(cell) for cell in row] for row in zip(*columns, strict=True))
-    return manifest_of_table(origin, Table(header, enumerate(rows)), locator, options)
+    return manifest_of_table(origin, Table(header, list(enumerate(rows))), locator, options)
 
 
 def _locator_for(names: list[str], options: DataOptions) -> Locator:
