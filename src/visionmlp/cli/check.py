@@ -14,7 +14,13 @@ from visionmlp.core.terminal import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", metavar="SRC", required=True, help="a built-in name, folder, .npz, sheet or YAML")
+    parser.add_argument(
+        "--data",
+        metavar="SRC",
+        action="append",
+        required=True,
+        help="a built-in name, folder, .npz, sheet or YAML; repeat the flag to join sources",
+    )
     parser.add_argument(
         "--contact-sheet", metavar="FILE.png", type=Path, help="a new file for the pictures (default contact-sheet.png)"
     )

@@ -1,5 +1,6 @@
 """From a source to the images that a model is scored on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from visionmlp.data.image_set import ImageSet
 from visionmlp.data.labels import in_model_spelling, natural_order
 from visionmlp.data.manifest import Manifest, Sample
 from visionmlp.data.scanning import SAMPLE_SIZE, Scan, evenly_spaced, scan, scan_a_sample
+from visionmlp.data.sources.joining import is_joined
 from visionmlp.data.sources.source import Source, is_in_memory
 from visionmlp.data.splits.record import EXCLUDED, SplitRecord
 from visionmlp.data.splits.seen import Seen
@@ -41,8 +43,10 @@ def prepare_evaluation(
 ) -> EvaluationData:
     """Take `split` (train, val, test or all). By default the test split, else the validation split, else all."""
     own = None
-    if seen and (as_trained := _as_trained(source, seen.own)):
-        source, own = as_trained, _named_like(as_trained, seen.own)
+    for candidate, record in _ways_to_be_own(source, seen.own) if seen else ():
+        if as_trained := _as_trained(candidate, record):
+            source, own = as_trained, _named_like(as_trained, record)
+            break
     manifest = source.manifest
     stop_if_fatal(manifest.findings)
     samples, split, chosen = _choose(source, own, split)
@@ -73,6 +77,16 @@ def prepare_evaluation(
     announce(findings)
     images = scanned.image_set(range(len(samples)), task, preprocessing)
     return EvaluationData(images, chosen, own is not None, excluded, seen_pictures, seen_patients, kinds)
+
+
+def _ways_to_be_own(source: Source, record: SplitRecord) -> Iterator[tuple[Source, SplitRecord]]:
+    """The source may be all that the run read, or one of the sources that it joined."""
+    yield source, record
+    if is_joined(record.location) and not is_joined(source.origin):
+        names = dict.fromkeys(row.id.partition("/")[0] for row in record.rows)
+        for name in sorted(names, key=lambda name: name != source.name):
+            rows = [row for row in record.rows if row.id.startswith(f"{name}/")]
+            yield source.as_joined(name), replace(record, rows=rows)
 
 
 def _as_trained(source: Source, record: SplitRecord) -> Source | None:

@@ -64,7 +64,8 @@ def prepare_training(
     audit = audit_source(source, splitting, request, recipe.seed, scanner)
     announce(audit.findings)
 
-    task = task_for(audit.classes, recipe.positive_class, graded=recipe.select_by == "kappa")
+    graded = True if recipe.select_by == "kappa" else None
+    task = task_for(audit.classes, recipe.positive_class, graded, source.options.class_order)
     preprocessing = audit.preprocessing
     train = audit.scan.image_set(audit.rows_of("train"), task, preprocessing, _uncropped_side(recipe, preprocessing))
     if request.base is None:

@@ -26,7 +26,7 @@ from visionmlp.evaluation.scoring import score_sets
 from visionmlp.evaluation.sets import PredictedSet, outcomes_of
 from visionmlp.inference import Classifier, Predictor
 from visionmlp.inference.loading import Model, as_classifier
-from visionmlp.tasks import Task, task_for
+from visionmlp.tasks import Task, doubt_about_positive_class, task_for
 
 REPORT = "report.html"
 _PREDICTIONS = "predictions.csv"
@@ -39,7 +39,7 @@ def run_evaluation(
 ) -> Evaluation:
     files = FileGroup(out, (_PREDICTIONS, SCORES_FILE, REPORT), "evaluation") if out else None
     processes, predictors = _load(models, options, files)
-    task = _common_task(predictors, options)
+    task = _common_task(predictors, sources, options)
     sets: list[PredictedSet] = []
     for name, predictor in predictors.items():
         sets += _predict(name, predictor, sources, task, options, processes)
@@ -64,7 +64,7 @@ def _load(
     )
 
 
-def _common_task(predictors: Mapping[str, Predictor], options: EvaluateOptions) -> Task:
+def _common_task(predictors: Mapping[str, Predictor], sources: Sources, options: EvaluateOptions) -> Task:
     (first_name, first), *others = predictors.items()
     for name, other in others:
         if differing := sorted(set(first.classes) ^ set(other.classes)):
@@ -72,7 +72,14 @@ def _common_task(predictors: Mapping[str, Predictor], options: EvaluateOptions) 
                 f"{first_name} and {name} cannot be compared: only one of them has the class {differing[0]!r}. "
                 "Evaluate them one at a time."
             )
-    return task_for(first.classes, options.positive_class or first.calibration.positive_class, options.graded)
+    orders = [source.options.class_order for _, source in sources.values()]
+    orders += [predictor.card.class_order for predictor in predictors.values()]
+    positive = options.positive_class or first.calibration.positive_class
+    task = task_for(first.classes, positive, options.graded, next(filter(None, orders), ()))
+    was_chosen = options.positive_class or first.card.positive_class_was_chosen
+    if not was_chosen and (doubt := doubt_about_positive_class(task.classes, task.positive_class)):
+        log.warning(doubt)
+    return task
 
 
 def _predict(

@@ -19,6 +19,7 @@ from visionmlp.core.processes import Processes, start_processes
 from visionmlp.core.terminal import clock, log
 from visionmlp.data import ImageSet
 from visionmlp.speed.compat import is_compile_error
+from visionmlp.tasks import doubt_about_positive_class, task_for
 from visionmlp.training.batches.loader import WORKER_DIED
 from visionmlp.training.batches.plan import batch_count
 from visionmlp.training.history import check_tensorboard
@@ -92,6 +93,10 @@ def _run(folder: RunFolder, request: Request, info: RunInfo | None, processes: P
         log.info(f"{folder.path} is finished already.")
         return replace(_result(folder, setup, processes, finished), module=request.module)
 
+    if saved and (kept := saved["record"]["best"]):
+        # An earlier release may have read the names of the classes otherwise, and a model keeps its positive class.
+        task = task_for(data.task.classes, kept["calibration"]["positive_class"], class_order=data.task.class_order)
+        setup = replace(setup, data=replace(data, task=task))
     state, outputs = TrainState(setup.model, setup.recipe, processes), Outputs(folder, setup)
     if saved:
         _refuse_other_module(folder, saved["learner"]["weights"]["plain"], setup)
@@ -176,6 +181,8 @@ def _micro_batch_size(setup: Setup, state: TrainState) -> int:
 
 def _announce(setup: Setup, processes: Processes, micro_batch_size: int) -> None:
     data, recipe = setup.data, setup.recipe
+    if not recipe.positive_class and (doubt := doubt_about_positive_class(data.task.classes, data.task.positive_class)):
+        log.warning(doubt)
     height, width = data.preprocessing.size
     place = f"{processes.count} {processes.device.type} processes" if processes.count > 1 else processes.device
     length = clock(recipe.time) if recipe.time else counted(recipe.epochs or 0, "epoch")

@@ -46,6 +46,7 @@ class Setup:
             architecture=self.spec.name,
             parameters=sum(weight.numel() for weight in self.model.parameters()),
             classes=self.data.task.classes,
+            class_order=self.data.task.class_order,
             preprocessing=self.data.preprocessing,
             test_flips=self.recipe.test_flips,
         )

@@ -23,7 +23,7 @@ def coverage_of(audit: Audit, shortcuts: Shortcuts) -> Coverage:
         how = f"give them with {option('patient_column')} or {option('patient_pattern')}"
         not_checked.append(f"no patient ids: leaks by patient were not checked ({how})")
     else:
-        checked.append("patients in several splits, or with several labels")
+        checked.append(f"patients in several splits or with several labels, by {audit.source.manifest.patient_ids}")
         if anonymous:
             not_checked.append(f"no patient id for {counted(anonymous, 'image')}: their leaks were not checked")
 

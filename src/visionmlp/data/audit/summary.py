@@ -13,6 +13,7 @@ from visionmlp.data.audit.shortcuts import Shortcuts
 from visionmlp.data.findings import Finding
 from visionmlp.data.labels import labels_of, natural_order
 from visionmlp.data.manifest import SPLITS
+from visionmlp.data.sources.joining import is_joined
 
 _STANDARDIZING = {"dataset": "", "image": ", each image standardised", "histogram": ", each histogram equalised"}
 
@@ -46,7 +47,8 @@ def _overview(audit: Audit) -> str:
     patients = {sample.patient for sample in samples} - {None}
     people = counted(len(patients), "patient") if patients else "no patient ids"
     images, classes = counted(len(samples), "image"), counted(len(audit.classes), "class")
-    lines = [f"{audit.source.origin}: {images}, {classes}, {people}"]
+    source = audit.source
+    lines = [f"{source.name if is_joined(source.origin) else source.origin}: {images}, {classes}, {people}"]
     if audit.source.manifest.reading:
         lines.append(audit.source.manifest.reading)
     if shapes := sorted(set(audit.scan.shapes), key=lambda shape: (shape[0] * shape[1], shape)):
