@@ -1,7 +1,6 @@
 """Text files in the encodings that spreadsheets and editors save."""
 
 import math
-import re
 from pathlib import Path
 
 from charset_normalizer import CharsetMatch, from_bytes
@@ -16,10 +15,6 @@ GUESSED_ENCODINGS = {WESTERN: "Windows-1252", "cp1251": "Windows-1251", "gbk": "
 _LIKELY = ["utf_32", "utf_16", "utf_8", *GUESSED_ENCODINGS]
 # Only these put zero bytes inside text. Offered for other files, they would read any bytes as Chinese.
 _LIKELY_WITH_ZEROS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
-# Western text has an accent here and there. The other scripts have whole words outside ASCII.
-_WORD_OUTSIDE_ASCII = re.compile(rb"[\x80-\xff]{3}")
-_MORE_THAN_LONE_ACCENTS = re.compile(rb"[\x80-\xff]{2}|[\x81-\x9f]")
-_NEAR_TIE = 0.03
 
 
 def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
@@ -44,17 +39,14 @@ def _detect(path: Path, raw: bytes) -> tuple[str, str]:
     if not matches:
         known = ", ".join(["UTF-8", "UTF-16", *GUESSED_ENCODINGS.values()])
         raise UserError(f"{path} is not text in any of {known}. Save it as UTF-8.")
+    best = min(matches, key=_rank)
+    return str(best), WESTERN if _is_western(best) else best.encoding
 
-    def doubt(match: CharsetMatch) -> float:
-        """On a few short lines the library finds several readings equally good, or ranks a guess above UTF-8."""
-        if match.encoding not in GUESSED_ENCODINGS:
-            return -1
-        if WESTERN not in match.could_be_from_charset:
-            return match.chaos
-        if not _MORE_THAN_LONE_ACCENTS.search(raw):
-            return -_NEAR_TIE
-        return match.chaos + (_NEAR_TIE if _WORD_OUTSIDE_ASCII.search(raw) else -_NEAR_TIE)
 
-    best = min(matches, key=doubt)
-    is_western = best.encoding in GUESSED_ENCODINGS and WESTERN in best.could_be_from_charset
-    return str(best), WESTERN if is_western else best.encoding
+def _rank(match: CharsetMatch) -> tuple[bool, float, bool]:
+    """On a few short lines the library may rank a guess above UTF-8, or find several guesses equally good."""
+    return match.encoding in GUESSED_ENCODINGS, match.chaos, not _is_western(match)
+
+
+def _is_western(match: CharsetMatch) -> bool:
+    return match.encoding in GUESSED_ENCODINGS and WESTERN in match.could_be_from_charset

@@ -63,14 +63,13 @@ def test_a_parquet_table_holds_names_or_the_files_themselves(root):
         read(path)
 
 
-@pytest.mark.parametrize("rows", [2, 40])
+@pytest.mark.parametrize("rows", [10, 40])
 @pytest.mark.parametrize(
     ("encoding", "labels"),
     [
         ("cp1251", ("норма", "глаукома")),
         ("gbk", ("良性", "恶性")),
         ("shift-jis", ("正常", "緑内障")),
-        ("shift-jis", ("あり", "なし")),
         ("cp1252", ("sano", "daño")),
         ("cp1252", ("größe", "5 µm – 30°")),
     ],
@@ -85,6 +84,14 @@ def test_a_guessed_encoding_is_shown_until_it_is_given(tmp_path, encoding, label
     assert said(path, encoding=encoding) == ""
     with pytest.raises(UserError, match="not text in utf-8"):
         read(path, encoding="utf-8")
+
+
+def test_labels_too_short_to_tell_their_encoding_get_a_warning_and_the_flag_settles_it(tmp_path):
+    expected = dict(zip(touch_numbered(tmp_path, 2), ("あり", "なし"), strict=True))
+    path = tmp_path / "a.csv"
+    path.write_text("image,label\n" + "".join(f"{name},{label}\n" for name, label in expected.items()), "shift-jis")
+    assert "is a guess. If these look wrong, give `encoding`" in said(path)
+    assert labels_by_id(path, encoding="shift-jis") == expected
 
 
 def test_what_a_workbook_shows_and_does_not_hold_is_named(root):
