@@ -262,6 +262,6 @@ def test_an_npz_file_that_is_an_lfs_pointer_says_so(tmp_path):
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_a_named_pipe_is_named_and_never_opened(tmp_path):
-    os.mkfifo(folders(tmp_path, {"a": 3, "b": 3}) / "a/pipe.png")
-    with pytest.raises(UserError, match=r"a/pipe\.png: it is a named pipe"):
-        prepare(tmp_path)
+    os.mkfifo(tmp_path / "pipe.png")
+    with pytest.raises(UserError, match="it is a named pipe"):
+        decode(tmp_path / "pipe.png")

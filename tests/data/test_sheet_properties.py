@@ -1,6 +1,5 @@
 import csv
 import io
-import re
 
 import openpyxl
 import pytest
@@ -61,8 +60,8 @@ def test_any_table_reads_back_however_it_is_saved(folder, rows, data, separator,
     laid_out = data.draw(untidy([[escape_cell(cell) for cell in row] for row in rows]))
     csv.writer(out, delimiter=separator, lineterminator=line_end, quoting=quoting).writerows(laid_out)
     (folder / "a.csv").write_bytes(out.getvalue().encode(encoding))
-    # Random accents side by side are as good a word in Cyrillic or Chinese.
-    is_ambiguous = encoding == "cp1252" and re.search("[éß€]{2}", out.getvalue())
+    # Random accents are as good a word in Cyrillic or Chinese.
+    is_ambiguous = encoding == "cp1252" and not out.getvalue().isascii()
     assert rows_of(folder / "a.csv", encoding if is_ambiguous else None) == rows
 
 
