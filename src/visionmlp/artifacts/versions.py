@@ -10,6 +10,7 @@ NEWEST = {
     "run": 1,
     "checkpoint": 1,
     "split": 1,
+    "thumbnails": 1,
     "recipe": 1,
     "scores": 1,
     "study": 1,

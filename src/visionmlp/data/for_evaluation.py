@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from visionmlp.core.errors import UserError, counted, listed
-from visionmlp.data.audit.checks import check_pictures
+from visionmlp.core.terminal import log
+from visionmlp.data.audit.copies import check_copies, not_checked_for_near_copies
 from visionmlp.data.findings import Finding, announce, stop_if_fatal
 from visionmlp.data.image_set import ImageSet
 from visionmlp.data.labels import in_model_spelling, natural_order
 from visionmlp.data.manifest import Manifest, Sample
 from visionmlp.data.scanning import SAMPLE_SIZE, Scan, evenly_spaced, scan, scan_a_sample
 from visionmlp.data.sources.source import Source
+from visionmlp.data.splits.recognising import Pictures
 from visionmlp.data.splits.record import EXCLUDED, SplitRecord
 from visionmlp.data.splits.seen import Seen
 from visionmlp.images import Preprocessing
@@ -47,22 +49,26 @@ def prepare_evaluation(
     stop_if_fatal(manifest.findings)
     samples, split, chosen = _choose(source, own, split)
     scanned = scan(in_model_spelling(samples, task.classes, source.origin), source.options, preprocessing)
-    samples, pictures = scanned.samples, scanned.fingerprints
+    samples = scanned.samples
 
     findings = [*manifest.findings, *scanned.findings]
     excluded = manifest.excluded + scanned.unreadable
     if own and split:
         findings += _changes(own, manifest, scanned, split, excluded)
-    findings += check_pictures(samples, pictures, [""] * len(samples))
+    findings += check_copies(scanned, [""] * len(samples))
     if not samples:
         findings.append(Finding(f"{source.origin} has no readable image to score.", fatal=True))
 
     seen_pictures = seen_patients = np.zeros(len(samples), bool)
     kinds = np.full(len(samples), "unknown")
     if seen:
+        pictures = Pictures([scanned.fingerprints_of(row) for row in range(len(samples))], scanned.thumbnails)
         patients = [sample.patient for sample in samples]
-        seen_pictures, seen_patients = seen.overlap(pictures, patients, own.location if own else None)
-        is_own_source = own is not None or seen.is_own_source(source, pictures)
+        location, own_source = (own.location, source) if own else (None, None)
+        seen_pictures, seen_patients, is_mostly_own = seen.overlap(pictures, patients, location, own_source)
+        is_own_source = is_mostly_own or seen.holds(source)
+        if not own and (caveat := not_checked_for_near_copies(scanned)):
+            log.info(f"{source.name} has {caveat}.")
         kinds = np.where(seen.are_internal(samples, is_own_source), "internal", "external")
         if not seen_patients.any() and (familiar := seen.familiar_patients(samples)):
             summary = (
@@ -98,7 +104,7 @@ def _holds_the_run(manifest: Manifest, record: SplitRecord) -> bool:
     probes = [common[row] for row in evenly_spaced(len(common), SAMPLE_SIZE)]
     matches = 0
     for sample, scanned in zip(probes, scan_a_sample(probes), strict=True):
-        if scanned and scanned.fingerprint == pictures[sample.id]:
+        if scanned and pictures[sample.id] in scanned.fingerprints:
             matches += 1
     return 2 * matches > len(probes)
 
@@ -130,8 +136,10 @@ def _changes(
     listed_already = {name for name, _ in excluded}
     excluded += [(row.id, row.reason) for row in record.rows if not row.picture and row.id not in listed_already]
     new = [sample.id for sample in manifest.samples if sample.id not in rows]
-    pairs = zip(scanned.samples, scanned.fingerprints, strict=True)
-    altered = [sample.id for sample, picture in pairs if rows[sample.id].picture != picture]
+    altered = []
+    for index, sample in enumerate(scanned.samples):
+        if rows[sample.id].picture not in scanned.fingerprints_of(index):
+            altered.append(sample.id)
     summaries = (
         (f"The run's {_WORDS[split]} split has lost {counted(len(gone), 'image')} since training:", gone),
         (f"The source has gained {counted(len(new), 'image')} since training, which this score leaves out:", new),

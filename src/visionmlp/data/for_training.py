@@ -39,6 +39,9 @@ def prepare_training(
     request: PreprocessingRequest,
     recipe: Recipe,
     cache: ScanCache | None = None,
+    *,
+    stored: SplitRecord | None = None,
+    sibling: SplitRecord | None = None,
 ) -> TrainingData:
     latest = {} if cache is None else cache
 
@@ -52,7 +55,7 @@ def prepare_training(
     stop_if_fatal(source.manifest.findings)
     if source.manifest.reading:
         log.info(f"{source.name}: {source.manifest.reading}")
-    audit = audit_source(source, splitting, request, recipe.seed, scanner)
+    audit = audit_source(source, splitting, request, recipe.seed, scanner, stored=stored, sibling=sibling)
     announce(audit.findings)
 
     task = task_for(audit.classes, recipe.positive_class, graded=recipe.select_by == "kappa")

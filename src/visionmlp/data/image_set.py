@@ -1,13 +1,16 @@
 """Labelled images as a model takes them, held in memory or decoded on demand. The pixels are the same."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from visionmlp.core.errors import UserError
 from visionmlp.core.threads import in_threads
 from visionmlp.data.manifest import Sample
-from visionmlp.images import Preprocessing, decode
+from visionmlp.images import Preprocessing, decode, fingerprints, render
 
 
 @dataclass(eq=False, repr=False)
@@ -18,6 +21,8 @@ class ImageSet:
     uncropped_side: int | None = None
     resized: Sequence[np.ndarray] | None = field(default=None, kw_only=True)
     uncropped: Sequence[np.ndarray] | None = field(default=None, kw_only=True)
+    # Of images that are decoded on demand: each file's stamp and fingerprint, as the audit found them.
+    audited: Sequence[tuple[int | None, str]] | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -40,7 +45,9 @@ class ImageSet:
 
     def subset(self, rows: np.ndarray) -> "ImageSet":
         resized = None if self.resized is None else [self.resized[row] for row in rows]
-        return ImageSet([self.samples[row] for row in rows], self.labels[rows], self.preprocessing, resized=resized)
+        audited = None if self.audited is None else [self.audited[row] for row in rows]
+        samples = [self.samples[row] for row in rows]
+        return ImageSet(samples, self.labels[rows], self.preprocessing, resized=resized, audited=audited)
 
     def _batch(self, indices: Sequence[int]) -> np.ndarray:
         batch = np.empty((len(indices), *self.preprocessing.size, self.preprocessing.channels), np.uint8)
@@ -54,7 +61,29 @@ class ImageSet:
         return self.preprocessing.resized(self._levels(index, self.preprocessing.needed_side))
 
     def _levels(self, index: int, side: int) -> np.ndarray:
-        return self.preprocessing.levels(decode(self.samples[index].image, side))
+        image = decode(self.samples[index].image, side)
+        if self.audited is not None:
+            _refuse_replaced_file(self.samples[index], *self.audited[index])
+        return self.preprocessing.levels(image)
+
+
+def file_stamp(image: Any) -> int | None:
+    """A number that changes whenever a file is written or replaced. What is not a file has none."""
+    if not isinstance(image, str | os.PathLike):
+        return None
+    try:
+        status = os.stat(image)  # noqa: PTH116 (a Path for each read costs more than the call)
+    except (OSError, ValueError):
+        return None
+    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+
+
+def _refuse_replaced_file(sample: Sample, stamp: int | None, fingerprint: str) -> None:
+    if file_stamp(sample.image) == stamp:
+        return
+    image = decode(sample.image)  # A file that was only touched, or copied back, is still the same picture.
+    if fingerprint not in fingerprints(image, render(image)):
+        raise UserError(f"{sample.image} has changed since it was first read. Restore it, or start afresh.")
 
 
 def in_batches(rows: Sequence[int], size: int) -> list[Sequence[int]]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,13 @@ from visionmlp.core.errors import counted
 from visionmlp.core.naming import option
 from visionmlp.core.terminal import log, progress
 from visionmlp.core.threads import in_threads
+from visionmlp.data.copies.search import NearCopies, find_near_copies
+from visionmlp.data.copies.thumbnails import Thumbnail, Thumbnails, make_thumbnail
 from visionmlp.data.findings import Finding
-from visionmlp.data.image_set import ImageSet
+from visionmlp.data.image_set import ImageSet, file_stamp
 from visionmlp.data.labels import labels_of
 from visionmlp.data.manifest import Sample
-from visionmlp.images import KEPT_SIDE, Preprocessing, UnreadableImage, decode, fingerprint, render
+from visionmlp.images import KEPT_SIDE, Preprocessing, UnreadableImage, decode, fingerprints, render
 from visionmlp.tasks import Task
 
 Shape = tuple[int, int, int]  # height, width, channels
@@ -27,10 +30,12 @@ _IMAGES_A_CHUNK = 32
 
 
 class _Scanned(NamedTuple):
-    fingerprint: str
+    fingerprints: tuple[str, ...]  # today's, then any that an earlier release gave the same file
     shape: Shape
     frames: int
     pixels: tuple[np.ndarray, ...]  # for the cache: resized, then uncropped
+    thumbnail: Thumbnail | None
+    stamp: int | None
 
 
 @dataclass
@@ -43,6 +48,17 @@ class Scan:
     cache: list[tuple[np.ndarray, ...]] | None = None
     unreadable: list[tuple[str, str]] = field(default_factory=list)  # id, cause
     findings: list[Finding] = field(default_factory=list)
+    stamps: list[int | None] = field(default_factory=list)
+    earlier_fingerprints: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by id, where there are any
+    thumbnails: Thumbnails = field(default_factory=Thumbnails)
+
+    @cached_property
+    def near_copies(self) -> NearCopies:
+        return find_near_copies(self.thumbnails)
+
+    def fingerprints_of(self, row: int) -> tuple[str, ...]:
+        """Today's first. A stored fingerprint may be any of them."""
+        return self.fingerprints[row], *self.earlier_fingerprints.get(self.samples[row].id, ())
 
     def image_set(
         self, rows: Sequence[int], task: Task, preprocessing: Preprocessing, uncropped_side: int | None = None
@@ -52,14 +68,20 @@ class Scan:
         if self.cache is not None:
             images.resized = [self.cache[row][0] for row in rows]
             images.uncropped = [self.cache[row][1] for row in rows] if uncropped_side else None
+        else:
+            images.audited = [(self.stamps[row], self.fingerprints[row]) for row in rows]
         return images
 
 
 def scan(
-    samples: Sequence[Sample], options: DataOptions, preprocessing: Preprocessing, uncropped_side: int | None = None
+    samples: Sequence[Sample],
+    options: DataOptions,
+    preprocessing: Preprocessing | None = None,
+    uncropped_side: int | None = None,
 ) -> Scan:
+    """Without a model's `preprocessing`, nothing is cached."""
     room = limits.cache_bytes(options.cache_gb)
-    fits = len(samples) * math.prod(preprocessing.size) * preprocessing.channels <= room
+    fits = preprocessing and len(samples) * math.prod(preprocessing.size) * preprocessing.channels <= room
     result = Scan(cache=[] if fits else None)
     several_frames = []
     shapes: dict[Shape, Shape] = {}  # Images of one shape share one tuple, which saves memory.
@@ -78,7 +100,12 @@ def scan(
                     result.unreadable.append((sample.id, scanned))
                     continue
                 result.samples.append(sample)
-                result.fingerprints.append(scanned.fingerprint)
+                result.fingerprints.append(scanned.fingerprints[0])
+                if earlier := scanned.fingerprints[1:]:
+                    result.earlier_fingerprints[sample.id] = earlier
+                if scanned.thumbnail:
+                    result.thumbnails.add(scanned.fingerprints[0], scanned.thumbnail)
+                result.stamps.append(scanned.stamp)
                 result.shapes.append(shapes.setdefault(scanned.shape, scanned.shape))
                 if scanned.frames > 1:
                     several_frames.append(f"{sample.id} ({scanned.frames})")
@@ -88,7 +115,7 @@ def scan(
                     if room < 0:
                         result.cache = None
             report(len(result.samples) + len(result.unreadable))
-    if result.cache is None:
+    if preprocessing and result.cache is None:
         log.info(f"The images exceed the memory for them ({option('cache_gb')}), and are streamed.")
     result.findings = _findings(result.unreadable, several_frames, options.skip_unreadable)
     return result
@@ -121,6 +148,7 @@ def _scan_one(
         return preprocessing.levels(image, rendered)
 
     pixels = []
+    stamp = file_stamp(sample.image)
     try:
         image = decode(sample.image)
         rendered = render(image)
@@ -130,7 +158,8 @@ def _scan_one(
             pixels.append(preprocessing.uncropped(levels(preprocessing, uncropped_side), uncropped_side))
     except UnreadableImage as error:
         return error.cause
-    return _Scanned(fingerprint(rendered), image.full_shape, image.frames, tuple(pixels))
+    thumbnail = make_thumbnail(image, rendered)
+    return _Scanned(fingerprints(image, rendered), image.full_shape, image.frames, tuple(pixels), thumbnail, stamp)
 
 
 def _findings(unreadable: list[tuple[str, str]], several_frames: list[str], skip: bool) -> list[Finding]:

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
@@ -25,6 +26,7 @@ class DataStatistics:
     shapes: list[Shape]
     sites: list[str] = field(default_factory=list)  # those that are left out in turn
     content: str | None = None  # a digest by which a user's source is known, wherever it lies
+    earlier_contents: tuple[str, ...] = ()  # what an earlier release may have made of the same source
 
 
 def gather_statistics(study: Study, may_assume: bool) -> dict[str, DataStatistics]:
@@ -48,6 +50,16 @@ def gather_statistics(study: Study, may_assume: bool) -> dict[str, DataStatistic
             message += f" {option('trained', {'ARM': 'MODEL'})} takes a trained model in place of pre-training."
         raise UserError(message)
     return assumed | {name: _read_statistics(study, name) for name in needed}
+
+
+def as_recorded(statistics: Mapping[str, DataStatistics], recorded: Collection[str]) -> dict[str, DataStatistics]:
+    """A study that an earlier release began goes on knowing its sources by the digests that it `recorded`."""
+    known = dict(statistics)
+    for name, one in statistics.items():
+        for content in one.earlier_contents:
+            if content in recorded:
+                known[name] = replace(one, content=content)
+    return known
 
 
 def noting_other_data(study: Study, statistics: Mapping[str, DataStatistics]) -> Study:
@@ -86,18 +98,30 @@ def _read_statistics(study: Study, name: str) -> DataStatistics:
         images = _less_validation(given["train"] + given[None])
     else:
         raise UserError(f"{data.source} marks no image for testing. Mark some, or add {option('folds', 5)}.")
-    content = None if builtin_named(data.source or "") else _digest(samples)
-    return DataStatistics(round(images), len(set(labels_of(samples))), sample_shapes(samples), sites, content)
+    statistics = DataStatistics(round(images), len(set(labels_of(samples))), sample_shapes(samples), sites)
+    if builtin_named(data.source or ""):
+        return statistics
+    content, *earlier = _digests(samples)
+    return replace(statistics, content=content, earlier_contents=tuple(earlier))
 
 
-def _digest(samples: list[Sample]) -> str:
-    """Of every name, label, patient, site and split, and of a few pictures."""
-    digest = hashlib.sha256()
-    for one in samples:
-        digest.update(ascii((one.id, one.label, one.patient, one.site, one.split)).encode())
-    for scanned in filter(None, scan_a_sample(samples)):
-        digest.update(scanned.fingerprint.encode())
-    return digest.hexdigest()[:16]
+def _digests(samples: list[Sample]) -> list[str]:
+    """Of every name, label, patient, site and split, and of a few pictures.
+
+    Today's comes first. An earlier release may have found no patients or no sites, and other fingerprints.
+    """
+    pictures = [scanned.fingerprints for scanned in scan_a_sample(samples) if scanned]
+    digests = []
+    for with_patients, with_sites in product((True, False), repeat=2):
+        names = hashlib.sha256()
+        for one in samples:
+            patient, site = one.patient if with_patients else None, one.site if with_sites else None
+            names.update(ascii((one.id, one.label, patient, site, one.split)).encode())
+        for release in (0, -1):
+            digest = names.copy()
+            digest.update("".join(fingerprints[release] for fingerprints in pictures).encode())
+            digests.append(digest.hexdigest()[:16])
+    return list(dict.fromkeys(digests))
 
 
 def _less_validation(images: float) -> float:

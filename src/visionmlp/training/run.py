@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from visionmlp.core.naming import option
 from visionmlp.core.processes import Processes, start_processes
 from visionmlp.core.terminal import clock, log
 from visionmlp.data import ImageSet
+from visionmlp.data.splits.record import SplitRecord
 from visionmlp.speed.compat import is_compile_error
 from visionmlp.training.batches.loader import WORKER_DIED
 from visionmlp.training.batches.plan import batch_count
@@ -38,9 +40,16 @@ _WORKER_FAULTS = (WORKER_DIED, "shared memory")
 
 
 def run_training(
-    folder: RunFolder, resume: bool, device: str, make_request: Callable[[RunInfo | None], Request]
+    folder: RunFolder,
+    resume: bool,
+    device: str,
+    make_request: Callable[[RunInfo | None], Request],
+    sibling: Path | None = None,
 ) -> TrainResult:
-    """`make_request` is given what the folder holds of an earlier start. Several processes meet on `device`."""
+    """`make_request` is given what the folder holds of an earlier start. Several processes meet on `device`.
+
+    `sibling` is another run of the same study on the same data, with whose split this one's must agree.
+    """
     processes = start_processes(device)
     with ExitStack() as held:
         processes.on_first(lambda: held.enter_context(folder.claim(resume)))
@@ -52,7 +61,7 @@ def run_training(
         # The caller's own random numbers go on as if we had drawn none.
         held.enter_context(torch.random.fork_rng([processes.device] if processes.device.type == "cuda" else []))
         with _explaining_machine_faults(processes.device):
-            return _run(folder, request, info, processes)
+            return _run(folder, request, info, processes, sibling)
 
 
 @contextmanager
@@ -73,18 +82,22 @@ def _explaining_machine_faults(device: torch.device) -> Iterator[None]:
         raise
 
 
-def _run(folder: RunFolder, request: Request, info: RunInfo | None, processes: Processes) -> TrainResult:
+def _run(
+    folder: RunFolder, request: Request, info: RunInfo | None, processes: Processes, sibling: Path | None
+) -> TrainResult:
     check_optimizer(request.recipe.optimizer)
     if request.recipe.tensorboard:
         check_tensorboard()
     finished = info.result if info else None
     saved = None if finished else processes.on_first(lambda: _last_checkpoint(folder))
     seed_torch(request.recipe.seed, processes.device)
-    setup = processes.on_each(lambda: set_up(request, info if saved or finished else None))
+    stored_split = processes.on_first(lambda: read_split(folder.path) if info else None)
+    sibling_split = processes.on_first(lambda: read_split(sibling) if sibling and not info else None)
+    setup = processes.on_each(lambda: set_up(request, info if saved or finished else None, stored_split, sibling_split))
     data = setup.data
     processes.check_same_data([split.labels for split in (data.train, data.val, data.test) if split])
-    if info:
-        processes.on_first(lambda: _refuse_changed_data(folder, setup))
+    if stored_split:
+        processes.on_first(lambda: _refuse_changed_data(folder, setup, stored_split))
     if finished:
         log.info(f"{folder.path} is finished already.")
         return replace(_result(folder, setup, processes, finished), module=request.module)
@@ -145,8 +158,8 @@ def _last_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
     return None
 
 
-def _refuse_changed_data(folder: RunFolder, setup: Setup) -> None:
-    if changes := setup.data.record.changes_since(read_split(folder.path)):
+def _refuse_changed_data(folder: RunFolder, setup: Setup, stored_split: SplitRecord) -> None:
+    if changes := setup.data.record.changes_since(stored_split):
         raise UserError(
             f"Cannot resume {folder.path}, since the data has changed. Restore it, or start a new run:"
             + indented(changes, _CHANGES_SHOWN)

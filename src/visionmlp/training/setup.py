@@ -1,6 +1,8 @@
 """From a request to the data, the first weights and the recipe with nothing left open."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -15,6 +17,7 @@ from visionmlp.core.files import absolute
 from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
 from visionmlp.data import PreprocessingRequest, TrainingData, prepare_training
+from visionmlp.data.splits.record import SplitRecord
 from visionmlp.images import Preprocessing
 from visionmlp.inference import Classifier
 from visionmlp.inference.backend import TorchBackend
@@ -68,16 +71,25 @@ def starting_point(recipe: Recipe) -> tuple[str, ModelFolder | None, Preprocessi
     return name, start, start.card.preprocessing
 
 
-def set_up(request: Request, saved: RunInfo | None = None) -> Setup:
-    """`saved` is a run that has a checkpoint. The weights that it started from are not needed, and may be gone."""
+def set_up(
+    request: Request,
+    saved: RunInfo | None = None,
+    stored: SplitRecord | None = None,
+    sibling: SplitRecord | None = None,
+) -> Setup:
+    """`saved` is a run that has a checkpoint. The weights that it started from are not needed, and may be gone.
+
+    `stored` is the split that the run began with, and `sibling` that of another run of its study on the same data.
+    """
     recipe = request.recipe
+    prepare_data = partial(_prepare_data, request, stored, sibling)
     if request.module is not None:
-        return _set_up_own_module(request, request.module, saved)
+        return _set_up_own_module(recipe, request.module, saved, prepare_data)
     if (recipe.model or "").startswith(CUSTOM):
         raise UserError(f"This run trains your own module ({recipe.model}). Give it again as `model`, in Python.")
     if saved:
         spec = ModelSpec(saved.model.name, saved.model.arguments)
-        data = _prepare_data(request, PreprocessingRequest.of(recipe, size_range(spec.name), saved.preprocessing))
+        data = prepare_data(PreprocessingRequest.of(recipe, size_range(spec.name), saved.preprocessing))
         return Setup(data, create_model(spec.name, **spec.arguments), spec, recipe)
 
     if recipe.fine_tune and not (recipe.init or recipe.pretrained):
@@ -85,7 +97,7 @@ def set_up(request: Request, saved: RunInfo | None = None) -> Setup:
             f"Fine-tuning needs weights to start from: add {option('init')} or {option('pretrained', True)}."
         )
     name, start, base = starting_point(recipe)
-    data = _prepare_data(request, PreprocessingRequest.of(recipe, size_range(name), base))
+    data = prepare_data(PreprocessingRequest.of(recipe, size_range(name), base))
     if recipe.init:
         _warn_of_seen_test_images(recipe.init, data)
     model = _first_weights(name, recipe, data, start)
@@ -96,8 +108,13 @@ def set_up(request: Request, saved: RunInfo | None = None) -> Setup:
     return Setup(data, model, spec_of(model), _resolved(recipe, name, data))
 
 
-def _set_up_own_module(request: Request, module: nn.Module, saved: RunInfo | None) -> Setup:
-    recipe, name = request.recipe, CUSTOM + type(request.module).__name__
+def _set_up_own_module(
+    recipe: Recipe,
+    module: nn.Module,
+    saved: RunInfo | None,
+    prepare_data: Callable[[PreprocessingRequest], TrainingData],
+) -> Setup:
+    name = CUSTOM + type(module).__name__
     for setting in ("init", "pretrained", "model_args"):
         if getattr(recipe, setting):
             raise UserError(f"{option(setting)} builds a model, and yours is built already. Leave it out.")
@@ -105,7 +122,7 @@ def _set_up_own_module(request: Request, module: nn.Module, saved: RunInfo | Non
         log.warning("The recipe's drop_path is not applied to your own module. Build the module with it.")
     size, channels = own_modules.stated_input(module)
     wanted = PreprocessingRequest.of(recipe, own_modules.SIZE_RANGE, saved.preprocessing if saved else None)
-    data = _prepare_data(request, replace(wanted, size=wanted.size or size, channels=wanted.channels or channels))
+    data = prepare_data(replace(wanted, size=wanted.size or size, channels=wanted.channels or channels))
     shape = (data.preprocessing.channels, *data.preprocessing.size)
     for height, width in {shape[1:], recipe.largest_size(shape[1:])}:
         own_modules.check_outputs(module, (shape[0], height, width), len(data.task.classes))
@@ -113,8 +130,12 @@ def _set_up_own_module(request: Request, module: nn.Module, saved: RunInfo | Non
     return Setup(data, module, spec, _resolved(recipe, name, data))
 
 
-def _prepare_data(request: Request, wanted: PreprocessingRequest) -> TrainingData:
-    return prepare_training(request.source, request.splitting, wanted, request.recipe, request.cache)
+def _prepare_data(
+    request: Request, stored: SplitRecord | None, sibling: SplitRecord | None, wanted: PreprocessingRequest
+) -> TrainingData:
+    return prepare_training(
+        request.source, request.splitting, wanted, request.recipe, request.cache, stored=stored, sibling=sibling
+    )
 
 
 def _resolved(recipe: Recipe, name: str, data: TrainingData) -> Recipe:

@@ -11,7 +11,7 @@ from visionmlp.data.labels import labels_of
 from visionmlp.data.manifest import SPLITS, Sample
 
 
-def _sharing(keys: Iterable[Hashable | None]) -> list[list[int]]:
+def sharing(keys: Iterable[Hashable | None]) -> list[list[int]]:
     """The rows of each key that occurs more than once."""
     keys = list(keys)
     repeated = {key for key, count in Counter(keys).items() if count > 1 and key is not None}
@@ -22,28 +22,8 @@ def _sharing(keys: Iterable[Hashable | None]) -> list[list[int]]:
     return list(rows.values())
 
 
-def check_pictures(samples: Sequence[Sample], fingerprints: Sequence[str], splits: Sequence[str]) -> Iterator[Finding]:
-    copies = _sharing(fingerprints)
-    noun = "pair" if all(len(rows) == 2 for rows in copies) else "group"
-    if copies:
-        cases = [" = ".join(samples[row].id for row in rows) for rows in copies]
-        yield Finding(f"Found {counted(len(cases), noun)} of identical pictures:", cases)
-    faults: dict[str, Sequence[str | None]] = {
-        "with different labels": labels_of(samples),
-        "under different patient ids": [sample.patient for sample in samples],
-        "across splits, which flatters the scores": splits,
-    }
-    for fault, values in faults.items():
-        cases = []
-        for rows in copies:
-            if len({values[row] for row in rows} - {"unused", None}) > 1:
-                cases.append(" = ".join(f"{samples[row].id} ({values[row]})" for row in rows))
-        if cases:
-            yield Finding(f"Found {counted(len(cases), noun)} of identical pictures {fault}:", cases)
-
-
 def check_patients(samples: Sequence[Sample], splits: Sequence[str], splitting: SplitOptions) -> Iterator[Finding]:
-    patients = _sharing(sample.patient for sample in samples)
+    patients = sharing(sample.patient for sample in samples)
 
     def with_several(values: Sequence[str | None], ignored: str | None = None) -> list[str]:
         cases = []

@@ -1,20 +1,22 @@
 """Reading, splitting and checking a source, as both `check` and `train` do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from visionmlp.config.data import SplitOptions
 from visionmlp.core.errors import counted
 from visionmlp.core.naming import option
-from visionmlp.data.audit.checks import check_classes, check_patients, check_pictures
+from visionmlp.data.audit.checks import check_classes, check_patients
+from visionmlp.data.audit.copies import check_copies, copy_groups, not_checked_for_near_copies
 from visionmlp.data.choosing_preprocessing import PreprocessingRequest, choose_preprocessing
 from visionmlp.data.findings import Finding, stop_if_fatal
 from visionmlp.data.labels import classes_of, labels_of
 from visionmlp.data.manifest import SPLITS
 from visionmlp.data.scanning import Scan, sample_shapes, scan
 from visionmlp.data.sources.source import Source
-from visionmlp.data.splits.drawing import SplitKeys, beyond_fraction, draw_splits, given_splits
+from visionmlp.data.splits.drawing import SplitKeys, beyond_fraction, copies_of_held_out, draw_splits, given_splits
 from visionmlp.data.splits.record import EXCLUDED, SplitRecord, SplitRow
+from visionmlp.data.splits.resuming import stored_splits
 from visionmlp.images import Preprocessing
 from visionmlp.tasks import task_for
 
@@ -23,6 +25,7 @@ Scanner = Callable[[Source, Preprocessing], Scan]
 # These are stored in split.csv, so they are worded alike for a command and for Python.
 _UNUSED = "it is in the given test split, which --holdout-site replaces"
 _BEYOND_FRACTION = "it is not among the share that --train-share keeps"
+_HELD_OUT_COPY = "it is a copy of a picture of the held-out site"
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +40,16 @@ class Audit:
     findings: list[Finding]
     record: SplitRecord
 
+    @property
+    def near_copies_checked(self) -> bool:
+        """Whether any picture was large enough to look for them."""
+        return bool(self.scan.thumbnails)
+
+    @property
+    def near_copies_caveat(self) -> str:
+        """Which pictures were not, in words, or nothing."""
+        return not_checked_for_near_copies(self.scan)
+
     def rows_of(self, *splits: str) -> list[int]:
         return [row for row, split in enumerate(self.splits) if split in splits]
 
@@ -46,8 +59,16 @@ def _scan_plainly(source: Source, preprocessing: Preprocessing) -> Scan:
 
 
 def audit_source(
-    source: Source, splitting: SplitOptions, request: PreprocessingRequest, seed: int, scanner: Scanner = _scan_plainly
+    source: Source,
+    splitting: SplitOptions,
+    request: PreprocessingRequest,
+    seed: int,
+    scanner: Scanner = _scan_plainly,
+    *,
+    stored: SplitRecord | None = None,
+    sibling: SplitRecord | None = None,
 ) -> Audit:
+    """A run that resumes keeps its `stored` split. A study's run is drawn by the same rules as its `sibling` was."""
     manifest = source.manifest
     if not manifest.samples:
         stop_if_fatal([*manifest.findings, Finding(f"{source.origin} has no usable image.", fatal=True)])
@@ -57,23 +78,33 @@ def audit_source(
     scanned = scanner(source, guess)
     samples, fingerprints = scanned.samples, scanned.fingerprints
 
-    strata = task_for(classes_of(manifest, samples)).strata(labels_of(samples))
-    keys = SplitKeys(strata, [sample.patient for sample in samples], fingerprints)
-    splits = draw_splits(samples, keys, splitting, seed)
-    unused = splits.count("unused")
-    left_out = beyond_fraction(keys, splits, splitting.train_share, seed)
-    for row in left_out:
-        splits[row] = "unused"
+    precedent = stored or sibling
+    joins_near_copies = precedent is None or precedent.joins_near_copies
+    if stored:
+        splits = stored_splits(samples, stored, splitting)
+        before = {row.id: row.reason for row in stored.rows}
+        reasons = {row: before[one.id] for row, one in enumerate(samples) if before.get(one.id)}
+    else:
+        keys = _split_keys(source, scanned, None if joins_near_copies else sibling)
+        leaks = copies_of_held_out(samples, keys, splitting) if joins_near_copies else []
+        splits = draw_splits(samples, keys, splitting, seed, leaks)
+        reasons = dict.fromkeys(leaks, _HELD_OUT_COPY)
+        for row in beyond_fraction(keys, splits, splitting.train_share, seed):
+            splits[row], reasons[row] = "unused", _BEYOND_FRACTION
+    if stored or not joins_near_copies:  # Patients that were not known at the draw are reported, and stop nothing.
+        splitting = splitting.model_copy(update={"allow_shared_patients": True})
 
     # The training images decide the size, but which they are is known only after the scan has found the copies.
     # So the scan used a guess from a few images, and a wrong guess costs a second scan.
     shapes = [shape for shape, split in zip(scanned.shapes, splits, strict=True) if split == "train"]
     preprocessing = choose_preprocessing(request, shapes) if shapes else guess
     if preprocessing != guess and scanned.cache is not None:
+        near_copies = scanned.near_copies
         scanned = replace(scanned, cache=None)
         again = scanner(source, preprocessing)
         if again.fingerprints == fingerprints:
             scanned = again
+        scanned.near_copies = near_copies  # They need no second search.
 
     classes = classes_of(manifest, (sample for sample, split in zip(samples, splits, strict=True) if split in SPLITS))
     findings = [
@@ -81,21 +112,52 @@ def audit_source(
         *scanned.findings,
         *check_classes(source.origin, samples, splits, classes),
         *check_patients(samples, splits, splitting),
-        *check_pictures(samples, fingerprints, splits),
+        *check_copies(scanned, splits),
     ]
-    if unused:
-        count = counted(unused, "test image")
-        findings.append(Finding(f"Left out {count} of other sites, for {option('holdout_site')}."))
-    return Audit(source, scanned, splits, classes, preprocessing, findings, _record(source, scanned, splits, left_out))
+    record = _record(source, scanned, splits, reasons, stored)
+    findings += _left_out(record)
+    record = replace(record, joins_near_copies=joins_near_copies)
+    return Audit(source, scanned, splits, classes, preprocessing, findings, record)
 
 
-def _record(source: Source, scanned: Scan, splits: list[str], left_out: frozenset[int]) -> SplitRecord:
+def _split_keys(source: Source, scanned: Scan, released: SplitRecord | None) -> SplitKeys:
+    """With a split that the first release drew, only what that release knew: its patients, and identical pictures."""
+    samples = scanned.samples
+    strata = task_for(classes_of(source.manifest, samples)).strata(labels_of(samples))
+    pictures = [scanned.fingerprints_of(row)[-1] for row in range(len(samples))]
+    if released:
+        patients = {row.id: row.patient for row in released.rows if row.patient}
+        return SplitKeys(strata, [patients.get(sample.id) for sample in samples], pictures)
+    return SplitKeys(strata, [sample.patient for sample in samples], pictures, copy_groups(scanned))
+
+
+def _left_out(record: SplitRecord) -> Iterator[Finding]:
+    if unused := sum(row.reason == _UNUSED for row in record.rows):
+        yield Finding(f"Left out {counted(unused, 'test image')} of other sites, for {option('holdout_site')}.")
+    if copies := [row.id for row in record.rows if row.reason == _HELD_OUT_COPY]:
+        summary = f"Left out {counted(len(copies), 'image')} of other sites, of which the held-out site has a copy:"
+        yield Finding(summary, copies)
+
+
+def _record(
+    source: Source, scanned: Scan, splits: list[str], reasons: dict[int, str], stored: SplitRecord | None
+) -> SplitRecord:
     rows = []
     for index, (sample, split, picture) in enumerate(zip(scanned.samples, splits, scanned.fingerprints, strict=True)):
         row = SplitRow(sample.id, sample.label or "", sample.patient or "", sample.site or "", split, picture)
         if split not in SPLITS:
-            row = row._replace(split=EXCLUDED, reason=_BEYOND_FRACTION if index in left_out else _UNUSED)
+            row = row._replace(split=EXCLUDED, reason=reasons.get(index, _UNUSED))
         rows.append(row)
     for name, reason in source.manifest.excluded + scanned.unreadable:
         rows.append(SplitRow(name, "", "", "", EXCLUDED, "", reason))
-    return SplitRecord(source.location, source.options, rows)
+    if stored:  # What was excluded stays on the list, even if it has been deleted since.
+        names = {row.id for row in rows}
+        rows += [row for row in stored.rows if row.split == EXCLUDED and row.id not in names]
+    thumbnails = scanned.thumbnails
+    return SplitRecord(
+        source.location,
+        source.options,
+        rows,
+        thumbnails=lambda: thumbnails,
+        earlier_fingerprints=scanned.earlier_fingerprints,
+    )

@@ -20,7 +20,8 @@ class SplitKeys(NamedTuple):
 
     strata: Sequence[str]
     patients: Sequence[str | None]
-    pictures: Sequence[str]  # fingerprints
+    pictures: Sequence[str]  # the first release's fingerprints, which decide the order of the draw
+    copies: Sequence[str] = ()  # a key that an image shares with its copies; by default, its fingerprint
 
 
 def given_splits(samples: Sequence[Sample], holdout_site: str | None) -> list[str | None]:
@@ -42,13 +43,32 @@ def given_splits(samples: Sequence[Sample], holdout_site: str | None) -> list[st
     return ["test" if sample.site in held else others[sample.split] for sample in samples]
 
 
-def draw_splits(samples: Sequence[Sample], keys: SplitKeys, options: SplitOptions, seed: int) -> list[str]:
-    """Each sample's split."""
-    given = given_splits(samples, options.holdout_site)
+def settled_splits(samples: Sequence[Sample], options: SplitOptions) -> list[str | None]:
+    """The given splits as a run takes them. Folds take no notice of any."""
     if options.fold:
-        given = _fold_splits(keys, *options.fold, seed)
-    elif options.test_on_val and "test" not in given:
-        given = ["test" if split == "val" else split for split in given]
+        return [None] * len(samples)
+    given = given_splits(samples, options.holdout_site)
+    if options.test_on_val and "test" not in given:
+        return ["test" if split == "val" else split for split in given]
+    return given
+
+
+def copies_of_held_out(samples: Sequence[Sample], keys: SplitKeys, options: SplitOptions) -> list[int]:
+    """The rows of the training sites that show a picture of the held-out site."""
+    if options.holdout_site is None:
+        return []
+    given = given_splits(samples, options.holdout_site)
+    held_out = {key for key, split in zip(keys.copies, given, strict=True) if split == "test"}
+    return [row for row, split in enumerate(given) if split in ("train", "val") and keys.copies[row] in held_out]
+
+
+def draw_splits(
+    samples: Sequence[Sample], keys: SplitKeys, options: SplitOptions, seed: int, left_out: Iterable[int] = ()
+) -> list[str]:
+    """Each sample's split."""
+    given = _fold_splits(keys, *options.fold, seed) if options.fold else settled_splits(samples, options)
+    for row in left_out:
+        given[row] = "unused"
     return assign_splits(keys, given, seed)
 
 
@@ -101,7 +121,7 @@ def _draw(
 
 
 def _groups(rows: Sequence[int], keys: SplitKeys) -> Iterable[list[int]]:
-    """Rows joined by any chain of shared patients and shared pictures."""
+    """Rows joined by any chain of shared patients and copies."""
     parent = {row: row for row in rows}
 
     def root(row: int) -> int:
@@ -110,7 +130,7 @@ def _groups(rows: Sequence[int], keys: SplitKeys) -> Iterable[list[int]]:
             row = parent[row]
         return row
 
-    for column in (keys.pictures, keys.patients):
+    for column in (keys.copies or keys.pictures, keys.patients):
         first: dict[str, int] = {}
         for row in rows:
             if (key := column[row]) is not None and (other := first.setdefault(key, row)) != row:

@@ -1,11 +1,13 @@
 """Which image of a source went into which split. A run stores this."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from visionmlp.config.data import DataOptions
+from visionmlp.data.copies.thumbnails import Thumbnails
 from visionmlp.data.sources.source import Source, is_in_memory
 
 EXCLUDED = "excluded"
@@ -26,6 +28,14 @@ class SplitRecord:
     location: str  # of the source
     options: DataOptions
     rows: list[SplitRow]
+    joins_near_copies: bool = True  # The first release's splits knew identical pictures only.
+    # Opens them, which few callers need. The first release's runs have none.
+    thumbnails: Callable[[], Thumbnails] | None = field(default=None, compare=False)
+    # By id, of the images to which an earlier release gave another fingerprint. These are not stored.
+    earlier_fingerprints: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def fingerprints_of(self, row: SplitRow) -> tuple[str, ...]:
+        return row.picture, *self.earlier_fingerprints.get(row.id, ())
 
     def options_for(self, source: Source) -> DataOptions:
         """The run's way of reading, for a source that may be the run's in another place. What the user gives wins."""
@@ -48,11 +58,13 @@ class SplitRecord:
         moves = []
         for name, old in before.items():
             new = after.get(name, old)
-            if old.picture != new.picture:
+            if old.picture not in self.fingerprints_of(new):
                 changes.append(f"{name} has other pixels")
             for role in ("label", "patient", "site"):
-                if getattr(old, role) != getattr(new, role):
-                    changes.append(f"{name} has the {role} {getattr(new, role)!r}, and had {getattr(old, role)!r}")
+                was, now = getattr(old, role), getattr(new, role)
+                # A later release may find patients or sites where the run's found none.
+                if was and was != now:
+                    changes.append(f"{name} has the {role} {now!r}, and had {was!r}")
             if old.split != new.split:
                 moves.append(f"{name} is in the {new.split} split, and was in {old.split}")
         # One changed file moves many others to another split, which would bury the cause.

@@ -4,13 +4,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from visionmlp.data.labels import folded
 from visionmlp.data.manifest import Sample
 from visionmlp.data.sources.source import Source, is_in_memory
+from visionmlp.data.splits.recognising import Pictures, Recogniser
 from visionmlp.data.splits.record import SplitRecord, SplitRow
+
+_SEEN_SPLITS = ("train", "val")
+
+
+class Overlap(NamedTuple):
+    pictures: np.ndarray  # for each image, whether it or a near copy was seen
+    patients: np.ndarray  # and whether its patient was
+    is_mostly_own: bool  # whether most of the images came from the run's source
 
 
 @dataclass(frozen=True)
@@ -21,38 +31,43 @@ class Seen:
     earlier: tuple[SplitRecord, ...] = ()
 
     def overlap(
-        self, pictures: Sequence[str], patients: Sequence[str | None], location: str | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For each image of the source at `location`: whether its picture was seen, and whether its patient was."""
-        seen_pictures: set[str] = set()
-        seen_patients: set[str] = set()
+        self, pictures: Pictures, patients: Sequence[str | None], location: str | None, own_source: Source | None = None
+    ) -> Overlap:
+        """Of the images of the source at `location`. `own_source` is the run's, if it is at hand."""
+        seen_pictures = np.zeros(len(patients), bool)
+        seen_patients: set[str | None] = set()
+        is_mostly_own = False
         for record in (self.own, *self.earlier):
-            seen_pictures.update(row.picture for row in _seen_rows(record))
-            # Another source numbers its patients in its own way.
-            if location == record.location or _holds_most_of(record, pictures):
-                seen_patients.update(row.patient for row in _seen_rows(record) if row.patient)
-        return (
-            np.array([picture in seen_pictures for picture in pictures], bool),
-            np.array([patient in seen_patients for patient in patients], bool),
-        )
+            recogniser = Recogniser(record, pictures, own_source if location == record.location else None)
+            is_seen = recogniser.find(_seen_rows(record))
+            seen_pictures |= is_seen
+            if location != record.location:
+                is_known = is_seen | recogniser.find([row for row in record.rows if row.split not in _SEEN_SPLITS])
+                if 2 * is_known.sum() <= len(patients):
+                    continue  # Another source numbers its patients in its own way.
+            is_mostly_own |= record is self.own
+            seen_patients.update(row.patient for row in _seen_rows(record))
+        if own_source:
+            # The source may be read with patient ids today that the run did not know of.
+            without_patient = {row.id for row in _seen_rows(self.own) if not row.patient}
+            seen_patients.update(one.patient for one in own_source.manifest.samples if one.id in without_patient)
+        seen_patients -= {"", None}
+        return Overlap(seen_pictures, np.array([one in seen_patients for one in patients], bool), is_mostly_own)
 
     def count_in_test_split(self, other: SplitRecord) -> int:
         """How many test images of another run show a picture or a patient that was seen."""
         rows = [row for row in other.rows if row.split == "test"]
         location = None if is_in_memory(other.location) else other.location
-        pictures, patients = self.overlap([row.picture for row in rows], [row.patient for row in rows], location)
-        return int((pictures | patients).sum())
+        pictures = Pictures([other.fingerprints_of(row) for row in rows], other.thumbnails and other.thumbnails())
+        overlap = self.overlap(pictures, [row.patient for row in rows], location)
+        return int((overlap.pictures | overlap.patients).sum())
 
-    def is_own_source(self, source: Source, pictures: Sequence[str]) -> bool:
-        """Whether these images lie inside the run's source, or mostly came from it."""
+    def holds(self, source: Source) -> bool:
+        """Whether `source` lies inside the run's."""
         home = Path(self.own.location)
-        if (
-            isinstance(source.data, Path)
-            and home.is_absolute()
-            and source.data.resolve().is_relative_to(home.resolve())
-        ):
-            return True
-        return _holds_most_of(self.own, pictures)
+        if not isinstance(source.data, Path) or not home.is_absolute():
+            return False
+        return source.data.resolve().is_relative_to(home.resolve())
 
     def are_internal(self, samples: Sequence[Sample], is_own_source: bool) -> np.ndarray:
         """Internal: from a site that the run trained or validated on; without sites, from its source."""
@@ -72,9 +87,4 @@ class Seen:
 
 
 def _seen_rows(record: SplitRecord) -> list[SplitRow]:
-    return [row for row in record.rows if row.split in ("train", "val")]
-
-
-def _holds_most_of(record: SplitRecord, pictures: Sequence[str]) -> bool:
-    known = {row.picture for row in record.rows}
-    return 2 * sum(picture in known for picture in pictures) > len(pictures)
+    return [row for row in record.rows if row.split in _SEEN_SPLITS]
