@@ -15,6 +15,7 @@ _LEAST_OVERLAP = 0.7  # of each side of each picture
 _MOST_STEPS = 4
 _SETTLED = 0.1  # pixels
 _FEWEST_WAVES = 32
+_MOST_SYMMETRY = 0.85
 _FEWEST_TEXTURED_PIXELS = 400
 _LEAST_TEXTURE = 0.025
 
@@ -101,6 +102,10 @@ def _is_distinctive(one: np.ndarray, other: np.ndarray) -> bool:
     """Whether the shared detail could hardly agree by chance, as any two discs or any two gratings do."""
     power = np.abs(np.fft.fft2(one + other)) ** 2
     if power.sum() ** 2 < _FEWEST_WAVES * (power**2).sum():  # Stripes, checks and smooth shading are a few waves.
+        return False
+    # A drawn ring or cross fits its own mirror image about as well, somewhere.
+    fits_of_mirrored = np.fft.ifft2(np.fft.fft2(one) * np.fft.fft2(other[:, ::-1]).conj()).real
+    if fits_of_mirrored.max() > _MOST_SYMMETRY * np.vdot(one, other):
         return False
     # An outline varies in one direction, and texture in both: the smaller eigenvalue of the structure tensor tells.
     # Its products are of one picture's slopes with the other's, so that noise cancels out.
