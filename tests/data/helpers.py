@@ -16,6 +16,13 @@ def noise(key, shape=(8, 8, 3)):
     return np.random.default_rng(zlib.crc32(str(key).encode())).integers(0, 256, shape, np.uint8)
 
 
+def cloud(key, side=96):
+    """Grey, with detail enough to know it again. Stored thumbnails come from it, so the stream must not change."""
+    random = np.random.RandomState(zlib.crc32(str(key).encode()))
+    coarse, fine = (Image.fromarray(random.randint(0, 256, (count, count)).astype(np.uint8)) for count in (8, 24))
+    return np.asarray(Image.blend(coarse.resize((side, side)), fine.resize((side, side)), 0.4))
+
+
 def save(path, pixels=None, **how):
     """An image file. By default its picture is noise that follows from the last three steps of its path."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from visionmlp.artifacts.card_file import read_card
 from visionmlp.artifacts.locating import CONFIG
 from visionmlp.artifacts.thumbnail_file import read_thumbnails, write_thumbnails
 from visionmlp.artifacts.versions import NEWEST, check_version
@@ -65,6 +66,6 @@ def _is_cut_short(table: Path, rows: list[SplitRow], written: object) -> bool:
     # The first release did not count the rows, but its model says how many images each split had.
     counts = Counter(row.split for row in rows)
     with suppress(UserError, KeyError, TypeError):
-        expected = read_json(table.parent / "model" / CONFIG)["training"]["images"]
+        expected = read_card(table.parent / "model" / CONFIG).training["images"]
         return any(counts[split] < expected[split] for split in SPLITS)
     return not counts["train"] or not counts["val"]
