@@ -1,5 +1,6 @@
 """From a source to the images that a model is scored on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,8 @@ from visionmlp.data.image_set import ImageSet
 from visionmlp.data.labels import in_model_spelling, natural_order
 from visionmlp.data.manifest import Manifest, Sample
 from visionmlp.data.scanning import SAMPLE_SIZE, Scan, evenly_spaced, scan, scan_a_sample
-from visionmlp.data.sources.source import Source
+from visionmlp.data.sources.joining import is_joined
+from visionmlp.data.sources.source import Source, is_in_memory
 from visionmlp.data.splits.recognising import Pictures
 from visionmlp.data.splits.record import EXCLUDED, SplitRecord
 from visionmlp.data.splits.seen import Seen
@@ -43,8 +45,10 @@ def prepare_evaluation(
 ) -> EvaluationData:
     """Take `split` (train, val, test or all). By default the test split, else the validation split, else all."""
     own = None
-    if seen and (as_trained := _as_trained(source, seen.own)):
-        source, own = as_trained, seen.own
+    for candidate, record in _ways_to_be_own(source, seen.own) if seen else ():
+        if as_trained := _as_trained(candidate, record):
+            source, own = as_trained, _named_like(as_trained, record)
+            break
     manifest = source.manifest
     stop_if_fatal(manifest.findings)
     samples, split, chosen = _choose(source, own, split)
@@ -81,6 +85,16 @@ def prepare_evaluation(
     return EvaluationData(images, chosen, own is not None, excluded, seen_pictures, seen_patients, kinds)
 
 
+def _ways_to_be_own(source: Source, record: SplitRecord) -> Iterator[tuple[Source, SplitRecord]]:
+    """The source may be all that the run read, or one of the sources that it joined."""
+    yield source, record
+    if is_joined(record.location) and not is_joined(source.origin):
+        names = dict.fromkeys(row.id.partition("/")[0] for row in record.rows)
+        for name in sorted(names, key=lambda name: name != source.name):
+            rows = [row for row in record.rows if row.id.startswith(f"{name}/")]
+            yield source.as_joined(name), replace(record, rows=rows)
+
+
 def _as_trained(source: Source, record: SplitRecord) -> Source | None:
     """If `source` is the run's own, wherever it lies now: that source, with the options that read it as the run did."""
     options = record.options_for(source)
@@ -88,17 +102,23 @@ def _as_trained(source: Source, record: SplitRecord) -> Source | None:
         as_trained = replace(source, options=options)
         try:
             has_lost_its_images = source.location == record.location and not as_trained.manifest.samples
-            if has_lost_its_images or _holds_the_run(as_trained.manifest, record):
+            if has_lost_its_images or _holds_the_run(as_trained, record):
                 return as_trained
         except UserError:
             pass  # The run's columns do not fit, so this is another source, or the user's own options will tell.
-    return source if _holds_the_run(source.manifest, record) else None
+    return source if _holds_the_run(source, record) else None
 
 
-def _holds_the_run(manifest: Manifest, record: SplitRecord) -> bool:
+def _named_like(source: Source, record: SplitRecord) -> SplitRecord:
+    if is_in_memory(source.location) or is_in_memory(record.location):
+        return record.named_as([sample.id for sample in source.manifest.samples])
+    return record
+
+
+def _holds_the_run(source: Source, record: SplitRecord) -> bool:
     """Whether most of the run's images are there under their names. Pixels decide, since `train/0` is a common name."""
-    pictures = {row.id: row.picture for row in record.rows if row.split != EXCLUDED}
-    common = [sample for sample in manifest.samples if sample.id in pictures]
+    pictures = {row.id: row.picture for row in _named_like(source, record).rows if row.split != EXCLUDED}
+    common = [sample for sample in source.manifest.samples if sample.id in pictures]
     if 2 * len(common) <= len(pictures):
         return False
     probes = [common[row] for row in evenly_spaced(len(common), SAMPLE_SIZE)]

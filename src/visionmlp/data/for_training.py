@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from visionmlp.config.data import SplitOptions
 from visionmlp.config.recipe import Recipe
@@ -32,6 +33,14 @@ class TrainingData:
     test: ImageSet | None
     record: SplitRecord
 
+    def normalised_by(self, preprocessing: Preprocessing) -> "TrainingData":
+        """The same pixels, under another mean and std."""
+        splits = {"train": self.train, "val": self.val, "test": self.test}
+        changed: dict[str, Any] = {
+            name: replace(images, preprocessing=preprocessing) for name, images in splits.items() if images
+        }
+        return replace(self, preprocessing=preprocessing, **changed)
+
 
 def prepare_training(
     source: Source,
@@ -58,7 +67,8 @@ def prepare_training(
     audit = audit_source(source, splitting, request, recipe.seed, scanner, stored=stored, sibling=sibling)
     announce(audit.findings)
 
-    task = task_for(audit.classes, recipe.positive_class, graded=recipe.select_by == "kappa")
+    graded = True if recipe.select_by == "kappa" else None
+    task = task_for(audit.classes, recipe.positive_class, graded, source.options.class_order)
     preprocessing = audit.preprocessing
     train = audit.scan.image_set(audit.rows_of("train"), task, preprocessing, _uncropped_side(recipe, preprocessing))
     if request.base is None:

@@ -1,4 +1,4 @@
-"""Scores each model on each source, and writes predictions.csv, then metrics.json, then report.html."""
+"""Scores each model on each source, and writes predictions.csv, metrics.json and report.html."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,7 +11,8 @@ from visionmlp.artifacts.locating import is_export
 from visionmlp.artifacts.scores import SCORES_FILE
 from visionmlp.config.evaluation import EvaluateOptions
 from visionmlp.core.errors import UserError, counted
-from visionmlp.core.files import refuse_overwriting, write_csv, write_json, write_text
+from visionmlp.core.file_groups import FileGroup
+from visionmlp.core.files import write_csv, write_json, write_text
 from visionmlp.core.naming import option
 from visionmlp.core.processes import Processes, expected_processes, start_processes
 from visionmlp.core.terminal import log
@@ -25,7 +26,7 @@ from visionmlp.evaluation.scoring import score_sets
 from visionmlp.evaluation.sets import PredictedSet, outcomes_of
 from visionmlp.inference import Classifier, Predictor
 from visionmlp.inference.loading import Model, as_classifier
-from visionmlp.tasks import Task, task_for
+from visionmlp.tasks import Task, doubt_about_positive_class, task_for
 
 REPORT = "report.html"
 _PREDICTIONS = "predictions.csv"
@@ -36,17 +37,17 @@ Sources = Mapping[str, tuple[str, Source]]
 def run_evaluation(
     models: Mapping[str, Model], sources: Sources, out: Path | None, options: EvaluateOptions
 ) -> Evaluation:
-    files = [out / name for name in (_PREDICTIONS, SCORES_FILE, REPORT)] if out else []
+    files = FileGroup(out, (_PREDICTIONS, SCORES_FILE, REPORT), "evaluation") if out else None
     processes, predictors = _load(models, options, files)
-    task = _common_task(predictors, options)
+    task = _common_task(predictors, sources, options)
     sets: list[PredictedSet] = []
     for name, predictor in predictors.items():
         sets += _predict(name, predictor, sources, task, options, processes)
-    return processes.on_first(lambda: _finish(sets, task, options, out, files))
+    return processes.on_first(lambda: _finish(sets, task, options, files))
 
 
 def _load(
-    models: Mapping[str, Model], options: EvaluateOptions, files: list[Path]
+    models: Mapping[str, Model], options: EvaluateOptions, files: FileGroup | None
 ) -> tuple[Processes, dict[str, Predictor]]:
     """Exports run on the CPU, and in one process without torch. A loaded model stays where it is."""
     folders = [name for name, model in models.items() if not isinstance(model, Classifier) and not is_export(model)]
@@ -56,13 +57,14 @@ def _load(
     else:
         processes = Processes() if expected_processes() == 1 else start_processes("cpu")
         devices = dict.fromkeys(models, options.device)
-    processes.on_first(lambda: refuse_overwriting(*files))
+    if files:
+        processes.on_first(files.refuse_overwriting)
     return processes, processes.on_each(
         lambda: {name: as_classifier(model, devices[name], options.img_size) for name, model in models.items()}
     )
 
 
-def _common_task(predictors: Mapping[str, Predictor], options: EvaluateOptions) -> Task:
+def _common_task(predictors: Mapping[str, Predictor], sources: Sources, options: EvaluateOptions) -> Task:
     (first_name, first), *others = predictors.items()
     for name, other in others:
         if differing := sorted(set(first.classes) ^ set(other.classes)):
@@ -70,7 +72,14 @@ def _common_task(predictors: Mapping[str, Predictor], options: EvaluateOptions) 
                 f"{first_name} and {name} cannot be compared: only one of them has the class {differing[0]!r}. "
                 "Evaluate them one at a time."
             )
-    return task_for(first.classes, options.positive_class or first.calibration.positive_class, options.graded)
+    orders = [source.options.class_order for _, source in sources.values()]
+    orders += [predictor.card.class_order for predictor in predictors.values()]
+    positive = options.positive_class or first.calibration.positive_class
+    task = task_for(first.classes, positive, options.graded, next(filter(None, orders), ()))
+    was_chosen = options.positive_class or first.card.positive_class_was_chosen
+    if not was_chosen and (doubt := doubt_about_positive_class(task.classes, task.positive_class)):
+        log.warning(doubt)
+    return task
 
 
 def _predict(
@@ -103,17 +112,15 @@ def _predict(
         yield from PredictedSet(model, predictor, written, name, replace(data, kinds=kinds), outcomes).divided_by_kind()
 
 
-def _finish(
-    sets: list[PredictedSet], task: Task, options: EvaluateOptions, out: Path | None, files: list[Path]
-) -> Evaluation:
+def _finish(sets: list[PredictedSet], task: Task, options: EvaluateOptions, files: FileGroup | None) -> Evaluation:
     predictions = PredictionTable(sets, task)
     result = Evaluation(score_sets(sets, task, options), predictions)
-    if out:
+    if files:
         mistakes = [confident_mistakes(one, task.classes) for one in sets] if options.pictures else None
         page = render_report(result.scores, mistakes)
-        refuse_overwriting(*files)
-        write_csv(out / _PREDICTIONS, chain([predictions.columns], predictions))
-        write_json(out / SCORES_FILE, result)
-        write_text(out / REPORT, page)
-        log.info(f"Wrote {out / REPORT}, with {SCORES_FILE} and {_PREDICTIONS} beside it.")
+        with files.writing() as folder:
+            write_csv(folder / _PREDICTIONS, chain([predictions.columns], predictions))
+            write_json(folder / SCORES_FILE, result)
+            write_text(folder / REPORT, page)
+        log.info(f"Wrote {files.folder / REPORT}, with {SCORES_FILE} and {_PREDICTIONS} beside it.")
     return result

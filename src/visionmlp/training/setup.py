@@ -49,6 +49,7 @@ class Setup:
             architecture=self.spec.name,
             parameters=sum(weight.numel() for weight in self.model.parameters()),
             classes=self.data.task.classes,
+            class_order=self.data.task.class_order,
             preprocessing=self.data.preprocessing,
             test_flips=self.recipe.test_flips,
         )
@@ -123,6 +124,9 @@ def _set_up_own_module(
     size, channels = own_modules.stated_input(module)
     wanted = PreprocessingRequest.of(recipe, own_modules.SIZE_RANGE, saved.preprocessing if saved else None)
     data = prepare_data(replace(wanted, size=wanted.size or size, channels=wanted.channels or channels))
+    if not saved:
+        stated = own_modules.stated_statistics(module, data.preprocessing.channels)
+        data = data.normalised_by(replace(data.preprocessing, **stated))
     shape = (data.preprocessing.channels, *data.preprocessing.size)
     for height, width in {shape[1:], recipe.largest_size(shape[1:])}:
         own_modules.check_outputs(module, (shape[0], height, width), len(data.task.classes))

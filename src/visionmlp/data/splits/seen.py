@@ -38,10 +38,11 @@ class Seen:
         seen_patients: set[str | None] = set()
         is_mostly_own = False
         for record in (self.own, *self.earlier):
-            recogniser = Recogniser(record, pictures, own_source if location == record.location else None)
+            is_same_place = location == record.location and (record is self.own or not is_in_memory(record.location))
+            recogniser = Recogniser(record, pictures, own_source if is_same_place else None)
             is_seen = recogniser.find(_seen_rows(record))
             seen_pictures |= is_seen
-            if location != record.location:
+            if not is_same_place:
                 is_known = is_seen | recogniser.find([row for row in record.rows if row.split not in _SEEN_SPLITS])
                 if 2 * is_known.sum() <= len(patients):
                     continue  # Another source numbers its patients in its own way.
