@@ -45,18 +45,17 @@ class Recogniser:
 
     def _from_source(self) -> Thumbnails:
         """For a run that stored no thumbnails: those of the files that are still there, and unchanged."""
-        stored = {row.id: row.picture for row in self.record.rows if row.picture}
-        scanned = scan([sample for sample in self._samples() if sample.id in stored], self.record.options)
+        lost = {row.picture for row in self.record.rows if row.picture}
+        scanned = scan(self._samples(), self.record.options)
         thumbnails = Thumbnails()
-        lost = len(stored)
-        for row, sample in enumerate(scanned.samples):
-            if stored[sample.id] in scanned.fingerprints_of(row):
-                lost -= 1
-                if scanned.fingerprints[row] in scanned.thumbnails:
-                    thumbnails.add(stored[sample.id], scanned.thumbnails[scanned.fingerprints[row]])
+        for row, picture in enumerate(scanned.fingerprints):
+            for stored in lost.intersection(scanned.fingerprints_of(row)):
+                lost.remove(stored)
+                if picture in scanned.thumbnails:
+                    thumbnails.add(stored, scanned.thumbnails[picture])
         if lost:
             log.warning(
-                f"The run has no thumbnails, and {counted(lost, 'image')} of {self.record.location} cannot be read as "
+                f"The run has no thumbnails, and {counted(len(lost), 'picture')} of {self.record.location} cannot be read as "
                 "it was trained. Of those, only exact copies are recognised as seen, and not near copies."
             )
         return thumbnails
