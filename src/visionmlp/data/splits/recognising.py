@@ -55,8 +55,8 @@ class Recogniser:
                     thumbnails.add(stored, scanned.thumbnails[picture])
         if lost:
             log.warning(
-                f"The run has no thumbnails, and {counted(len(lost), 'picture')} of {self.record.location} cannot be read as "
-                "it was trained. Of those, only exact copies are recognised as seen, and not near copies."
+                f"The run has no thumbnails, and {counted(len(lost), 'picture')} of {self.record.location} cannot be "
+                "read as it was trained. Of those, only exact copies are recognised as seen, and not near copies."
             )
         return thumbnails
 
