@@ -48,6 +48,9 @@ def prepare_training(
     request: PreprocessingRequest,
     recipe: Recipe,
     cache: ScanCache | None = None,
+    *,
+    stored: SplitRecord | None = None,
+    sibling: SplitRecord | None = None,
 ) -> TrainingData:
     latest = {} if cache is None else cache
 
@@ -61,7 +64,7 @@ def prepare_training(
     stop_if_fatal(source.manifest.findings)
     if source.manifest.reading:
         log.info(f"{source.name}: {source.manifest.reading}")
-    audit = audit_source(source, splitting, request, recipe.seed, scanner)
+    audit = audit_source(source, splitting, request, recipe.seed, scanner, stored=stored, sibling=sibling)
     announce(audit.findings)
 
     graded = True if recipe.select_by == "kappa" else None
