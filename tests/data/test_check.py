@@ -90,3 +90,10 @@ def test_the_audit_stands_where_no_contact_sheet_can_be_written(cli, tmp_path, m
     outcome = cli("check", "--data", root)
     assert (outcome.status, "10 images, 2 classes" in outcome.out) == (0, True)
     assert "warning: There is no contact sheet" in outcome.err
+
+
+def test_deep_pictures_with_the_same_contrast_are_not_copies():
+    frames = noise(0, (6, 48, 48)).astype(np.uint16)
+    result = visionmlp.check((np.concatenate([frames, 10 * frames + 20000]), [0] * 6 + [1] * 6))
+    assert not result.warnings
+    assert any("near copies" in line for line in result.checked)

@@ -21,6 +21,7 @@ from visionmlp.data.image_set import ImageSet, file_stamp
 from visionmlp.data.labels import labels_of
 from visionmlp.data.manifest import Sample
 from visionmlp.images import KEPT_SIDE, Preprocessing, UnreadableImage, decode, fingerprints, render
+from visionmlp.images.arrays import ScaledArray
 from visionmlp.tasks import Task
 
 Shape = tuple[int, int, int]  # height, width, channels
@@ -91,7 +92,7 @@ def scan(
 
     chunks = [samples[start : start + _IMAGES_A_CHUNK] for start in range(0, len(samples), _IMAGES_A_CHUNK)]
     # Small arrays take less time than handing them to a thread does.
-    are_small = all(isinstance(chunk[0].image, np.ndarray) and chunk[0].image.size < 2**14 for chunk in chunks)
+    are_small = all(_is_small_array(chunk[0].image) for chunk in chunks)
     outcomes = map(scan_chunk, chunks) if are_small else in_threads(scan_chunk, chunks)
     with progress("Reading images", len(samples)) as report:
         for chunk, scanned_chunk in zip(chunks, outcomes, strict=True):
@@ -119,6 +120,11 @@ def scan(
         log.info(f"The images exceed the memory for them ({option('cache_gb')}), and are streamed.")
     result.findings = _findings(result.unreadable, several_frames, options.skip_unreadable)
     return result
+
+
+def _is_small_array(image: object) -> bool:
+    values = image.values if isinstance(image, ScaledArray) else image
+    return isinstance(values, np.ndarray) and values.size < 2**14
 
 
 def evenly_spaced(count: int, most: int) -> list[int]:

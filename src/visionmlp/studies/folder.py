@@ -13,7 +13,7 @@ from visionmlp.core.errors import UserError, indented
 from visionmlp.core.files import contents_of, locking
 from visionmlp.core.naming import option
 from visionmlp.studies.adjusting import Study
-from visionmlp.studies.runs import Run
+from visionmlp.studies.runs import Run, slug
 
 _CHANGES_SHOWN = 5
 
@@ -68,6 +68,16 @@ class StudyFolder:
             if begun_with is not None and without_additions(run.recipe, begun_with) != run.recipe:
                 return True
         return False
+
+    def recorded_contents(self) -> set[str]:
+        """The digests by which the study knows its sources."""
+        stored = StudyInfo.read(self.info).runs if self.info.is_file() else {}
+        return {test["content"] for run in stored.values() for test in run.tests.values() if "content" in test}
+
+    def sibling_of(self, run: Run) -> Path | None:
+        """A run on the same data that has drawn its split. Arms and folds must all be drawn by the same rules."""
+        begun = sorted(self.path.glob(f"runs/*/{slug(run.data)}.*/split.json"))
+        return begun[0].parent if begun else None
 
     def _clear_failed_start(self, run: RunFolder) -> None:
         """A run that failed before it saved any weights holds no work, so its arm may be fixed."""

@@ -11,7 +11,7 @@ from visionmlp.core.naming import option
 from visionmlp.core.processes import Processes, pick_device, start_processes
 from visionmlp.core.terminal import log
 from visionmlp.studies.adjusting import Study
-from visionmlp.studies.data_statistics import gather_statistics, noting_other_data
+from visionmlp.studies.data_statistics import as_recorded, gather_statistics, noting_other_data
 from visionmlp.studies.estimate import describe_cost
 from visionmlp.studies.folder import StudyFolder
 from visionmlp.studies.plot import write_plot
@@ -37,7 +37,7 @@ def run_study(study: Study, out: Path) -> Table:
     for source in (Path(data.source) for data in study.plan.data.values() if data.source):
         if source.is_absolute() and folder.path.resolve().is_relative_to(source.resolve()):
             raise UserError(f"{option('out')} lies inside {source}, where its plots would count as images.")
-    statistics = gather_statistics(study, may_assume=False)
+    statistics = as_recorded(gather_statistics(study, may_assume=False), folder.recorded_contents())
     study = noting_other_data(study, statistics)
     runs = list_runs(study, statistics)
     processes = start_processes(runs[0].recipe.device)

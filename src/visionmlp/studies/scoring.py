@@ -42,7 +42,8 @@ class Runner:
 
     def finish(self, run: Run) -> None:
         if not self.processes.on_first(lambda: self._is_scored(run, run.tests[0])):
-            run_training(self.folder.of(run.name), True, run.recipe.device, lambda info: self._request(run, info))
+            sibling = self.processes.on_first(lambda: self.folder.sibling_of(run))
+            run_training(self.folder.of(run.name), True, run.recipe.device, partial(self._request, run), sibling)
         for test in run.tests:
             if not self.processes.on_first(partial(self._is_scored, run, test)):
                 self._score(run, test)

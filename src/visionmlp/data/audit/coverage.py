@@ -17,6 +17,10 @@ def coverage_of(audit: Audit, shortcuts: Shortcuts) -> Coverage:
     samples = audit.scan.samples
     checked = ["that each image can be read and has a label, and that each split has each class", "identical pictures"]
     not_checked = []
+    if audit.near_copies_checked:
+        checked.append("near copies: resized, compressed again, cropped a little, changed in brightness or mirrored")
+    if audit.near_copies_caveat:
+        not_checked.append(audit.near_copies_caveat)
 
     anonymous = sum(not sample.patient for sample in samples)
     if anonymous == len(samples):

@@ -9,6 +9,7 @@ from statistics import NormalDist, fmean
 import numpy as np
 
 from visionmlp.core.threads import in_threads
+from visionmlp.data.audit.copies import copy_groups
 from visionmlp.data.audit.cues import Cues, cues_of
 from visionmlp.data.audit.run import Audit
 from visionmlp.data.findings import Finding
@@ -67,11 +68,11 @@ def audit_shortcuts(audit: Audit) -> Shortcuts:
 
 def _independent_rows(audit: Audit) -> dict[str | None, list[int]]:
     """A random sample of each class. It has one image of a patient or picture, which no fold can then have seen."""
-    members = defaultdict(list)
+    members, pictures = defaultdict(list), copy_groups(audit.scan)
     taken: set[object] = set()
     for row in np.random.default_rng(0).permutation(audit.rows_of(*SPLITS)).tolist():
         sample = audit.scan.samples[row]
-        keys = {("picture", audit.scan.fingerprints[row]), ("patient", sample.patient or row)}
+        keys = {("picture", pictures[row]), ("patient", sample.patient or row)}
         if not keys & taken:
             taken |= keys
             members[sample.label].append(row)
