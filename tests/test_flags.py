@@ -11,7 +11,7 @@ EVALUATE = ["evaluate", "--data", "d", "--out", "o"]
 
 @pytest.mark.parametrize(
     "words",
-    ["--out p", "--site-column a --site-column=b", "--graded --no-graded", "--label-map a=b --label-map a=c"],
+    ["--out p", "--site-column a --site-column=b", "--label-map a=b --label-map a=c"],
 )
 def test_a_flag_with_two_values_is_refused(words):
     with pytest.raises(UserError, match=f"either {words.split()[0]}.*not both"):

@@ -60,7 +60,11 @@ def test_a_patients_own_camera_is_not_taken_for_the_labels(tmp_path):
 
 def test_colour_is_content_where_each_of_many_classes_has_its_own_and_a_shortcut_where_one_has():
     labels = np.arange(120) % 6
-    for tints, expected in ((labels * 10, set()), ((labels == 2) * 30, {"mean colour"})):
+    for tints, expected in (
+        (labels * 10, set()),
+        ((labels == 2) * 30, {"mean colour"}),
+        ((labels < 3) * 30, {"mean colour"}),
+    ):
         images = [picture(row) + np.array([tint, 0, 0], np.uint8) for row, tint in enumerate(tints)]
         assert warned(visionmlp.check((images, labels))) == expected
 

@@ -61,12 +61,6 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-class _Switch(argparse.BooleanOptionalAction):
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
-        parser.refuse_another_value(self.dest, option, option)
-        super().__call__(parser, namespace, values, option)
-
-
 class _Pairs(argparse.Action):
     """Collects NAME=VALUE words into a dictionary, over any number of uses of the flag."""
 
@@ -92,7 +86,7 @@ def add_options(parser: argparse.ArgumentParser, options: type[Options], title: 
         choices = [str(choice) for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
         how: dict[str, Any] = {"metavar": field.title or "|".join(choices) or "N"}
         if bool in kinds:
-            how = {"action": _Switch}
+            how = {"action": argparse.BooleanOptionalAction}  # --no-compile undoes an earlier --compile.
         elif tuple[str, ...] in kinds and CommaSeparated not in field.metadata:
             how |= {"action": "extend", "nargs": "+"}
         elif get_origin(field.annotation) is dict:

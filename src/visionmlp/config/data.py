@@ -19,7 +19,9 @@ PathAsText = Annotated[str | None, BeforeValidator(_path_as_text)]
 
 def _words(value: Any) -> Any:
     """One word or several, as text."""
-    if isinstance(value, Iterable) and not isinstance(value, str | dict):
+    if isinstance(value, dict):
+        raise ValueError("give a name, or a list of names")
+    if isinstance(value, Iterable) and not isinstance(value, str):
         return tuple(map(str, value))
     return () if value is None else (_path_as_text(value),)
 

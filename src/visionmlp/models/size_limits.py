@@ -63,7 +63,7 @@ def check_numbers(arguments: Mapping[str, Any]) -> None:
         if _COUNTS_BLOCKS.search(name) and _total(value) > MAX_BLOCKS:
             raise UserError(f"{name} asks for {_total(value):,} blocks, and the limit is {MAX_BLOCKS:,}.")
         if name != "num_classes" and _total(value) > _MAX_NUMBER:
-            raise UserError(f"{name} comes to {_total(value):,}, and the limit is {_MAX_NUMBER:,}.")
+            raise UserError(f"{name} comes to {_total(value):,}, and the limit is {_MAX_NUMBER:,}. Give a smaller one.")
 
 
 def check_size(name: str, arguments: Mapping[str, Any], build: Callable[[], object]) -> None:

@@ -67,3 +67,25 @@ def test_the_order_of_the_classes_can_be_given(tmp_path):
 
 def test_one_column_is_stored_as_a_string():
     assert DataOptions(label_column=["dx", "dx"]).model_dump(exclude_defaults=True) == {"label_column": "dx"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "doubt"),
+    [
+        (("['spot']", "['rust', 'scar']"), "error"),
+        (("spot", "scar", "spot、scar"), "error"),
+        (("spot", "spot, scar", "spot, rust"), "warning"),
+        (("Tomato|blight", "Tomato|rust"), "warning"),
+        (("1", "1,5", "2", "5"), None),
+        (("3", "4", "3+4"), None),
+    ],
+)
+def test_only_sure_lists_of_labels_stop_a_run(tmp_path, labels, doubt):
+    findings = manifest_of(table(tmp_path, label=list(labels) * 2)).findings
+    found = ["error" if one.fatal else "warning" for one in findings if "several classes" in one.summary]
+    assert found == ([doubt] if doubt else [])
+
+
+def test_columns_of_ones_are_not_classes_by_themselves_if_many_rows_have_none(tmp_path):
+    with pytest.raises(UserError, match="no 1 among 'melanoma', 'keratosis' in 4 rows"):
+        manifest_of(table(tmp_path, melanoma=[1, 0, 0] * 4, keratosis=[0, 1, 0] * 4), skip_unlabelled=True)

@@ -116,3 +116,13 @@ def test_joined_sources_are_sites_with_their_own_ids_and_patients(tmp_path):
     assert manifest_of({"one": haifa, "two": lyon}).samples[0].site == "one"
     assert manifest_of([haifa, haifa]).samples == manifest_of(haifa).samples
     assert "adds no test images" in said([haifa, touch(tmp_path / "split", ["train/a/1.png", "train/b/1.png"])])
+
+
+def test_folders_named_like_splits_that_hold_images_are_classes_with_a_warning(tmp_path):
+    root = touch(tmp_path, [f"{folder}/{n}.png" for folder in ("dog_training", "dog_test") for n in range(2)])
+    assert "each counts as a class" in said(root)
+
+
+@pytest.mark.parametrize(("image", "mask"), [("image_1", "mask_1"), ("1_img", "1_mask"), ("scan1", "scan1Mask")])
+def test_other_names_of_masks_get_the_warning(tmp_path, image, mask):
+    assert "like the mask of another" in said(touch(tmp_path, [f"a/{image}.png", f"a/{mask}.png", "b/7.png"]))

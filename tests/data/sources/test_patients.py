@@ -33,6 +33,11 @@ def named(root, template, views=("left", "right"), count=12):
         ("{c}/person{n}_virus_{v}.jpeg", "12"),
         ("{c}/A{n}/{v}.png", "12"),
         ("{c}/2024_{n}_{v}.png", "ab"),
+        ("{c}/P{n}.{v}.png", "01"),
+        ("{c}/{n}{v}.png", "ab"),
+        ("{c}/{v}_P{n}.png", ("front", "side")),
+        ("{c}/5afb9{n}_{v}.png", "01"),
+        ("{c}/leaf-{c}{k}_jpg.rf.{v}.jpg", ("0af3", "b771")),
     ],
 )
 def test_ids_in_names_get_a_warning_with_the_pattern_that_uses_them(tmp_path, template, views):
@@ -109,6 +114,9 @@ def test_a_column_of_ids_is_told_by_its_values(tmp_path):
         "Subj": range(1, 31),
         "Lfd": range(1, 31),
         "Akte": range(517, 547),
+        "Probe": range(2001, 2031),
+        "Fall": range(5, 95, 3),
+        "X-ray number": [f"H{5000 + n}" for n in range(30)],
         "患者ID": [f"P{n}" for n in range(30)],
         "Nr": draw.sample(range(1000, 9999), 30),
         "Who": [f"{a}ay {b}ee" for a in "DFJKMR" for b in "BDLNT"],
@@ -122,6 +130,8 @@ def test_a_column_of_ids_is_told_by_its_values(tmp_path):
         "IOP": [round(draw.uniform(10, 30), 1) for _ in range(30)],
         "Camera": ["Topcon 50", "Canon CR2", "Zeiss"] * 10,
         "class_id": [0, 1] * 15,
+        "Patient Position": ["AP", "AP", "PA"] * 10,
+        "Month": [f"{2021 + n // 12}-{n % 12 + 1:02}" for n in range(30)],
     }
     columns = {name: [value for value in values for _ in range(4)] for name, values in (ids | others).items()}
     warning = said(table(tmp_path, label=LABELS, **columns))
@@ -143,3 +153,14 @@ def test_of_the_real_sets_only_the_one_named_by_patient_gets_a_warning(shared):
     for name in ("glaucoma/acrima", "breast/busi", "breast/poland", "blood/cellavision", "blood/tecom"):
         assert said(shared / "data" / name) == ""
     assert "patient_pattern" in said(shared / "data/glaucoma/hygd")
+
+
+def test_a_site_is_doubted_if_each_has_one_label_and_believed_if_it_has_several(tmp_path):
+    with pytest.raises(UserError, match="named like a site"):
+        read(table(tmp_path, hospital=[row // 12 for row in range(120)], label=[row // 12 % 2 for row in range(120)]))
+    assert said(table(tmp_path, hospital=[row // 10 for row in range(120)], label=LABELS)) == ""
+
+
+def test_a_patient_column_that_only_counts_the_rows_does_not_hide_ids_in_names(tmp_path):
+    rows = [(f"{row // 2}_{('left', 'right')[row % 2]}.png", LABELS[row], row) for row in range(24)]
+    assert "patient_pattern" in said(sheet(tmp_path / "a.csv", [("image", "label", "patient"), *rows]))

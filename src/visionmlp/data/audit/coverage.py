@@ -37,6 +37,8 @@ def coverage_of(audit: Audit, shortcuts: Shortcuts) -> Coverage:
     too_few = f"fewer than {LEAST_IN_A_CLASS} different pictures or patients"
     if shortcuts.images:
         checked.append(f"shortcuts in size, format, camera, colour and border, on {counted(shortcuts.images, 'image')}")
+        if shortcuts.colour_is_content:
+            not_checked.append("whether colour is a shortcut: each class has its own, which was taken for content")
         if shortcuts.classes_left_out:
             count = counted(shortcuts.classes_left_out, "class")
             not_checked.append(f"shortcuts to {count}: each has {too_few}, or is not among the largest")

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from statistics import NormalDist, fmean
 
 import numpy as np
@@ -27,7 +28,8 @@ _FALSE_ALARMS = 0.001  # for each cue, if the labels had been shuffled
 _WIDER_BY_FOLDS = 1.25  # The folds share their training images, so their chance successes go together.
 _NEVER_BY_CHANCE = 0.97
 _MANY_CLASSES = 4
-_ALIKE = 0.6  # the AUROC below which classes hardly differ
+_ALIKE = 0.68  # the AUROC below which two classes hardly differ
+_MOST_PAIRS_ALIKE = 0.32  # With four classes from two cameras, a third of the pairs are alike.
 _COLOUR = "mean colour"
 
 
@@ -39,6 +41,7 @@ class Shortcuts:
     scores: dict[str, float] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     classes_left_out: int = 0
+    colour_is_content: bool = False  # It predicts the label, as in land cover, and got no warning.
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,19 @@ def audit_shortcuts(audit: Audit) -> Shortcuts:
     samples = [audit.scan.samples[row] for row in rows]
     labels = np.array([sample.label for sample in samples], object)
     measured = list(in_threads(cues_of, (sample.image for sample in samples)))
-    scores, findings = {}, []
+    scores, findings, colour_is_content = {}, [], False
     for cue in _cues(samples, [audit.scan.shapes[row] for row in rows], measured):
         if np.ptp(cue.features, axis=0).any():
-            by_class = _cross_validated(cue.features, labels)
+            probabilities = _cross_validated(cue.features, labels)
+            by_class = _aurocs(probabilities, labels)
             scores[cue.name] = fmean(by_class.values())
-            if _is_shortcut(by_class, labels) and not _is_content(cue, by_class, labels):
+            if not _is_shortcut(by_class, labels):
+                continue
+            if cue.name == _COLOUR and _differ_in_pairs(probabilities, labels):
+                colour_is_content = True
+            else:
                 findings.append(_finding(cue, by_class, labels))
-    return Shortcuts(len(rows), scores, findings, len(audit.classes) - len(chosen))
+    return Shortcuts(len(rows), scores, findings, len(audit.classes) - len(chosen), colour_is_content)
 
 
 def _independent_rows(audit: Audit) -> dict[str | None, list[int]]:
@@ -120,15 +128,20 @@ def _describe_borders(borders: np.ndarray) -> str:
     return f"{text}, and {np.mean(borders[:, 2] > 0):.0%} a black or white corner"
 
 
-def _cross_validated(features: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """The AUROC of each class against the others."""
+def _cross_validated(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each image's probabilities, from trees that have not seen it."""
     from sklearn.ensemble import ExtraTreesClassifier
-    from sklearn.metrics import roc_auc_score
     from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
     forest = ExtraTreesClassifier(30, min_samples_leaf=3, max_features=None, class_weight="balanced", random_state=0)
+    return cross_val_predict(forest, features, labels, cv=StratifiedKFold(_FOLDS), method="predict_proba")
+
+
+def _aurocs(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Of each class against the others."""
+    from sklearn.metrics import roc_auc_score
+
     classes, targets = np.unique(labels, return_inverse=True)
-    probabilities = cross_val_predict(forest, features, targets, cv=StratifiedKFold(_FOLDS), method="predict_proba")
     return {name: float(roc_auc_score(targets == at, probabilities[:, at])) for at, name in enumerate(classes)}
 
 
@@ -146,12 +159,17 @@ def _is_shortcut(by_class: dict[str, float], labels: np.ndarray) -> bool:
     return bool(beyond_chance) and is_strong
 
 
-def _is_content(cue: _Cue, by_class: dict[str, float], labels: np.ndarray) -> bool:
-    """Cameras seldom line up with each of many classes. Where all differ in colour, as land cover does, it is real."""
-    if cue.name != _COLOUR or len(by_class) < _MANY_CLASSES:
-        return False
-    others = labels != max(by_class, key=by_class.__getitem__)
-    return fmean(_cross_validated(cue.features[others], labels[others]).values()) >= _ALIKE
+def _differ_in_pairs(probabilities: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether many classes each differ from most others. Those from one camera would be alike among themselves."""
+    from sklearn.metrics import roc_auc_score
+
+    classes, targets = np.unique(labels, return_inverse=True)
+    alike = []
+    for first, second in combinations(range(len(classes)), 2):
+        pair = np.isin(targets, (first, second))
+        score = roc_auc_score(targets[pair] == first, probabilities[pair, first] - probabilities[pair, second])
+        alike.append(score < _ALIKE)
+    return len(classes) >= _MANY_CLASSES and fmean(alike) < _MOST_PAIRS_ALIKE
 
 
 def _finding(cue: _Cue, by_class: dict[str, float], labels: np.ndarray) -> Finding:

@@ -37,6 +37,10 @@ def read_folders(root: Path, options: DataOptions) -> Manifest:
 
     files = [name for name, _ in images]
     splits = _split_folders(files)
+    # `dog_training` and `dog_test` may be classes after all, if they hold the images themselves.
+    like_splits = [folder for folder in splits if _other_words(folder)]
+    if like_splits and not any(name.count("/") > 1 for name in files):
+        splits = {}
     homes = _homes_of_classes(files, splits)
     unlabelled = []
     names: dict[str, str] = {}  # One string a class, and not one an image.
@@ -61,6 +65,11 @@ def read_folders(root: Path, options: DataOptions) -> Manifest:
             unlabelled,
         ),
         (f"Ignored {counted(len(strays), 'file')} in class folders, as not images:", strays),
+        (
+            "Some folders are named like splits, but hold no class folders, so each counts as a class. "
+            "If they are splits, arrange the images as SPLIT/CLASS:",
+            [] if splits else like_splits,
+        ),
         ("Some class folders hold no images:", _empty_classes(root, homes, manifest)),
         (
             f"The labels are the folders' names, {listed(names, 5)}. "
@@ -97,16 +106,19 @@ def _splits_among_words(folders: list[str]) -> dict[str, str]:
     """`leaf_train` and `leaf_test` differ only in a split's name. `bullet_train` and `test_tube` are classes."""
     families: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for folder in folders:
-        words = words_of(folder)
-        splits = [split for word in words if (split := split_named(word))]
-        rest = tuple(word for word in words if not (split_named(word) or word in _FILLERS or word.isdigit()))
+        splits = [split for word in words_of(folder) if (split := split_named(word))]
         if len(splits) == 1:
-            families[rest][folder] = splits[0]
+            families[_other_words(folder)][folder] = splits[0]
     found: dict[str, str] = {}
     for family in families.values():
         if len(set(family.values())) > 1:
             found |= family
     return found
+
+
+def _other_words(folder: str) -> tuple[str, ...]:
+    """What a folder's name says beside its split."""
+    return tuple(word for word in words_of(folder) if not (split_named(word) or word in _FILLERS or word.isdigit()))
 
 
 def _homes_of_classes(names: list[str], splits: dict[str, str]) -> dict[str, str]:

@@ -80,6 +80,16 @@ def _unnamed_class_columns(origin: str, table: Table, columns: Columns) -> list[
         classes = option("label_column", [table.header[at] for at in binary])
         problem = f"{no_usual_name('label')} If each column of 0 and 1 is a class, give {classes}."
         raise unreadable_header(origin, table.header, problem)
+    without = sum(not any(_SET.fullmatch(cell_at(cells, at)) for at in binary) for _, cells in table.rows)
+    if (
+        without > len(table.rows) / 20
+    ):  # All zeros may be a class, such as the healthy, or the columns may be unrelated.
+        names = [table.header[at] for at in binary]
+        problem = (
+            f"{no_usual_name('label')} There is no 1 among {listed(names)} in {counted(without, 'row')}. Name one "
+            f"column to tell that finding from its absence; or add a column for those rows' class, and name them all."
+        )
+        raise unreadable_header(origin, table.header, problem)
     return binary
 
 

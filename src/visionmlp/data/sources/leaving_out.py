@@ -17,10 +17,13 @@ EXCLUDED_ON_REQUEST = "it matches a pattern of excluded images"
 UNLABELLED = "it has no label"
 
 _NO_LABEL = re.compile(r"n[/.]?a\.?|nan|null|\?+|-+|not[ _-]?(available|labell?ed)|un-?labell?ed", re.IGNORECASE)
-_MASK = "masks?|seg|segmentations?|gt|ground[_ -]?truth|annotations?|labels?|superpixels"
-_MASK_IN_NAME = re.compile(rf"([_ .-](?:{_MASK}))(?:[_ -]?\d+)?$|(?<![^/])((?:{_MASK})[_ -])(?=[^/]+$)", re.IGNORECASE)
+_MASK = "masks?|seg|segmentations?|gt|ground[_ -]?truth|anno|annotations?|lesion|labels?|superpixels"
+_MASK_IN_NAME = re.compile(
+    rf"([_ .-](?:{_MASK})|(?<=\d)mask)(?:[_ -]?\d+)?$|(?<![^/])((?:{_MASK})[_ -])(?=[^/]+$)", re.IGNORECASE
+)
 _MASK_FOLDER = re.compile(rf"(?<![^/])({_MASK})/", re.IGNORECASE)
 _IMAGE_FOLDER = re.compile(r"(?<![^/])(?:images?|imgs?)/", re.IGNORECASE)
+_IMAGE_IN_NAME = re.compile(r"(?<![^/])(?:image|img)[_ -](?=[^/]+$)|[_ .-](?:image|img)$", re.IGNORECASE)
 
 
 def is_excluded(name: str, options: DataOptions) -> bool:
@@ -82,7 +85,7 @@ def _words_for_no_label(samples: list[Sample], options: DataOptions) -> set[str]
 def _masks(samples: list[Sample]) -> dict[str, list[str]]:
     """By a glob that matches them: the files whose path, without a word such as `mask`, is another image's."""
     stems = {sample.id: _IMAGE_FOLDER.sub("", sample.id.rpartition(".")[0]) for sample in samples}
-    known = set(stems.values())
+    known = {*stems.values(), *(_IMAGE_IN_NAME.sub("", stem) for stem in stems.values())}
     masks = defaultdict(list)
     for name, stem in stems.items():
         in_name, folder = _MASK_IN_NAME.search(stem), _MASK_FOLDER.search(stem)

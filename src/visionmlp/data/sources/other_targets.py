@@ -12,9 +12,10 @@ from visionmlp.data.manifest import Sample
 
 NO_MULTI_LABEL = "That is multi-label classification, which visionmlp does not do yet."
 
-_LIST_MARKS = "|;,"
-_LOOSE_MARKS = "+&/ "  # These also stand inside the names of classes.
+_LIST_MARKS = tuple("|;,；，、")
+_LOOSE_MARKS = (" and ", *"+&/ ")  # These also stand inside the names of classes.
 _MEASUREMENT = re.compile(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+_ONE_GRADE = re.compile(r"\d+,(5|25|75)|[345]\+[345]")  # with a decimal comma, or Gleason's
 _MOST_NUMBERED_GRADES = 20
 
 
@@ -30,10 +31,10 @@ def _measurements(origin: str, counts: Counter[str]) -> Finding | None:
     if len(numbers) <= _MOST_NUMBERED_GRADES or len(numbers) < 0.9 * len(counts):
         return None
     lone = sum(count == 1 for count in counts.values())
-    is_certain = not all(number.is_integer() for number in numbers) or 2 * lone > len(counts)
-    are_class_numbers = min(numbers) in (0, 1) and max(numbers) <= len(numbers)
-    if not is_certain and (are_class_numbers or not lone):
-        return None
+    are_whole = all(number.is_integer() for number in numbers)
+    if are_whole and (not lone or (min(numbers) in (0, 1) and max(numbers) <= len(numbers))):
+        return None  # They number the classes.
+    is_certain = 2 * lone > len(counts)
     summary = (
         f"The labels of {origin} look like measurements: {len(counts):,} different numbers for "
         f"{counted(counts.total(), 'image')}, each of which would be a class. Predicting a number is regression, which "
@@ -47,12 +48,19 @@ def _combinations(origin: str, labels: set[str]) -> Finding | None:
         parts = {label: {part.strip(" []'\"") for part in label.split(mark)} - {""} for label in labels}
         alone = {part for own in parts.values() if len(own) == 1 for part in own}
         uses = Counter(part for own in parts.values() for part in own)
-        combined = []
+        combined, is_certain = [], False
         for label, own in parts.items():
             # `carcinoma, ductal` and `carcinoma, lobular` share a part, and are plain classes all the same.
             shares_a_part = mark in "|;" and any(uses[part] > 1 for part in own)
-            if len(own) > 1 and (own <= alone or shares_a_part):
+            adds_to_a_class = mark in _LIST_MARKS and any(uses[part] > 2 for part in own & alone)
+            is_list = mark == "," and label.startswith("[") and label.endswith("]")
+            if (
+                len(own) > 1
+                and not _ONE_GRADE.fullmatch(label)
+                and (own <= alone or shares_a_part or adds_to_a_class or is_list)
+            ):
                 combined.append(label)
+                is_certain |= is_list or own <= alone or (shares_a_part and bool(own & alone))
         if combined:
             cases = natural_order(combined)
             summary = (
@@ -60,5 +68,5 @@ def _combinations(origin: str, labels: set[str]) -> Finding | None:
                 f"{NO_MULTI_LABEL} Train a model for each finding, from a column of 0 and 1; or, if each combination "
                 f"is a class, give it a name of its own, as in {option('label_map', {cases[0]: 'NAME'})}."
             )
-            return Question(summary) if mark in _LIST_MARKS else Finding(summary)
+            return Question(summary) if mark in _LIST_MARKS and is_certain else Finding(summary)
     return None

@@ -23,10 +23,17 @@ _BY_WORD = r"(?i)(?<![a-z])((?:patient|subject|subj|sub|person|participant|case|
 _BY_FOLDER = tuple("^" + "[^/]+/" * depth + r"([^/]*\d[^/]*)/" for depth in range(4))
 # A name up to its first number, and up to its second, if more follows: `CNV-1016042` of `CNV-1016042-1.jpeg`.
 _BY_START = (r"^([^\d/]*\d+[a-zA-Z]*)[_ -][^/]+$", r"^([^\d/]*\d+[^\d/]+\d+[a-zA-Z]*)[_ -][^/]+$")
-# Dates, and the pieces that a download comes in.
+# Roboflow's variants of one original, and a hash or UUID with more after it. A pattern above would take half of these.
+_BY_HASH = (r"^(.+)\.rf\.[0-9a-f]+\.\w+$", r"^([0-9a-f]{8}(?:-?[0-9a-f]{4})*)_[^/]+$")
+# As in P001.0.png, 100a.png and front_P001.png.
+_BY_OTHER_PLACE = (r"^([^\d/]*\d+)\.\d+\.\w+$", r"^([^\d/]*\d+)[a-d]\.\w+$", r"[_ -]([A-Z]{1,3}\d\d+)\.\w+$")
+# Dates, a camera's folders, and the pieces that a download comes in.
 _NO_PATIENT = re.compile(
-    r"(?<!\d)(19|20)\d\d(-?[01]\d(-?[0-3]\d)?)?$|^(images?|batch|part|shard|chunk|fold|class|site)[_ -]?\d+$", re.I
+    r"(?<!\d)(19|20)\d\d-?[01]\d(-?[0-3]\d)?$|^\d{3}[a-z_]{5}$"
+    r"|^(images?|batch|part|shard|chunk|fold|class|site)[_ -]?\d+$",
+    re.I,
 )
+_DAY_FIRST = re.compile(r"(?<![^/])\d\d[-._]\d\d[-._](19|20)\d\d[^/]*$")
 _IMAGES_TRIED = 20_000
 _FEWEST_PATIENTS = 5
 
@@ -42,6 +49,9 @@ def find_patients(manifest: Manifest, options: DataOptions) -> None:
         if not manifest.patient_ids:
             manifest.findings += _hint_from_names(manifest.samples)
             return
+    elif options.patient_column is None and len({one.patient for one in manifest.samples}) == len(manifest.samples):
+        # A column in which no id repeats may only count the rows.
+        manifest.findings += _hint_from_names(manifest.samples)
     if manifest.patient_ids in ("a pattern", "DICOM headers"):
         manifest.findings = [finding for finding in manifest.findings if not isinstance(finding, PatientHint)]
 
@@ -120,8 +130,8 @@ def _patient_in_header(path: str) -> str | None:
 
 def _hint_from_names(samples: list[Sample]) -> Iterator[Finding]:
     files = sorted((sample for sample in samples if isinstance(sample.image, str)), key=lambda sample: sample.id)
-    tried = files[:_IMAGES_TRIED]
-    patterns = (_BY_WORD, *_BY_FOLDER, _BY_START[0], *_BY_SIDE, _BY_START[1])
+    tried = [sample for sample in files[:_IMAGES_TRIED] if not _DAY_FIRST.search(sample.id)]
+    patterns = (*_BY_HASH, _BY_WORD, *_BY_FOLDER, _BY_START[0], *_BY_SIDE, _BY_START[1], *_BY_OTHER_PLACE)
     pattern = next((pattern for pattern in patterns if _groups_like_patients(tried, pattern)), None)
     if pattern is None:
         return
@@ -167,7 +177,7 @@ def _related_images(group: list[Sample], pattern: str) -> int:
     if pattern in _BY_SIDE:
         sides = {re.findall(rf"(?i)(?<![a-z])(?:{_SIDE})(?![a-z])", sample.id)[-1] for sample in group}
         return len(group) if len(sides) > 1 else 0
-    names = defaultdict(set)
+    names, is_in_name = defaultdict(set), pattern in (*_BY_START, *_BY_HASH, *_BY_OTHER_PLACE)
     for sample in group:
-        names[sample.label].add(sample.id.rpartition("/")[2] if pattern in _BY_START else sample.id)
+        names[sample.label].add(sample.id.rpartition("/")[2] if is_in_name else sample.id)
     return sum(len(own) for own in names.values() if len(own) > 1)

@@ -14,7 +14,7 @@ from visionmlp.data.labels import alike
 from visionmlp.data.manifest import Manifest, Sample
 from visionmlp.data.sources.columns import ROLES, Columns, find_columns
 from visionmlp.data.sources.delimited import read_delimited
-from visionmlp.data.sources.id_columns import has_too_many_sites, may_hold_patients
+from visionmlp.data.sources.id_columns import may_be_patients_and_not_sites, may_hold_patients
 from visionmlp.data.sources.label_columns import LabelColumns, find_label_columns
 from visionmlp.data.sources.leaving_out import is_excluded
 from visionmlp.data.sources.locating import HeldImages, Locator
@@ -54,7 +54,7 @@ def _read(origin: str, table: Table, locator: Locator | HeldImages, options: Dat
         raise UserError(f"{origin} has a header but no rows.")
     manifest = Manifest([])
     unused = [at for at in range(len(table.header)) if not any(at in own for own in columns.values())]
-    if question := _ask_about_site(origin, table, columns, options):
+    if question := _ask_about_site(origin, table, columns, labels, options):
         manifest.findings.append(question)
         manifest.as_released["site_column"] = table.header[columns.pop("site")[0]]
 
@@ -80,12 +80,15 @@ def _read(origin: str, table: Table, locator: Locator | HeldImages, options: Dat
     return manifest, rows.named
 
 
-def _ask_about_site(origin: str, table: Table, columns: Columns, options: DataOptions) -> Question | None:
+def _ask_about_site(
+    origin: str, table: Table, columns: Columns, labels: LabelColumns, options: DataOptions
+) -> Question | None:
     if "site" not in columns or options.site_column is not None:
         return None
     (at,) = columns["site"]
     sites, name = table.column(at), table.header[at]
-    if not has_too_many_sites(sites, table.column(columns["patient"][0]) if "patient" in columns else []):
+    patients = table.column(columns["patient"][0]) if "patient" in columns else []
+    if not may_be_patients_and_not_sites(name, sites, patients, _label_of_each_row(table, labels)):
         return None
     return Question(
         f"The column {name!r} of {origin} is named like a site, but has {len(set(sites)):,} values in "
@@ -94,9 +97,13 @@ def _ask_about_site(origin: str, table: Table, columns: Columns, options: DataOp
     )
 
 
-def _hint_from_columns(origin: str, table: Table, unused: list[int], columns: LabelColumns) -> Iterator[Finding]:
+def _label_of_each_row(table: Table, columns: LabelColumns) -> list[str]:
     image = next(iter(columns.by_image))
-    labels = [columns.label(cells, image) for _, cells in table.rows]
+    return [columns.label(cells, image) for _, cells in table.rows]
+
+
+def _hint_from_columns(origin: str, table: Table, unused: list[int], columns: LabelColumns) -> Iterator[Finding]:
+    labels = _label_of_each_row(table, columns)
     if likely := [table.header[at] for at in unused if may_hold_patients(table.header[at], table.column(at), labels)]:
         summary = f"{origin} is read without patient ids, so one patient's images may be in several splits."
         advice = f"If {listed(likely)} holds them, use {option('patient_column')}; if not, give it `none`."

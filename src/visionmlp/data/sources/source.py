@@ -227,6 +227,8 @@ def _locate(source: str | os.PathLike[str], base: Path) -> str | Path:
     if not exists:
         hint = did_you_mean(os.fspath(source), builtin.builtin_sources())
         raise UserError(f"{os.fspath(source)!r} does not exist.{hint} A source is {_KINDS}, such as digits.")
+    if not (path.is_file() or path.is_dir()):  # Opening a named pipe would wait for ever.
+        raise UserError(f"{path} is a pipe or a device. Save what it gives as a file.")
     return path
 
 

@@ -9,6 +9,7 @@ from visionmlp.core.naming import option
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 _NORMAL = re.compile(
     r"\b(normal|healthy|well|negative|neg|control|none|absent|false|good|ok|intact|unremarkable)s?\b"
+    r"(?! tension| pressure)"
     r"|^(正常|健康|阴性|陰性|норма|здоров|gesund|sain|sano|normale)$"
 )
 _BENIGN = re.compile(r"\b(benign|良性)\b")
@@ -17,7 +18,7 @@ _FINDINGS = (
     "malignan|anomal|abnormal|unhealthy|positive|sick"
 )
 _FINDING = re.compile(rf"\b({_FINDINGS})|\b(ill|pos|yes|true|present|bad)\b")
-_NEGATED = re.compile(rf"\b(no|not|without|free)\b|\b(no|not|un)({_FINDINGS})")
+_NEGATED = re.compile(rf"\b(no|not|without)\b|\bfree$|\bfree of\b|\b(no|not|un)({_FINDINGS})")
 _NON = re.compile(r"^non(?!e$)")
 _NEGATIONS = ("no", "not", "non", "un", "without")
 
