@@ -38,7 +38,7 @@ def coverage_of(audit: Audit, shortcuts: Shortcuts) -> Coverage:
     if shortcuts.images:
         checked.append(f"shortcuts in size, format, camera, colour and border, on {counted(shortcuts.images, 'image')}")
         if shortcuts.colour_is_content:
-            not_checked.append("whether colour is a shortcut: each class has its own, which was taken for content")
+            not_checked.append("whether colour is a shortcut: with this many classes, it was taken for their content")
         if shortcuts.classes_left_out:
             count = counted(shortcuts.classes_left_out, "class")
             not_checked.append(f"shortcuts to {count}: each has {too_few}, or is not among the largest")

@@ -28,6 +28,7 @@ _FALSE_ALARMS = 0.001  # for each cue, if the labels had been shuffled
 _WIDER_BY_FOLDS = 1.25  # The folds share their training images, so their chance successes go together.
 _NEVER_BY_CHANCE = 0.97
 _MANY_CLASSES = 4
+_FAINT, _FAINT_FOR_ONE = 0.75, 0.95  # AUROCs of colour among many classes
 _ALIKE = 0.68  # the AUROC below which two classes hardly differ
 _MOST_PAIRS_ALIKE = 0.32  # With four classes from two cameras, a third of the pairs are alike.
 _COLOUR = "mean colour"
@@ -67,7 +68,7 @@ def audit_shortcuts(audit: Audit) -> Shortcuts:
             scores[cue.name] = fmean(by_class.values())
             if not _is_shortcut(by_class, labels):
                 continue
-            if cue.name == _COLOUR and _differ_in_pairs(probabilities, labels):
+            if cue.name == _COLOUR and _is_content(probabilities, labels, by_class):
                 colour_is_content = True
             else:
                 findings.append(_finding(cue, by_class, labels))
@@ -159,8 +160,15 @@ def _is_shortcut(by_class: dict[str, float], labels: np.ndarray) -> bool:
     return bool(beyond_chance) and is_strong
 
 
-def _differ_in_pairs(probabilities: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether many classes each differ from most others. Those from one camera would be alike among themselves."""
+def _is_content(probabilities: np.ndarray, labels: np.ndarray, by_class: dict[str, float]) -> bool:
+    """Many classes usually differ somewhat in colour. Cameras would set some clearly apart, and leave others alike."""
+    if len(by_class) < _MANY_CLASSES:
+        return False
+    is_faint = fmean(by_class.values()) < _FAINT and max(by_class.values()) < _FAINT_FOR_ONE
+    return is_faint or _share_of_pairs_alike(probabilities, labels) < _MOST_PAIRS_ALIKE
+
+
+def _share_of_pairs_alike(probabilities: np.ndarray, labels: np.ndarray) -> float:
     from sklearn.metrics import roc_auc_score
 
     classes, targets = np.unique(labels, return_inverse=True)
@@ -169,7 +177,7 @@ def _differ_in_pairs(probabilities: np.ndarray, labels: np.ndarray) -> bool:
         pair = np.isin(targets, (first, second))
         score = roc_auc_score(targets[pair] == first, probabilities[pair, first] - probabilities[pair, second])
         alike.append(score < _ALIKE)
-    return len(classes) >= _MANY_CLASSES and fmean(alike) < _MOST_PAIRS_ALIKE
+    return fmean(alike)
 
 
 def _finding(cue: _Cue, by_class: dict[str, float], labels: np.ndarray) -> Finding:

@@ -17,7 +17,7 @@ from visionmlp.data.sources.walking import has_image_suffix
 
 _PLACEHOLDER = re.compile(r"(anon|anonymous|anonymi[sz]ed|unknown|none|removed|n/?a|0+|x+)?", re.IGNORECASE)
 
-_SIDE = "left|right|od|os|cc|mlo|[lr]"
+_SIDE = "left|right|le|re|od|os|cc|mlo|[lr]"
 _BY_SIDE = (rf"(?i)(\d+)[_ /-]?(?:{_SIDE})(?![a-z])", rf"(?i)(?<![a-z])(?:{_SIDE})[_ /-](\d+)")
 _BY_WORD = r"(?i)(?<![a-z])((?:patient|subject|subj|sub|person|participant|case|pat|pt)[_ -]?\d+)"
 _BY_FOLDER = tuple("^" + "[^/]+/" * depth + r"([^/]*\d[^/]*)/" for depth in range(4))
