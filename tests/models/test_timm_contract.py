@@ -47,8 +47,7 @@ def test_contract(name):
 
 
 @pytest.mark.parametrize("name", ["caterpillar_mi", "medmlp_b0", "resnet18_spc64"])
-def test_an_accelerated_model_keeps_the_contract(name, monkeypatch):
-    monkeypatch.setattr("visionmlp.speed.accelerating.FEWEST_VALUES_TO_RECOMPUTE", 0)
+def test_an_accelerated_model_keeps_the_contract(name):
     model, x = accelerate(build(name)).eval(), images()
     check_head(copy.deepcopy(model), x)
     check_groups(model)

@@ -5,15 +5,13 @@ import pytest
 import torch
 from timm.utils import ModelEmaV3
 from torch import nn
-from torch.testing import assert_close
 
-from tests.speed.helpers import IMAGES, each_family, logits_and_gradients, recomputing_nodes, small
+from tests.speed.helpers import IMAGES, assert_near, core_nodes, each_family, logits_and_gradients, small, with_core
 from visionmlp import UserError, create_model, fuse
 from visionmlp.speed import accelerate
 from visionmlp.speed.compat import is_compile_error
 
-pytestmark = pytest.mark.usefixtures("always_recomputing")
-NODES = {"caterpillar_nano": 9, "medmlp_nano": 6}
+NODES = {"caterpillar_nano": with_core(9), "medmlp_nano": with_core(6)}
 
 
 @each_family
@@ -25,8 +23,8 @@ def test_it_works_in_place_and_keeps_the_parameters_and_the_function(name):
     assert list(model.state_dict()) == list(plain.state_dict())
     for training in (True, False):
         found, expected = logits_and_gradients(model.train(training)), logits_and_gradients(plain.train(training))
-        assert_close((found, model.state_dict()), (expected, plain.state_dict()))
-        assert (recomputing_nodes(found[0]), recomputing_nodes(expected[0])) == (NODES[name] * training, 0)
+        assert_near((found, model.state_dict()), (expected, plain.state_dict()))
+        assert (core_nodes(found[0]), core_nodes(expected[0])) == (NODES[name], 0)
 
 
 @each_family
@@ -43,13 +41,13 @@ def test_copies_stay_accelerated_and_use_their_own_weights(name):
         weight.detach().zero_()
     for twin in copies:
         found = logits_and_gradients(twin)
-        assert recomputing_nodes(found[0]) == NODES[name]
-        assert_close(found, expected)
+        assert core_nodes(found[0]) == NODES[name]
+        assert_near(found, expected)
 
 
 @each_family
 def test_a_model_inside_another_is_found(name):
-    assert recomputing_nodes(accelerate(nn.Sequential(small(name), nn.Tanh()))(IMAGES)) == NODES[name]
+    assert core_nodes(accelerate(nn.Sequential(small(name), nn.Tanh()))(IMAGES)) == NODES[name]
 
 
 def test_foreign_modules_are_left_alone():
@@ -65,7 +63,7 @@ def test_it_compiles_as_one_graph(name):
     model = small(name)
     expected = logits_and_gradients(model)
     torch.compiler.reset()
-    assert_close(logits_and_gradients(torch.compile(accelerate(model), fullgraph=True, backend="eager")), expected)
+    assert_near(logits_and_gradients(torch.compile(accelerate(model), fullgraph=True, backend="eager")), expected)
 
 
 def test_the_compiler_is_given_the_copy_free_form():
@@ -93,7 +91,7 @@ def test_an_error_of_the_compiler_is_told_from_others():
 def test_it_fuses_as_the_plain_model_does(name):
     model = small(name).eval()
     expected, found = fuse(model), fuse(accelerate(model))
-    assert repr(found) == repr(expected) and "InPlace" in repr(found)
+    assert repr(found) == repr(expected)
     assert torch.equal(found(IMAGES), expected(IMAGES))
 
 
@@ -105,5 +103,5 @@ def test_it_exports_without_fusing(accelerated):
 
     model = create_model("caterpillar_nano", img_size=(9, 14), widths=(8,), depths=1).eval()
     graph = to_onnx(accelerate(model) if accelerated else model, (3, 9, 14))
-    logits = OnnxBackend(graph.SerializeToString(), 1).logits(IMAGES.float().numpy())
-    assert_close(torch.from_numpy(logits), model(IMAGES.float()))
+    logits = OnnxBackend(graph.SerializeToString(), 1).logits(IMAGES.numpy())
+    assert_near(torch.from_numpy(logits), model(IMAGES))

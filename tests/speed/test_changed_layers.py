@@ -7,13 +7,10 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils import prune
-from torch.testing import assert_close
 
-from tests.speed.helpers import IMAGES, each_family, logits_and_gradients, recomputing_nodes, small
+from tests.speed.helpers import IMAGES, assert_near, core_nodes, each_family, logits_and_gradients, small, with_core
 from visionmlp import fuse
 from visionmlp.speed import accelerate
-
-pytestmark = pytest.mark.usefixtures("always_recomputing")
 
 
 @pytest.fixture(params=["never", "before", "after"])
@@ -44,11 +41,11 @@ def test_lora_trains_every_adapter_and_merges(name, changed):
 
     logits = model.eval()(IMAGES)
     assert not torch.allclose(logits, without_adapters)
-    assert_close(fuse(model)(IMAGES), logits)
+    assert_near(fuse(model)(IMAGES), logits)
     merged = model.merge_and_unload()
-    assert_close(merged(IMAGES), logits)
-    assert_close(fuse(merged)(IMAGES), logits)
-    assert "InPlace" in repr(fuse(merged))
+    assert_near(merged(IMAGES), logits)
+    assert_near(fuse(merged)(IMAGES), logits)
+    assert core_nodes(accelerate(merged.requires_grad_())(IMAGES)) >= with_core(6)
 
 
 @each_family
@@ -75,8 +72,8 @@ def test_a_hook_on_reduce_changes_the_border_too(changed):
     for weight in doubled.stages[0].blocks[0].local_mix.mix.reduce.parameters():
         weight.detach().mul_(2)
     model = changed(small("caterpillar_nano").eval(), hooked)
-    assert_close(model(IMAGES), doubled(IMAGES))
-    assert_close(fuse(model)(IMAGES), doubled(IMAGES))
+    assert_near(model(IMAGES), doubled(IMAGES))
+    assert_near(fuse(model)(IMAGES), doubled(IMAGES))
 
 
 @each_family
@@ -94,16 +91,16 @@ def test_pruning(name, changed):
     for _ in range(2):  # A weight that is read without calling its layer belongs to the last step's graph.
         logits = model(IMAGES)
         logits.sum().backward()
-        assert_close(logits, zeroed(IMAGES))
+        assert_near(logits, zeroed(IMAGES))
     for layer in linear_layers(model):
         assert layer.weight_orig.grad.any() and not layer.weight_orig.grad[layer.weight_mask == 0].any()
-    assert_close(fuse(model)(IMAGES), zeroed.eval()(IMAGES))
+    assert_near(fuse(model)(IMAGES), zeroed.eval()(IMAGES))
 
 
 @each_family
 @pytest.mark.filterwarnings("ignore:.*deprecated")
 def test_dynamic_quantisation(name, changed):
-    model, images = small(name).float().eval(), IMAGES.float()
+    model, images = small(name).eval(), IMAGES
     expected = model(images)
     quantised = changed(model, lambda model: torch.ao.quantization.quantize_dynamic(model, {nn.Linear}))
     assert not linear_layers(quantised)
@@ -124,11 +121,11 @@ def test_a_weight_with_its_own_arithmetic_keeps_it():
     expected.stages[0].blocks[0].global_mix.mix.fuse.weight.detach().mul_(2)
     layer = model.stages[0].blocks[0].global_mix.mix.fuse
     layer.weight = nn.Parameter(layer.weight.detach().as_subclass(Doubling))
-    assert_close(accelerate(model)(IMAGES), expected(IMAGES))
+    assert_near(accelerate(model)(IMAGES), expected(IMAGES))
 
 
 def test_removing_a_hook_brings_the_fast_form_back():
     model = accelerate(small("caterpillar_nano"))
     with model.stages[0].blocks[0].mlp.fc1.register_forward_hook(lambda *_: None):
-        assert recomputing_nodes(model(IMAGES)) == 8
-    assert recomputing_nodes(model(IMAGES)) == 9
+        assert core_nodes(model(IMAGES)) == with_core(8)
+    assert core_nodes(model(IMAGES)) == with_core(9)

@@ -8,21 +8,19 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.testing import assert_close
 
 import visionmlp
 from tests.layers.helpers import noise, randomised
-from tests.speed.helpers import IMAGES, logits_and_gradients, small
-from visionmlp.speed import accelerate, compat, products
+from tests.speed.helpers import IMAGES, assert_near, logits_and_gradients, small
+from visionmlp.speed import accelerate, compat
 from visionmlp.training.optimizers import create_optimizer
 
-pytestmark = pytest.mark.usefixtures("always_recomputing")
 NAMES = [
     "_global_forward_hooks",
     "transforms_active",
     "legacy_batched",
-    "gelu_",
-    "_linear_pointwise",
+    "dispatch_stack",
+    "__file__",
     "muon:_is",
     "_COEF",
 ]
@@ -42,14 +40,13 @@ def look_up_again(monkeypatch, missing):
     for name, value in found.items():
         if not name.startswith("__") and getattr(value, "__module__", "") != "<run_path>":
             monkeypatch.setattr(compat, name, value)
-    monkeypatch.setattr(products, "is_onednn_faster", products.is_onednn_faster.__wrapped__)
 
 
 def check_our_models():
     for name in ("caterpillar_nano", "medmlp_nano"):
         model, plain = accelerate(small(name)), small(name)
-        assert_close(logits_and_gradients(model), logits_and_gradients(plain))
-        assert_close(visionmlp.fuse(model)(IMAGES), plain.eval()(IMAGES))
+        assert_near(logits_and_gradients(model), logits_and_gradients(plain))
+        assert_near(visionmlp.fuse(model)(IMAGES), plain.eval()(IMAGES))
         model(IMAGES).sum().backward()
         create_optimizer(model, "muon", 0.1, 0, torch.device("cpu")).step()
         assert not torch.equal(model.stages[0].blocks[0].mlp.fc1.weight, plain.stages[0].blocks[0].mlp.fc1.weight)
@@ -86,7 +83,7 @@ def test_without_any_name(monkeypatch):
     assert compat.efficientnet_block("InvertedResidual") is None
     assert not compat.is_compile_error(RuntimeError())
     model, images = randomised(visionmlp.create_model("test_efficientnet")).eval(), noise(2, 3, 32, 32)
-    assert_close(visionmlp.fuse(model)(images), model(images))
+    assert_near(visionmlp.fuse(model)(images), model(images))
     check_our_models()
 
 

@@ -1,4 +1,5 @@
 import copy
+import pickle
 from typing import get_args
 
 import pytest
@@ -9,11 +10,13 @@ from torch import nn
 
 from tests.layers.helpers import noise, randomised
 from tests.models.helpers import shrunk
+from tests.speed.helpers import assert_near, needs_core
 from visionmlp import UserError, create_model, fuse
+from visionmlp.layers import AdaFC
 from visionmlp.layers.shift import Padding
 from visionmlp.layers.spc import Merge
 from visionmlp.models.families.caterpillar import Combine
-from visionmlp.speed.fusion import medmlp, steps
+from visionmlp.speed.accelerating import CACHED_SHAPES
 
 ABLATIONS = [
     {},
@@ -40,6 +43,7 @@ def assert_same_outputs(model, images):
     expected = model(images)
     for traceable in (False, True):
         torch.testing.assert_close(fuse(model, traceable=traceable)(images), expected)
+    assert_near(fuse(copy.deepcopy(model).float())(images.float()), expected)  # which the compiled core runs
 
 
 @pytest.mark.parametrize("ablation", ABLATIONS, ids=str)
@@ -62,24 +66,26 @@ def test_one_fused_medmlp_takes_any_size(bases):
     check()
 
 
+@needs_core
 def test_weights_are_generated_once_a_size_and_few_are_cached(monkeypatch):
-    fused, lengths = fuse(small_medmlp()), []
-    generate = medmlp.FoldedAxis.generate
-    monkeypatch.setattr(medmlp.FoldedAxis, "generate", lambda axis, n: lengths.append(n) or generate(axis, n))
+    fused, lengths = fuse(small_medmlp().float()), []
+    generate = AdaFC.generate
+    monkeypatch.setattr(AdaFC, "generate", lambda layer, n: lengths.append(n) or generate(layer, n))
     for _ in range(2):
-        fused(noise(1, 3, 16, 8))
-    assert lengths == [16, 8, 8, 4, 4, 2]
-    for side in range(17, 18 + medmlp.CACHED_LENGTHS):
-        fused(noise(1, 3, side, 8))
-    assert len(fused.network.stages[0].blocks[0].along_height._cache) == medmlp.CACHED_LENGTHS
+        fused(torch.ones(1, 3, 16, 8))
+    assert lengths[::2] == [16, 8, 8, 4, 4, 2]
+    for side in range(17, 18 + CACHED_SHAPES):
+        fused(torch.ones(1, 3, side, 8))
+    assert len(fused.network.stages[0].blocks[0].packed_branches) == CACHED_SHAPES
 
 
 @pytest.mark.parametrize("build", [caterpillar, small_medmlp])
-@pytest.mark.parametrize("values", [1, 1500])
-def test_the_size_of_the_chunks_changes_nothing(build, values, monkeypatch):
-    for module, name in ((steps, "MAP_VALUES"), (steps, "HIDDEN_VALUES"), (medmlp, "STRIP_VALUES")):
-        monkeypatch.setattr(module, name, values)
-    assert_same_outputs(build(), noise(5, 3, 9, 14))
+def test_a_used_copy_can_be_copied_pickled_and_widened(build):
+    fused, images = fuse(build().float()), noise(2, 3, 9, 14).float()
+    expected = fused(images)
+    for twin in (copy.deepcopy(fused), pickle.loads(pickle.dumps(fused))):
+        assert torch.equal(twin(images), expected)
+    assert_near(fused.double()(images.double()), expected)
 
 
 @pytest.mark.parametrize("build", [caterpillar, small_medmlp])
@@ -144,13 +150,13 @@ def test_a_swapped_layer_still_acts():
 
 
 def test_loading_weights_into_a_used_copy_clears_its_cache():
-    model, images = small_medmlp(), noise(2, 3, 9, 14)
+    model, images = small_medmlp().float(), noise(2, 3, 9, 14).float()
     fused = fuse(model)
     fused(images)
     for weight in model.parameters():
         weight.detach().mul_(2)
     fused.load_state_dict(fuse(model).state_dict())
-    torch.testing.assert_close(fused(images), model(images))
+    assert_near(fused(images), model(images))
 
 
 def test_a_layer_can_train_on_fused_maps():

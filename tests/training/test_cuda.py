@@ -14,11 +14,6 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 each_family = pytest.mark.parametrize("model", [TINY, TINY_MEDMLP], ids=["caterpillar", "medmlp"])
 
 
-@pytest.fixture(autouse=True)
-def recomputing(monkeypatch):
-    monkeypatch.setattr("visionmlp.speed.accelerating.FEWEST_VALUES_TO_RECOMPUTE", 0)
-
-
 @each_family
 @pytest.mark.parametrize(
     "change",

@@ -42,8 +42,7 @@ def with_room(monkeypatch):
     [{"optimizer": "adamw"}, {"optimizer": "muon", **TINY_MEDMLP}, {"optimizer": "lamb", "crop_scale": 0.5}],
     ids=lambda change: change["optimizer"],
 )
-def test_the_host_never_waits_inside_a_step(data, with_room, monkeypatch, change):
-    monkeypatch.setattr("visionmlp.speed.accelerating.FEWEST_VALUES_TO_RECOMPUTE", 0)
+def test_the_host_never_waits_inside_a_step(data, with_room, change):
     step = stepper(data, "meta", TINY | ON_DEVICE | change)
     with RefusingWaits():
         assert step().is_meta

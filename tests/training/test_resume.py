@@ -74,12 +74,6 @@ def test_ctrl_c_inside_an_epoch_loses_nothing(tmp_path, data, cli, after_step, c
     assert_same_run(run, visionmlp.train(data, tmp_path / "whole", **settings).run)
 
 
-def test_a_network_that_recomputes_resumes_bit_for_bit(tmp_path, data, monkeypatch, request):
-    monkeypatch.setattr("visionmlp.speed.accelerating.FEWEST_VALUES_TO_RECOMPUTE", 0)
-    run = visionmlp.train(out=request.getfixturevalue("interrupted"), resume=True).run
-    assert_same_run(run, visionmlp.train(data, tmp_path / "whole", **SETTINGS).run)
-
-
 def test_the_best_score_is_remembered(tmp_path, data, after_step):
     run = tmp_path / "run"
     after_step(15, lambda _: signal.raise_signal(signal.SIGINT))

@@ -1,7 +1,6 @@
 """Started by torchrun in test_processes.py. Trains each run of a JSON file, and notes each process's last weights."""
 
 import json
-import math
 import os
 import signal
 import sys
@@ -10,7 +9,6 @@ from pathlib import Path
 from safetensors.torch import save_file
 
 import visionmlp
-from visionmlp.speed import accelerating
 from visionmlp.training.state import TrainState
 
 update = TrainState.update
@@ -33,8 +31,6 @@ if __name__ == "__main__":
         rank = int(os.environ["RANK"])
         if isinstance(settings["data"], list):  # As on nodes with copies of their own.
             settings["data"] = settings["data"][rank]
-        # This run is compared with one that keeps everything.
-        accelerating.FEWEST_VALUES_TO_RECOMPUTE = 0 if settings["out"].endswith("no-batch-norm") else math.inf
         try:
             visionmlp.train(**settings, resume=True)
         except visionmlp.UserError as error:

@@ -13,7 +13,7 @@ from visionmlp.artifacts.bench_file import Machine, Measurement, Results
 from visionmlp.benchmark.forms import Forms, Work
 from visionmlp.benchmark.memory import allocated_by
 from visionmlp.benchmark.plain import has_plain_form
-from visionmlp.benchmark.timing import matrix_product, time_in_turns
+from visionmlp.benchmark.timing import matrix_products, time_in_turns
 from visionmlp.config.benchmark import ONNX_FORMS, BenchOptions, Form
 from visionmlp.core.errors import UserError, first_line
 from visionmlp.core.naming import option
@@ -39,13 +39,14 @@ def measure(names: Sequence[str], options: BenchOptions) -> Results:
             raise UserError(
                 f"Only Caterpillar without ablations has a plain form. Add eager or fused to {option('forms')}."
             )
-        multiply, multiply_adds = matrix_product(device, torch.bfloat16 if options.precision == "bf16" else torch.float)
+        products, multiply_adds = matrix_products(
+            device, torch.bfloat16 if options.precision == "bf16" else torch.float
+        )
         with _explaining("The models together"):
-            *seconds, matrix_seconds = time_in_turns(
-                [*(work.call for _, work in prepared), multiply], options.rounds, device
-            )
+            timed = time_in_turns([*(work.call for _, work in prepared), *products], options.rounds, device)
         machine = Machine.describe(device, options.uses_onnx)
-    rate, rows = multiply_adds / min(matrix_seconds), [row for row, _ in prepared]
+    seconds, matrix_seconds = timed[: len(prepared)], timed[len(prepared) :]
+    rate, rows = multiply_adds / min(map(min, matrix_seconds)), [row for row, _ in prepared]
     for row, own_seconds in zip(rows, seconds, strict=True):
         row.seconds = own_seconds
         if row.form != "int8":  # which the rate of floats does not bound

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 
 import torch
+from torch.nn import functional
 
 from visionmlp.core.terminal import progress
-from visionmlp.speed.products import linear
 
 Call = Callable[[], object]
 
@@ -39,12 +39,18 @@ def time_in_turns(calls: Sequence[Call], rounds: int, device: torch.device) -> l
     return seconds
 
 
-def matrix_product(device: torch.device, dtype: torch.dtype) -> tuple[Call, int]:
-    """A product large enough to run at the machine's best rate, and its multiply-adds."""
+def matrix_products(device: torch.device, dtype: torch.dtype) -> tuple[list[Call], int]:
+    """Ways to take a product large enough to run at the machine's best rate, and its multiply-adds."""
     side = MATRIX_SIDES[device.type]
     left, right = torch.randn(2, side, side, device=device, dtype=dtype)
-    linear(left, right)
-    return lambda: linear(left, right), side**3
+    calls: list[Call] = [lambda: left @ right]
+    if device.type == "cpu":
+        # That calls MKL. A convolution calls oneDNN, which has twice the rate on AMD processors with AVX-512.
+        image, kernel = left[None, None].permute(0, 3, 1, 2), right[:, :, None, None]
+        calls.append(lambda: functional.conv2d(image, kernel))
+    for call in calls:
+        call()
+    return calls, side**3
 
 
 def _wait_for(device: torch.device) -> None:

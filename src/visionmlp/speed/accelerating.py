@@ -3,30 +3,34 @@
 Only the class changes, so copies and pickles stay accelerated, and parameters and hooks stay where they are.
 """
 
-import math
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar
 
+from timm.layers import DropPath
 from torch import Tensor, nn
 
 from visionmlp.core.errors import UserError
-from visionmlp.models.architecture import Architecture
+from visionmlp.layers import SPC, SparseMLP
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import MedMLPBlock
-from visionmlp.models.pyramid import Pyramid
 from visionmlp.speed import layouts
 from visionmlp.speed.copy_free import CopyFreeSparseMLP, CopyFreeSPC
-from visionmlp.speed.recompute.branches import BothAxes, GeluThenSparseMLP, GeluThenSPC, TwoLayers
-from visionmlp.speed.recompute.function import can_recompute, norm_then_branch
-from visionmlp.speed.recompute.norms import BatchNorm, LayerNorm
+from visionmlp.speed.kernels import branches
+from visionmlp.speed.kernels.branches import Branch
+from visionmlp.speed.kernels.function import PackedBranch, core_for, run
+from visionmlp.speed.kernels.library import Library
+from visionmlp.speed.layouts import is_hooked, is_unchanged
 
-# In the maps that the blocks make of one image: about 33,000 in caterpillar_nano, 270,000 in caterpillar_mi at 28 px.
-FEWEST_VALUES_TO_RECOMPUTE = 100_000
+CACHED_SHAPES = 4
 
 Model = TypeVar("Model", bound=nn.Module)
+Shape = tuple[int, ...]
 
 
 def accelerate(model: Model) -> Model:
-    """Make a model train faster and in less memory, in place. Its parameters and state dict stay as they are.
+    """Put the compiled core under a model, in place. Its parameters and state dict stay as they are.
+
+    The core runs float32 on a CPU. Elsewhere the model only saves some copies of its maps.
 
     Args:
         model: Any module. Only the layers and blocks of this package in it are affected, and of those, one that is
@@ -38,54 +42,145 @@ def accelerate(model: Model) -> Model:
     if not isinstance(model, nn.Module):
         raise UserError(f"accelerate takes a torch.nn.Module, not a {type(model).__name__}.")
     for module in model.modules():
-        _set_class(module, CopyFreeSPC)
-        _set_class(module, CopyFreeSparseMLP)
-        if isinstance(module, Pyramid) and _recomputing_pays(module.architecture):
-            module.apply(recompute_block)
+        if type(module) in _FASTER_CLASSES:
+            module.__class__ = _FASTER_CLASSES[type(module)]
+        if isinstance(module, CaterpillarBlock | MedMLPBlock):
+            for part in module.children():
+                if type(part) is nn.Sequential:
+                    part.__class__ = AcceleratedSequence
     return model
 
 
-def recompute_block(block: nn.Module) -> None:
-    """Let the backward pass of one of our blocks compute its norms and GELUs again."""
-    if isinstance(block, CaterpillarBlock | MedMLPBlock):
-        for part in block.children():
-            _set_class(part, RecomputedSequence)
-    _set_class(block, RecomputedMedMLPBlock)
+class PackedBranches(dict[Shape, PackedBranch | None]):
+    """How weights are packed depends on the processor, so a copy or a pickle starts empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PackedBranches, ()
 
 
-def _recomputing_pays(architecture: Architecture) -> bool:
-    """A small network has little memory to save, and trains faster if it saves every activation."""
-    values = 0
-    for stage, (depth, width) in enumerate(zip(architecture.depths, architecture.widths, strict=True)):
-        values += depth * width * math.prod(architecture.map_size(stage))
-    return values >= FEWEST_VALUES_TO_RECOMPUTE
+class Accelerated(nn.Module):
+    """A module that the core can run a branch of."""
+
+    plain_class: ClassVar[type[nn.Module]]
+    packed_branches: PackedBranches | None = None
+
+    def branch(self, shape: Shape) -> Branch | None:
+        """None if the module was changed, or does not take this shape."""
+        raise NotImplementedError
+
+    def freeze(self) -> None:
+        """Promise that only `load_state_dict` will change this module, and that it will run without gradients."""
+        self.register_load_state_dict_post_hook(Accelerated._forget_packed_branches)
+        self._forget_packed_branches()
+
+    def by_core(self, x: Tensor, base: Tensor | None = None, drop_path: Any = None) -> Tensor | None:
+        """branch(x), or base + drop_path(branch(x)). None if the plain modules must do it."""
+        library = core_for(x)
+        if library is None or (base is not None and not _can_add(base, x, drop_path)):
+            return None
+        shape = x.shape[1:]
+        branch = self.branch(shape) if self.packed_branches is None else self._packed_branch(library, shape)
+        if branch is None or (base is not None and branch.outputs != shape[-1]):
+            return None
+        if isinstance(branch, PackedBranch):
+            return branch(x, base)
+        if branch.batch_norm is not None and branch.batch_norm.training and x.numel() == shape[-1]:
+            return None  # BatchNorm refuses a single value a channel.
+        drops = base is not None and drop_path.training and drop_path.drop_prob
+        return run(library, branch, x, base, drop_path(x.new_ones(len(x), 1, 1, 1)) if drops else None)
+
+    def _packed_branch(self, library: Library, shape: Shape) -> PackedBranch | None:
+        cache: Any = self.packed_branches
+        if shape not in cache:
+            branch = self.branch(shape)
+            packed = None if branch is None else PackedBranch(library, branch)
+            # A new dictionary each time, so that no other thread sees one change.
+            cache = PackedBranches([*cache.items(), (shape, packed)][-CACHED_SHAPES:])
+            self.packed_branches = cache
+        return cache[shape]
+
+    def _forget_packed_branches(self, *_: Any) -> None:
+        self.packed_branches = PackedBranches()
 
 
-def _set_class(module: nn.Module, faster_class: Any) -> None:
-    if type(module) is faster_class.plain_class:
-        module.__class__ = faster_class
+def _can_add(base: Tensor, x: Tensor, drop_path: nn.Module) -> bool:
+    is_like_x = base is x or (type(base) is Tensor and (base.shape, base.dtype) == (x.shape, x.dtype) and base.is_cpu)
+    return is_like_x and type(drop_path) is DropPath and not is_hooked(drop_path)
 
 
-class RecomputedSequence(nn.Sequential):
+class AcceleratedSPC(Accelerated, CopyFreeSPC):
+    plain_class = SPC
+
+    def branch(self, shape: Shape) -> Branch | None:
+        return branches.spc(self, shape) if is_unchanged(self, layouts.FULL_SPC) else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        result = self.by_core(x)
+        return super().forward(x) if result is None else result
+
+
+class AcceleratedSparseMLP(Accelerated, CopyFreeSparseMLP):
+    plain_class = SparseMLP
+
+    def branch(self, shape: Shape) -> Branch | None:
+        return branches.sparse_mlp(self, shape) if is_unchanged(self, layouts.SPARSE_MLP) else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        result = self.by_core(x)
+        return super().forward(x) if result is None else result
+
+
+class AcceleratedSequence(Accelerated, nn.Sequential):
     """A block's local mixer, global mixer or channel MLP."""
 
     plain_class = nn.Sequential
 
-    def forward(self: Any, input: Tensor) -> Tensor:
-        if can_recompute(input, self, layouts.CHANNEL_MLP):
-            return norm_then_branch(input, LayerNorm(self.norm), TwoLayers(self.fc1, self.fc2))
-        if can_recompute(input, self, layouts.LOCAL_MIX) and self.mix.padding == "zeros":
-            return norm_then_branch(input, BatchNorm(self.norm.bn), GeluThenSPC(self.mix))
-        if can_recompute(input, self, layouts.GLOBAL_MIX):
-            return norm_then_branch(input, BatchNorm(self.norm.bn), GeluThenSparseMLP(self.mix))
-        return super().forward(input)
+    def branch(self, shape: Shape) -> Branch | None:
+        if is_unchanged(self, layouts.CHANNEL_MLP):
+            return branches.channel_mlp(self, shape)
+        if is_unchanged(self, layouts.LOCAL_MIX):
+            return branches.local_mix(self, shape)
+        return branches.global_mix(self, shape) if is_unchanged(self, layouts.GLOBAL_MIX) else None
+
+    def forward(self, input: Tensor) -> Tensor:
+        result = self.by_core(input)
+        return super().forward(input) if result is None else result
 
 
-class RecomputedMedMLPBlock(MedMLPBlock):
+def _add_branch(base: Tensor, part: Callable[[Tensor], Tensor], x: Tensor, drop_path: nn.Module) -> Tensor:
+    result = part.by_core(x, base, drop_path) if isinstance(part, AcceleratedSequence) else None
+    return base + drop_path(part(x)) if result is None else result
+
+
+class AcceleratedCaterpillarBlock(CaterpillarBlock):
+    plain_class = CaterpillarBlock
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.combine != "local_global" or "mix_tokens" in vars(self):
+            return super().forward(x)
+        x = _add_branch(x, self.global_mix, self.local_mix(x), self.drop_path)
+        return _add_branch(x, self.mlp, x, self.drop_path)
+
+
+class AcceleratedMedMLPBlock(Accelerated, MedMLPBlock):
     plain_class = MedMLPBlock
 
-    def mix_tokens(self, x: Tensor) -> Tensor:
-        axes = self.along_height, self.along_width
-        if can_recompute(x, self.norm, layouts.LAYER_NORM) and all(can_recompute(x, a, layouts.AXIS_MIX) for a in axes):
-            return norm_then_branch(x, LayerNorm(self.norm), BothAxes(self.segment, axes))
-        return super().mix_tokens(x)
+    def branch(self, shape: Shape) -> Branch | None:
+        if "mix_tokens" in vars(self) or not is_unchanged(self.norm, layouts.LAYER_NORM):
+            return None
+        if is_unchanged(self.along_height, layouts.AXIS_MIX) and is_unchanged(self.along_width, layouts.AXIS_MIX):
+            return branches.axes(self, shape)
+        return None
+
+    def forward(self, x: Tensor) -> Tensor:
+        mixed = self.by_core(x, x, self.drop_path)
+        x = x + self.drop_path(self.mix_tokens(x)) if mixed is None else mixed
+        return _add_branch(x, self.mlp, x, self.drop_path)
+
+
+_FASTER_CLASSES: Mapping[type[nn.Module], type[nn.Module]] = {
+    SPC: AcceleratedSPC,
+    SparseMLP: AcceleratedSparseMLP,
+    CaterpillarBlock: AcceleratedCaterpillarBlock,
+    MedMLPBlock: AcceleratedMedMLPBlock,
+}

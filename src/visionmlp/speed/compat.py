@@ -3,13 +3,12 @@
 A new version may drop any of them. Each then has a slower way round, with the same results but for rounding.
 """
 
-from collections.abc import Callable
+import ctypes
 from pkgutil import resolve_name
 from typing import Any
 
 from torch import Tensor, nn
 from torch.autograd import forward_ad
-from torch.nn import functional
 
 
 def _find(name: str) -> Any:
@@ -24,11 +23,9 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 _global_hooks = [_find(f"torch.nn.modules.module:_global{name}") for name in _HOOKS]
 _are_transforms_active = _find("torch:_C._are_functorch_transforms_active")
 _is_legacy_batched = _find("torch:_C._functorch.is_legacy_batchedtensor")
+_dispatch_modes = _find("torch:_C._len_torch_dispatch_stack")
+_torch_library = _find("torch:_C.__file__")
 
-# GELU that may overwrite its input.
-gelu_: Callable[[Tensor], Tensor] = _find("torch:_C._nn.gelu_") or functional.gelu
-# oneDNN's linear layer, which can apply GELU or add a tensor in the same pass. None if there is none.
-onednn_linear = _find("torch:ops.mkldnn._linear_pointwise")
 # Which weights Muon orthogonalises, and its presets. Without them, timm's own step in bfloat16 is taken on a CPU too.
 suits_muon = _find("timm.optim.muon:_is_suitable_for_muon")
 muon_coefficients = _find("timm.optim.muon:_COEFFICIENTS")
@@ -53,6 +50,17 @@ def is_transformed() -> bool:
     if _are_transforms_active is None or _are_transforms_active():
         return True
     return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def is_intercepted() -> bool:
+    """Whether a dispatch mode, such as a FLOP counter, watches the operations. True if that cannot be known."""
+    return _dispatch_modes is None or _dispatch_modes() > 0
+
+
+def openmp_parallel() -> int | None:
+    """The address of the function that runs work on PyTorch's OpenMP threads, or None."""
+    function = getattr(ctypes.CDLL(_torch_library), "GOMP_parallel", None) if _torch_library else None
+    return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
 
 
 def is_batched(gradient: Tensor) -> bool:

@@ -14,8 +14,6 @@ from visionmlp.speed.layouts import FULL_SPC, SPARSE_MLP, UNFUSED_SPC, is_unchan
 class CopyFreeSPC(SPC):
     """Adds the bias of `reduce` after the shift, so that the map needs no frame of zeros."""
 
-    plain_class = SPC
-
     def forward(self, x: Tensor) -> Tensor:
         if self.reduce is None or isinstance(x, fx.Proxy) or not is_unchanged(self, FULL_SPC, UNFUSED_SPC):
             return super().forward(x)
@@ -32,8 +30,6 @@ class CopyFreeSPC(SPC):
 
 class CopyFreeSparseMLP(SparseMLP):
     """Mixes views of the map, and accumulates the three thirds of `fuse` into one result."""
-
-    plain_class = SparseMLP
 
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(x, fx.Proxy) or not is_unchanged(self, SPARSE_MLP):

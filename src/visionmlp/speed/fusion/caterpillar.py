@@ -8,12 +8,9 @@ from torch.nn import functional
 
 from visionmlp.layers.shift import shift_groups
 from visionmlp.models.parts import DepthwiseConv
-from visionmlp.speed import compat
 from visionmlp.speed.fusion.convolutions import fold_batch_norm
 from visionmlp.speed.fusion.folding import frozen, scale_and_shift, to_float32
-from visionmlp.speed.fusion.steps import Step
 from visionmlp.speed.layouts import FULL_SPC, is_unchanged
-from visionmlp.speed.products import gelu_of_linear, linear, plus_linear
 
 
 class ScaleShift(nn.Module):
@@ -49,18 +46,6 @@ class FoldedSPC(nn.Module):
         shifted = functional.pad(runs, (0, 0, 1, 0)).index_select(1, self.sources)
         return shifted.view(reduced.shape) @ self.fuse + self.bias
 
-    def then_gelu(self, rows: Tensor, batch: int) -> Tensor:
-        """GELU of `forward` on (B·H·W, C), with no padded copy, and one look-up for all images."""
-        merged, directions, sources = self.reduce.shape[1], self.directions, self.sources
-        if batch > 1:
-            starts = torch.arange(0, batch * len(sources), len(sources), device=sources.device)
-            sources = torch.addcmul(sources, starts[:, None], sources.sign()).view(-1)
-        reduced = rows.new_empty(len(rows) + 1, merged)
-        reduced[0].zero_()
-        linear(rows, self.reduce.t(), out=reduced[1:])
-        runs = reduced.view(-1, merged // directions)[directions - 1 :]  # the first is a run of zeros
-        return gelu_of_linear(runs.index_select(0, sources).view(-1, merged), self.fuse.t(), self.bias)
-
 
 def _local_then_norm(local: nn.Module, norm: nn.BatchNorm2d, size: tuple[int, int], like: Tensor) -> nn.Module:
     if is_unchanged(local, FULL_SPC):
@@ -71,7 +56,7 @@ def _local_then_norm(local: nn.Module, norm: nn.BatchNorm2d, size: tuple[int, in
     return nn.Sequential(local, ScaleShift(norm, like))
 
 
-class TokenMix(Step):
+class TokenMix(nn.Module):
     """X + sMLP(GELU(BN(local(GELU(BN(X))))))"""
 
     def __init__(self, block: Any) -> None:
@@ -96,20 +81,3 @@ class TokenMix(Step):
         rows = self.along_width @ (u @ self.rows_weight)
         columns = (self.along_height @ (u @ self.columns_weight).flatten(2)).view(x.shape)
         return x + (u @ self.input_weight + rows + columns + self.bias)
-
-    def update(self, x: Tensor) -> Tensor:
-        batch, height, width, channels = x.shape
-        flat = x.view(-1, channels)
-        u = compat.gelu_(torch.addcmul(self.norm.shift, flat, self.norm.scale))
-        if isinstance(self.local, FoldedSPC):
-            u = self.local.then_gelu(u, batch)
-        else:
-            u = functional.gelu(self.local(u.view(x.shape))).reshape(-1, channels)
-        x.add_(self.bias)
-        x = plus_linear(flat, u, self.input_weight.t()).view(x.shape)
-        mixed = linear(u, self.rows_weight.t())
-        rows = self.along_width.expand(batch * height, -1, -1)
-        x.view(-1, width, channels).baddbmm_(rows, mixed.view(-1, width, channels))
-        mixed = linear(u, self.columns_weight.t())
-        x.view(batch, height, -1).baddbmm_(self.along_height.expand(batch, -1, -1), mixed.view(batch, height, -1))
-        return x

@@ -8,11 +8,12 @@ from torch import nn
 
 from visionmlp.core.errors import UserError
 from visionmlp.models.pyramid import Pyramid, Stage
-from visionmlp.speed.accelerating import accelerate
+from visionmlp.speed.accelerating import Accelerated, accelerate
 from visionmlp.speed.fusion.caterpillar import TokenMix
+from visionmlp.speed.fusion.channel_mlp import ChannelMLP
 from visionmlp.speed.fusion.convolutions import fold_batch_norms, prefer_channels_last, replace_patch_convolutions
 from visionmlp.speed.fusion.medmlp import AxesMix
-from visionmlp.speed.fusion.steps import ChannelMLP, InPlace, Step
+from visionmlp.speed.kernels.library import core
 from visionmlp.speed.layouts import CATERPILLAR_BLOCKS, MEDMLP_BLOCK, is_hooked, is_unchanged
 
 
@@ -41,19 +42,23 @@ def fuse(model: nn.Module, *, traceable: bool = False) -> nn.Module:
 
     Args:
         model: Any module. It is left as it is.
-        traceable: Leave out the work in place, the chunks and the caches, which an exporter cannot record.
+        traceable: Use PyTorch's operations alone, which an exporter can record, and not the compiled core.
     """
     if not isinstance(model, nn.Module):
         raise UserError(
             f"fuse takes a torch.nn.Module, not a {type(model).__name__}. Of a classifier, pass its `.model`."
         )
-    # Accelerating serves the layers that are not fused below, such as those of a ResNet with SPC.
     network = accelerate(_copy(model.network if isinstance(model, Fused) else model)).eval()
     network.zero_grad()
+    uses_core = not traceable and _suits_core(network)
     with torch.no_grad():
         for module in list(network.modules()):
             if isinstance(module, Stage):
-                _fuse_stage(module, traceable)
+                module.grad_checkpointing = False
+                if not uses_core:
+                    _fold_blocks(module)
+            elif isinstance(module, Accelerated):
+                module.freeze()
             # With a free height and width, an exporter records a convolution more simply than a map's patches.
             elif isinstance(module, Pyramid) and (module.required_size or not traceable):
                 replace_patch_convolutions(module)
@@ -63,13 +68,15 @@ def fuse(model: nn.Module, *, traceable: bool = False) -> nn.Module:
     return Fused(network)
 
 
-def _fuse_stage(stage: Stage, traceable: bool) -> None:
-    stage.grad_checkpointing = False
-    if is_hooked(stage.blocks):
-        return
-    steps = [step for block in stage.blocks for step in _steps_of(block)]
-    in_place = not traceable and all(isinstance(step, Step) for step in steps)
-    stage.blocks = InPlace(*steps) if in_place else nn.Sequential(*steps)
+def _suits_core(network: nn.Module) -> bool:
+    return core() is not None and all(
+        weight.is_cpu and weight.dtype == torch.float32 for weight in network.parameters()
+    )
+
+
+def _fold_blocks(stage: Stage) -> None:
+    if not is_hooked(stage.blocks):
+        stage.blocks = nn.Sequential(*(step for block in stage.blocks for step in _steps_of(block)))
 
 
 def _steps_of(block: nn.Module) -> list[nn.Module]:

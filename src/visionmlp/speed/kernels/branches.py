@@ -1,0 +1,137 @@
+"""What the core needs to know of each of our modules, and the same branch in operations that autograd can follow."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionmlp.layers.shift import Offsets, shift_groups
+
+Weights = Sequence[Any]  # tensors, and None for a norm that is left out
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A module, for maps of one shape. The weights are in the order that the kernel's C file lists."""
+
+    kernel: str
+    formula: Callable[["Branch", Tensor, Weights], Tensor]  # all that follows `batch_norm` and its GELU
+    weights: Weights
+    matrices: tuple[int, ...]  # which of the weights are packed for the products
+    shape: tuple[int, ...]  # of one image's input
+    outputs: int
+    saved: tuple[int, ...] = ()  # the floats of each tensor that an image leaves for the backward pass
+    hidden: int = 0
+    segment: int = 0
+    offsets: Offsets = ()
+    eps: tuple[float, ...] = ()
+    batch_norm: nn.BatchNorm2d | None = None
+
+
+def channel_mlp(mlp: Any, shape: tuple[int, ...]) -> Branch | None:
+    height, width, channels = shape
+    hidden = len(mlp.fc1.weight)
+    weights = [*_pair(mlp.norm), *_pair(mlp.fc1), *_pair(mlp.fc2)]
+    if not _have_shapes(weights, [(channels,), (channels,), *_linear(channels, hidden), *_linear(hidden, channels)]):
+        return None
+    saved = (height * width * hidden,)
+    return Branch("channel_mlp", _channel_mlp, weights, (2, 4), shape, channels, saved, hidden, eps=(mlp.norm.eps,))
+
+
+def _channel_mlp(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
+    normed = functional.layer_norm(x, x.shape[-1:], weights[0], weights[1], branch.eps[0])
+    return functional.linear(functional.gelu(functional.linear(normed, *weights[2:4])), *weights[4:])
+
+
+def spc(layer: Any, shape: tuple[int, ...]) -> Branch | None:
+    height, width, channels = shape
+    hidden, outputs = len(layer.reduce.weight), len(layer.fuse.weight)
+    weights = [*_pair(layer.reduce), *_pair(layer.fuse)]
+    if layer.padding != "zeros" or hidden % len(layer.offsets):
+        return None
+    if not _have_shapes(weights, [*_linear(channels, hidden), *_linear(hidden, outputs)]):
+        return None
+    saved = (height * width * hidden,)
+    return Branch("spc", _spc, [None, None, *weights], (2, 4), shape, outputs, saved, hidden, offsets=layer.offsets)
+
+
+def _spc(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
+    shifted = shift_groups(functional.linear(x, weights[2]), branch.offsets, "zeros")
+    return functional.linear(shifted + weights[3], *weights[4:])
+
+
+def sparse_mlp(layer: Any, shape: tuple[int, ...]) -> Branch | None:
+    height, width, channels = shape
+    weights = [*_pair(layer.along_width), *_pair(layer.along_height), layer.fuse.weight]
+    if not _have_shapes(weights, [*_linear(width, width), *_linear(height, height), (channels, 3 * channels)]):
+        return None
+    return Branch("sparse_mlp", _sparse_mlp, [None, None, *weights], (6,), shape, channels)
+
+
+def _sparse_mlp(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
+    rows = functional.linear(x.transpose(2, 3), *weights[2:4]).transpose(2, 3)
+    columns = functional.linear(x.transpose(1, 3), *weights[4:6]).transpose(1, 3)
+    return functional.linear(torch.cat([x, rows, columns], dim=-1), weights[6])
+
+
+def local_mix(sequence: Any, shape: tuple[int, ...]) -> Branch | None:
+    return _after_norm_act(sequence.norm.bn, spc(sequence.mix, shape))
+
+
+def global_mix(sequence: Any, shape: tuple[int, ...]) -> Branch | None:
+    return _after_norm_act(sequence.norm.bn, sparse_mlp(sequence.mix, shape))
+
+
+def _after_norm_act(norm: Any, branch: Branch | None) -> Branch | None:
+    statistics = [norm.running_mean, norm.running_var]
+    if branch is None or not _have_shapes([*_pair(norm), *statistics], [branch.shape[-1:]] * 4):
+        return None
+    if norm.training and norm.momentum is None:
+        return None
+    return replace(branch, weights=[*_pair(norm), *branch.weights[2:]], eps=(norm.eps,), batch_norm=norm)
+
+
+def axes(block: Any, shape: tuple[int, ...]) -> Branch | None:
+    height, width, channels = shape
+    weights, shapes = [*_pair(block.norm)], [(channels,), (channels,)]
+    for mix, length in ((block.along_height, height), (block.along_width, width)):
+        values = length * block.segment
+        weights += [*mix.encode.generate(length), *_pair(mix.norm), *mix.decode.generate(length)]
+        shapes += [*_linear(values, channels), (channels,), (channels,), *_linear(channels, values)]
+    if channels % block.segment or not _have_shapes(weights, shapes):
+        return None
+    runs = channels // block.segment
+    saved = (width * runs * channels, height * runs * channels)
+    eps = (block.norm.eps, block.along_height.norm.eps, block.along_width.norm.eps)
+    return Branch("axes", _axes, weights, (2, 6, 8, 12), shape, channels, saved, segment=block.segment, eps=eps)
+
+
+def _axes(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
+    channels = x.shape[-1:]
+    runs = functional.layer_norm(x, channels, weights[0], weights[1], branch.eps[0]).unflatten(-1, (-1, branch.segment))
+    mixed = torch.zeros_like(runs)
+    for axis, own in ((1, weights[2:8]), (2, weights[8:])):
+        lines = runs.movedim(axis, 3)
+        hidden = functional.linear(lines.flatten(3), *own[:2])
+        normed = functional.layer_norm(hidden, channels, own[2], own[3], branch.eps[axis])
+        mixed = mixed + functional.linear(normed, *own[4:]).view(lines.shape).movedim(3, axis)
+    return mixed.flatten(3)
+
+
+def _pair(layer: Any) -> tuple[Tensor, Tensor]:
+    return layer.weight, layer.bias
+
+
+def _linear(inputs: int, outputs: int) -> tuple[Any, Any]:
+    return (outputs, inputs), (outputs,)
+
+
+def _have_shapes(tensors: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> bool:
+    """C would read past a tensor of another shape or type. The plain modules take it, or say what is wrong."""
+    for tensor, shape in zip(tensors, shapes, strict=True):
+        if tensor.shape != shape or tensor.dtype != torch.float32 or not tensor.is_cpu or 0 in shape:
+            return False
+    return True

@@ -1,0 +1,208 @@
+#include "job.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "threads.h"
+
+enum { CACHE_LINE = 64, FEWEST_VALUES_A_THREAD = 2048, FEWEST_POSITIONS_A_GROUP = 192 };
+
+/* A step frees its maps and gets new memory in the next, whose first use costs a fault for each page. With small pages
+ * that is a seventh of the time. NumPy gives the same advice for its large arrays. */
+EXPORT void prefer_huge_pages(void *memory, long bytes) {
+#ifdef MADV_HUGEPAGE
+    long page = sysconf(_SC_PAGESIZE), before = (uintptr_t)memory % page;
+    madvise((char *)memory - before, bytes + before, MADV_HUGEPAGE);
+#else
+    (void)memory, (void)bytes;
+#endif
+}
+
+Job begin_job(const Call *call) {
+    Job job = {.call = call, .positions = call->height * call->width};
+    long values = call->images * job.positions * call->channels;
+    job.threads = larger(1, smaller(call->threads, values / FEWEST_VALUES_A_THREAD));
+    /* Narrow tiles stay in the first-level cache. Wide layers need more rows to pay for reading their weights. */
+    job.tile_rows = call->channels <= 96 ? 64 : MOST_TILE_ROWS;
+    job.shares_group = call->images % job.threads && call->images < 4 * job.threads;
+    job.group = job.shares_group ? call->images : (FEWEST_POSITIONS_A_GROUP + job.positions - 1) / job.positions;
+    return job;
+}
+
+bool end_job(Job *job) {
+    while (job->allocation_count) free(job->allocations[--job->allocation_count]);
+    return !job->failed;
+}
+
+float *allocate(Job *job, long count) {
+    void *memory;
+    if (job->allocation_count == MOST_ALLOCATIONS || posix_memalign(&memory, CACHE_LINE, count * sizeof(float))) {
+        job->failed = true;
+        return NULL;
+    }
+    return job->allocations[job->allocation_count++] = memory;
+}
+
+static Buffer buffer_with_step(Job *job, long copies, long rows, long columns, long row_step) {
+    long line = CACHE_LINE / sizeof(float), size = (rows * row_step + line - 1) / line * line;
+    Matrix first = {allocate(job, copies * size), rows, columns, row_step, 1};
+    return (Buffer){first, copies > 1 ? size : 0};
+}
+
+Buffer new_buffer(Job *job, long rows, long columns) {
+    /* Rows that lie a large power of two apart would compete for a few sets of the cache. */
+    long row_step = padded(columns) % 128 ? padded(columns) : padded(columns) + 16;
+    return buffer_with_step(job, job->threads, rows, columns, row_step);
+}
+
+Buffer new_tile(Job *job, long columns) { return new_buffer(job, job->tile_rows, columns); }
+
+Buffer new_map(Job *job, long channels) {
+    long copies = job->shares_group ? 1 : job->threads;
+    return buffer_with_step(job, copies, job->group * job->positions, channels, padded(channels));
+}
+
+const float *padded_copy(Job *job, const float *values, long count) {
+    float *copy = allocate(job, padded(count));
+    if (copy) copy_in(dense(copy, 1, count), dense(values, 1, count));
+    return copy;
+}
+
+Packed packed_copy(Job *job, Matrix m) {
+    float *copy = allocate(job, m.rows * padded(m.columns));
+    if (copy) pack(copy, m);
+    return (Packed){copy, m.rows, m.columns, 0};
+}
+
+/* `to` has room for `inputs` rows of `outputs` floats, rounded up to a multiple of 16. */
+EXPORT void pack_weight(float *to, const float *weight, long outputs, long inputs) {
+    pack(to, transposed(dense(weight, outputs, inputs)));
+}
+
+Packed forward_weight(Job *job, int index, long outputs, long inputs) {
+    const float *weight = job->call->weights[index];
+    if (job->call->is_packed) return (Packed){weight, inputs, outputs, 0};
+    return packed_copy(job, transposed(dense(weight, outputs, inputs)));
+}
+
+Packed backward_weight(Job *job, int index, long outputs, long inputs) {
+    return packed_copy(job, dense(job->call->weights[index], outputs, inputs));
+}
+
+void new_gradient(Job *job, int index, long rows, long columns) {
+    if (job->call->grad_weights[index]) job->gradients[index] = new_buffer(job, rows, columns);
+}
+
+typedef struct {
+    const Job *job;
+    const void *kernel;
+    const Phase *phases;
+} Task;
+
+static void take_part_of_phase(const void *data, long thread) {
+    const Task *task = data;
+    const Job *job = task->job;
+    task->phases[0](task->kernel, &(Work){job, thread, thread, job->threads, 0, job->call->images});
+}
+
+static void take_groups_through_phases(const void *data, long thread) {
+    const Task *task = data;
+    const Job *job = task->job;
+    Span images = share_of(&(Work){.part = thread, .parts = job->threads}, job->call->images);
+    for (long first = images.first; first < images.end; first += job->group) {
+        Work work = {job, thread, 0, 1, first, smaller(job->group, images.end - first)};
+        for (const Phase *phase = task->phases; *phase; phase++) (*phase)(task->kernel, &work);
+    }
+}
+
+void run_shared(Job *job, const void *kernel, Phase phase) {
+    if (!job->failed) in_parallel(job->call, job->threads, take_part_of_phase, &(Task){job, kernel, &phase});
+}
+
+static void clear_gradients(const void *unused, const Work *work) {
+    (void)unused;
+    for (int index = 0; index < MOST_WEIGHTS; index++) {
+        Matrix gradient = gradient_of(work, index);
+        if (gradient.data) memset(gradient.data, 0, gradient.rows * gradient.row_step * sizeof(float));
+    }
+}
+
+static void sum_gradients(const void *unused, const Work *work) {
+    (void)unused;
+    const Job *job = work->job;
+    for (int index = 0; index < MOST_WEIGHTS; index++) {
+        Buffer parts = job->gradients[index];
+        long columns = parts.first.columns;
+        Span rows = share_of(work, parts.first.rows);
+        for (long row = rows.first; row < rows.end; row++) {
+            for (long c = 0; c < columns; c += LANES) {
+                Vector sum = {0};
+                for (long thread = 0; thread < job->threads; thread++) {
+                    sum += load(row_of(parts.first, row) + thread * parts.thread_step + c);
+                }
+                store_up_to(job->call->grad_weights[index] + row * columns + c, sum, columns - c);
+            }
+        }
+    }
+}
+
+void run_phases(Job *job, const void *kernel, const Phase *phases) {
+    if (job->call->grad) run_shared(job, NULL, clear_gradients);
+    if (job->shares_group) {
+        for (const Phase *phase = phases; *phase; phase++) run_shared(job, kernel, *phase);
+    } else if (!job->failed) {
+        in_parallel(job->call, job->threads, take_groups_through_phases, &(Task){job, kernel, phases});
+    }
+    if (job->call->grad) run_shared(job, NULL, sum_gradients);
+}
+
+/* The factor of stochastic depth for each position of a span. */
+static void read_keep(const Work *work, Span span, float *keep) {
+    long positions = work->job->positions, image = span.first / positions, left = positions - span.first % positions;
+    for (long row = 0; row < span.count; row++, left--) {
+        if (!left) image++, left = positions;
+        keep[row] = keep_of(work, image);
+    }
+}
+
+void write_result(const Work *work, Span span, Matrix result) {
+    const Call *call = work->job->call;
+    long channels = result.columns;
+    float keep[MOST_TILE_ROWS], *out = in_tensor(call->out, channels, work, span).data;
+    const float *base = call->base ? in_tensor(call->base, channels, work, span).data : NULL;
+    read_keep(work, span, keep);
+    for (long row = 0; row < span.count; row++) {
+        for (long c = 0; c < channels; c += LANES) {
+            Vector value = keep[row] * load(row_of(result, row) + c);
+            if (base) value += load_up_to(base + row * channels + c, channels - c);
+            store_up_to(out + row * channels + c, value, channels - c);
+        }
+    }
+}
+
+void read_gradient(const Work *work, Span span, Matrix grad_result) {
+    long channels = grad_result.columns;
+    Matrix grad = in_tensor(work->job->call->grad, channels, work, span);
+    float keep[MOST_TILE_ROWS];
+    read_keep(work, span, keep);
+    for (long row = 0; row < span.count; row++) {
+        for (long c = 0; c < channels; c += LANES) {
+            store(row_of(grad_result, row) + c, keep[row] * load_up_to(row_of(grad, row) + c, channels - c));
+        }
+    }
+}
+
+void write_gradient(const Work *work, Span span, Matrix grad_input) {
+    const Call *call = work->job->call;
+    long channels = call->channels;
+    float *grad_x = in_tensor(call->grad_x, channels, work, span).data;
+    const float *around = call->base == call->x ? in_tensor(call->grad, channels, work, span).data : NULL;
+    for (long row = 0; row < span.count; row++) {
+        for (long c = 0; c < channels; c += LANES) {
+            Vector value = load(row_of(grad_input, row) + c);
+            if (around) value += load_up_to(around + row * channels + c, channels - c);
+            store_up_to(grad_x + row * channels + c, value, channels - c);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+/* Vectors of floats, as wide as the processor that this file is compiled for. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+enum { LANES = 16, REGISTERS = 32 };
+#elif defined(__AVX2__)
+#include <immintrin.h>
+enum { LANES = 8, REGISTERS = 16 };
+#elif defined(__aarch64__)
+enum { LANES = 4, REGISTERS = 32 };
+#else
+enum { LANES = 4, REGISTERS = 16 };
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+typedef float Vector __attribute__((vector_size(4 * LANES)));
+typedef int32_t Mask __attribute__((vector_size(4 * LANES)));
+typedef float Four __attribute__((vector_size(16)));
+typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
+
+INLINE long smaller(long a, long b) { return a < b ? a : b; }
+INLINE long larger(long a, long b) { return a > b ? a : b; }
+INLINE long padded(long count) { return (count + LANES - 1) / LANES * LANES; }
+
+INLINE Vector splat(float value) { return value - (Vector){0}; }
+INLINE Vector load(const float *from) { return *(const Unaligned *)from; }
+INLINE void store(float *to, Vector values) { *(Unaligned *)to = values; }
+
+INLINE Mask first_lanes(long count) {
+    Mask lanes;
+    UNROLL for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
+    return lanes < (int32_t)count;
+}
+
+/* Zeros from lane `count` on. */
+INLINE Vector only(Vector values, long count) {
+    return count >= LANES ? values : (Vector)((Mask)values & first_lanes(count));
+}
+
+/* The next two touch at most `count` floats. Masked moves have no portable spelling. */
+INLINE Vector load_up_to(const float *from, long count) {
+    if (count >= LANES) return load(from);
+#if defined(__AVX512F__)
+    return _mm512_maskz_loadu_ps((1 << count) - 1, from);
+#elif defined(__AVX2__)
+    return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
+#else
+    return (Vector){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+#endif
+}
+
+INLINE void store_up_to(float *to, Vector values, long count) {
+    if (count >= LANES) {
+        store(to, values);
+        return;
+    }
+#if defined(__AVX512F__)
+    _mm512_mask_storeu_ps(to, (1 << count) - 1, values);
+#elif defined(__AVX2__)
+    _mm256_maskstore_ps(to, (__m256i)first_lanes(count), values);
+#else
+    for (long lane = 0; lane < count; lane++) to[lane] = values[lane];
+#endif
+}
+
+INLINE float total(Vector values) {
+    union {
+        Vector whole;
+        Four parts[LANES / 4];
+    } split = {values};
+    Four sum = split.parts[0];
+    UNROLL for (int part = 1; part < LANES / 4; part++) sum += split.parts[part];
+    sum += (Four){sum[2], sum[3], sum[0], sum[1]};
+    return sum[0] + sum[1];
+}
+
+INLINE Vector choose(Mask where, Vector yes, Vector no) { return (Vector)((where & (Mask)yes) | (~where & (Mask)no)); }
+INLINE Vector absolute(Vector values) { return (Vector)((Mask)values & INT32_MAX); }
+
+/* GELU(x) = x·Φ(x) = max(x, 0) − t·Φ(−t), with t = |x|.
+ *
+ * The eighth root of Φ(−t) is nearly a polynomial P(t), so neither an exponential nor a division is needed. This is a
+ * minimax fit up to t = 6, after which t·Φ(−t) is below 1e-8. Its error is less than that of rounding to float32. */
+enum { DEGREE = 8 };
+static const float ROOT_OF_TAIL[DEGREE + 1] = {
+    9.170040488e-01f, -9.145785123e-02f, -3.192625567e-02f, -6.754216156e-04f, 1.507853973e-03f, 3.231919618e-05f, -5.962968135e-05f, 7.375344921e-06f, -2.888828021e-07f,
+};
+
+INLINE Vector distance_from_zero(Vector x) {
+    Vector t = absolute(x);
+    return choose(t < 6.0f, t, splat(6.0f));
+}
+
+INLINE Vector root_of_tail(Vector t) {
+    Vector root = splat(ROOT_OF_TAIL[DEGREE]);
+    UNROLL for (int power = DEGREE - 1; power >= 0; power--) root = root * t + ROOT_OF_TAIL[power];
+    return root;
+}
+
+INLINE Vector gelu(Vector x) {
+    Vector t = distance_from_zero(x), root = root_of_tail(t);
+    Vector square = root * root, fourth = square * square;
+    return choose(x < 0.0f, splat(0), x) - t * fourth * fourth;
+}
+
+/* The derivative of t·P⁸ is P⁷·(P + 8t·P′). */
+INLINE Vector gelu_slope(Vector x) {
+    Vector t = distance_from_zero(x), root = root_of_tail(t);
+    Vector square = root * root, fourth = square * square;
+    Vector factor = splat(ROOT_OF_TAIL[DEGREE] * (1 + 8 * DEGREE));
+    UNROLL for (int power = DEGREE - 1; power >= 0; power--) factor = factor * t + ROOT_OF_TAIL[power] * (1 + 8 * power);
+    Vector below_zero = fourth * square * root * factor;
+    return choose(x < 0.0f, below_zero, 1.0f - below_zero);
+}

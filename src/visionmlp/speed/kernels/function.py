@@ -1,0 +1,191 @@
+"""base + keep · branch(x) by the compiled core, as one node of autograd's graph."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from visionmlp.models.parts import channels_first, channels_last
+from visionmlp.speed import compat
+from visionmlp.speed.kernels.branches import Branch
+from visionmlp.speed.kernels.library import Call, Library, core
+
+
+class Inputs(NamedTuple):
+    """All are contiguous. `base` may be `x` itself."""
+
+    x: Tensor
+    base: Tensor | None
+    keep: Tensor | None
+    mean: Tensor | None
+    variance: Tensor | None
+    weights: Sequence[Tensor | None]
+
+
+def core_for(x: Tensor) -> Library | None:
+    """The core, if this is an ordinary call on a map of float32 in the CPU's memory."""
+    # Under FX, x is a proxy.
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(x) is not Tensor:
+        return None
+    if not x.is_cpu or x.dtype != torch.float32 or x.ndim != 4 or not x.numel() or torch.is_autocast_enabled("cpu"):
+        return None
+    return None if compat.is_transformed() or compat.is_intercepted() else core()
+
+
+def run(library: Library, branch: Branch, x: Tensor, base: Tensor | None = None, keep: Tensor | None = None) -> Tensor:
+    """`base` has the shape of the result, and `keep` a value for each image."""
+    norm = branch.batch_norm
+    in_training = norm is not None and norm.training
+    is_residual = base is x
+    x = x.contiguous()
+    base = x if is_residual else _contiguous(base)
+    inputs = Inputs(x, base, keep, *_running_statistics(branch), [_contiguous(weight) for weight in branch.weights])
+    if torch.is_grad_enabled():
+        other_base = None if is_residual else base
+        out = CoreFunction.apply(library, branch, in_training, inputs, x, other_base, *inputs.weights)
+    else:
+        out = _forward(library, branch, in_training, inputs, saved=())
+    if in_training:
+        _update_running_statistics(norm, inputs)
+    return out
+
+
+class PackedBranch:
+    """A branch for inference, with its weights packed and its call filled in once."""
+
+    def __init__(self, library: Library, branch: Branch) -> None:
+        self._library, self._name, self.outputs = library, f"{branch.kernel}_forward", branch.outputs
+        weights = [_contiguous(weight) for weight in branch.weights]
+        for index in branch.matrices:
+            weights[index] = library.packed(weights[index])
+        # The call holds only addresses, so the tensors are kept here.
+        self._inputs = Inputs(torch.empty(0, *branch.shape), None, None, *_running_statistics(branch), weights)
+        self._call = _call(branch, False, self._inputs, saved=())
+        self._call.is_packed = True
+
+    def __call__(self, x: Tensor, base: Tensor | None) -> Tensor:
+        x, base = x.contiguous(), _contiguous(base)
+        out = self._library.empty(*x.shape[:3], self.outputs)
+        call = Call.from_buffer_copy(self._call)  # Another thread may be using this branch too.
+        call.images, call.x, call.base, call.out = x.shape[0], x.data_ptr(), _address(base), out.data_ptr()
+        self._library.run(self._name, call)
+        return out
+
+
+class CoreFunction(torch.autograd.Function):
+    """The tensors that get a gradient are given once more after `inputs`, where autograd looks for them."""
+
+    @staticmethod
+    def forward(ctx: Any, library: Library, branch: Branch, in_training: bool, inputs: Inputs, *_: Any) -> Tensor:
+        x = inputs.x
+        saved = [library.empty(len(x), count) for count in branch.saved] if any(ctx.needs_input_grad) else []
+        ctx.library, ctx.branch, ctx.in_training, ctx.is_residual = library, branch, in_training, inputs.base is x
+        out = _forward(library, branch, in_training, inputs, saved)
+        ctx.save_for_backward(x, inputs.keep, inputs.mean, inputs.variance, *inputs.weights, *saved)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        # A hook that stores saved tensors elsewhere may give them back with other strides.
+        x, keep, mean, variance, *rest = map(_contiguous, ctx.saved_tensors)
+        count = len(ctx.branch.weights)
+        inputs = Inputs(x, x if ctx.is_residual else None, keep, mean, variance, rest[:count])
+        _, base_learns, *weights_learn = ctx.needs_input_grad[4:]
+        if torch.is_grad_enabled() or compat.is_batched(grad) or type(grad) is not Tensor:
+            grad_x, *grad_weights = _gradients_by_autograd(ctx.branch, ctx.in_training, inputs, grad)
+        else:
+            grad_x, *grad_weights = _gradients(ctx, inputs, rest[count:], grad.contiguous(), weights_learn)
+        return None, None, None, None, grad_x, grad if base_learns else None, *grad_weights
+
+
+def _forward(library: Library, branch: Branch, in_training: bool, inputs: Inputs, saved: Sequence[Tensor]) -> Tensor:
+    out = library.empty(*inputs.x.shape[:3], branch.outputs)
+    call = _call(branch, in_training, inputs, saved)
+    call.out = out.data_ptr()
+    library.run(f"{branch.kernel}_forward", call)
+    return out
+
+
+def _gradients(ctx: Any, inputs: Inputs, saved: Sequence[Tensor], grad: Tensor, learns: list[bool]) -> list[Any]:
+    if ctx.branch.batch_norm is not None:
+        learns[:2] = True, True  # The gradient of x is made from these two.
+    grad_x = ctx.library.empty(*inputs.x.shape)
+    grad_weights = []
+    for weight, wanted in zip(inputs.weights, learns, strict=True):
+        grad_weights.append(torch.empty_like(weight) if wanted and weight is not None else None)
+    call = _call(ctx.branch, ctx.in_training, inputs, saved)
+    call.grad, call.grad_x, call.grad_weights = grad.data_ptr(), grad_x.data_ptr(), tuple(map(_address, grad_weights))
+    ctx.library.run(f"{ctx.branch.kernel}_backward", call)
+    return [grad_x, *grad_weights]
+
+
+def _gradients_by_autograd(branch: Branch, in_training: bool, inputs: Inputs, grad: Tensor) -> list[Tensor | None]:
+    """For second derivatives and batches of gradients, which the core does not give."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        # A weight may also have been used to compute x. A view of it gets the gradient of this node alone.
+        views: list[Any] = [
+            None if tensor is None else tensor.view_as(tensor) for tensor in (inputs.x, *inputs.weights)
+        ]
+        x, *weights = views
+        active = x
+        if branch.batch_norm is not None:
+            mean, variance = (None, None) if in_training else (inputs.mean, inputs.variance)
+            normed = functional.batch_norm(
+                channels_first(x), mean, variance, weights[0], weights[1], in_training, eps=branch.eps[0]
+            )
+            active = functional.gelu(channels_last(normed))
+        result = branch.formula(branch, active, weights)
+        if inputs.keep is not None:
+            result = result * inputs.keep
+        if inputs.base is not None:
+            result = result + x
+    learns = [view is not None and view.requires_grad for view in views]
+    if not any(learns):
+        return [None] * len(views)
+    wanted = [view for view, is_wanted in zip(views, learns, strict=True) if is_wanted]
+    found = iter(torch.autograd.grad(result, wanted, grad, create_graph=create_graph))
+    return [next(found) if is_wanted else None for is_wanted in learns]
+
+
+def _call(branch: Branch, in_training: bool, inputs: Inputs, saved: Sequence[Tensor]) -> Call:
+    return Call(
+        *inputs.x.shape,
+        hidden=branch.hidden,
+        outputs=branch.outputs,
+        segment=branch.segment,
+        directions=len(branch.offsets),
+        offsets=branch.offsets,
+        eps=branch.eps,
+        uses_batch_statistics=in_training,
+        x=inputs.x.data_ptr(),
+        base=_address(inputs.base),
+        keep=_address(inputs.keep),
+        mean=_address(inputs.mean),
+        variance=_address(inputs.variance),
+        saved=tuple(map(_address, saved)),
+        weights=tuple(map(_address, inputs.weights)),
+    )
+
+
+def _running_statistics(branch: Branch) -> tuple[Tensor | None, Tensor | None]:
+    """Copies, since a call in training mode may change them before the backward pass of this one."""
+    norm: Any = branch.batch_norm
+    return (None, None) if norm is None else (norm.running_mean.clone(), norm.running_var.clone())
+
+
+def _update_running_statistics(norm: Any, inputs: Any) -> None:
+    count = inputs.x.numel() // inputs.x.shape[-1]
+    norm.running_mean.lerp_(inputs.mean, norm.momentum)
+    norm.running_var.lerp_(inputs.variance * (count / (count - 1)), norm.momentum)
+    norm.num_batches_tracked.add_(1)
+
+
+def _contiguous(tensor: Any) -> Any:
+    return None if tensor is None else tensor.contiguous()
+
+
+def _address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
