@@ -1,4 +1,5 @@
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,10 @@ from visionmlp.benchmark import timing
 from visionmlp.benchmark.forms import Forms
 from visionmlp.benchmark.memory import allocated_by
 from visionmlp.benchmark.plain import plain_caterpillar
+from visionmlp.benchmark.run import measure
 from visionmlp.benchmark.table import as_markdown
 from visionmlp.config.benchmark import BenchOptions
+from visionmlp.inference.openvino_backend import OpenVinoBackend
 from visionmlp.models.cost import cost_of, count_cost
 
 CPU = torch.device("cpu")
@@ -125,3 +128,15 @@ def test_the_exported_forms_compute_the_same():
     for form, tolerance in (("plain-onnx", 1e-4), ("onnx", 1e-4), ("int8", 0.05)):
         logits = torch.from_numpy(forms.work(form, images).call())
         torch.testing.assert_close(logits, model(images), atol=tolerance, rtol=0)
+
+
+@pytest.mark.skipif(not find_spec("openvino"), reason="needs openvino")
+def test_openvino_is_timed_on_the_graph_of_an_export(monkeypatch):
+    pytest.importorskip("onnxscript")
+    answers, logits = [], OpenVinoBackend.logits
+    monkeypatch.setattr(OpenVinoBackend, "logits", lambda self, x: answers.append(logits(self, x)))
+    tiny = {"img_size": 8, "classes": 4, "model_args": {"widths": [16], "depths": 1}}
+    results = measure(["caterpillar_nano"], BenchOptions(forms=("openvino",), batch_size=(5,), rounds=2, **tiny))
+    assert [(row.form, len(row.seconds)) for row in results.rows] == [("openvino", 2)]
+    assert {answer.shape for answer in answers} == {(5, 4)}
+    assert "openvino" in results.machine.versions

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from visionmlp.api.arguments import UNSET, PathLike, Size, given, public
 from visionmlp.config.data import DataOptions
-from visionmlp.config.evaluation import EvaluateOptions
+from visionmlp.config.evaluation import BackendName, EvaluateOptions
 from visionmlp.core.naming import is_on_command_line
 from visionmlp.core.terminal import log
 from visionmlp.evaluation.names import name_models, name_sources
@@ -32,6 +32,7 @@ def evaluate(
     seed: int = 0,
     device: str = "auto",
     img_size: Size | None = None,
+    backend: BackendName | None = None,
     batch_size: int | None = None,
     images: PathLike | None = None,
     image_column: str | Sequence[str] | None = None,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from visionmlp.api.arguments import PathLike, Size, given, public
-from visionmlp.config.evaluation import ExplainOptions, PredictOptions
+from visionmlp.config.evaluation import BackendName, ExplainOptions, PredictOptions
 from visionmlp.data import find_images
 from visionmlp.evaluation.names import name_models
 from visionmlp.inference import Predictions
@@ -23,6 +23,7 @@ def predict(
     skip_unreadable: bool = False,
     device: str = "auto",
     img_size: Size | None = None,
+    backend: BackendName | None = None,
     batch_size: int | None = None,
 ) -> Predictions:
     """One prediction for each image, in order. The result's `rows()` suit pandas.
@@ -33,7 +34,7 @@ def predict(
         skip_unreadable: leave out an unreadable image with a warning, in place of raising `UserError`.
     """
     options = PredictOptions.parse(given(locals(), PredictOptions))
-    classifier = as_classifier(model, options.device, options.img_size)
+    classifier = as_classifier(model, options.device, options.img_size, options.backend)
     return classifier.predict(images, options.batch_size, skip_unreadable=skip_unreadable)
 
 

@@ -47,7 +47,10 @@ class Forms:
         from visionmlp.exporting.graph import to_onnx
         from visionmlp.exporting.quantization import quantize
         from visionmlp.inference.onnx_backend import OnnxBackend
+        from visionmlp.inference.openvino_backend import OpenVinoBackend
 
+        if form == "openvino":
+            return OpenVinoBackend(self._fused_graph.SerializeToString(), self._shape, torch.get_num_threads())
         graph = to_onnx(plain_caterpillar(self._model), self._shape) if form == "plain-onnx" else self._fused_graph
         if form == "int8":
             graph = quantize(graph, [torch.randn(2, *self._shape).numpy()])  # Speed does not depend on the ranges.

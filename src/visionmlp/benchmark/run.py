@@ -20,6 +20,7 @@ from visionmlp.core.naming import option
 from visionmlp.core.processes import pick_device
 from visionmlp.core.terminal import log
 from visionmlp.inference.onnx_backend import require_onnx
+from visionmlp.inference.openvino_import import import_openvino
 from visionmlp.models import check_model_name, create_model
 from visionmlp.models.cost import cost_of
 
@@ -31,6 +32,7 @@ def measure(names: Sequence[str], options: BenchOptions) -> Results:
         check_model_name(name)
     if options.uses_onnx:
         require_onnx("onnx", "onnxruntime", "onnxscript")
+    openvino = import_openvino() if "openvino" in options.forms else None
     device = pick_device("cpu" if options.uses_onnx else options.device)
     with _using_threads(options.threads), _without_tf32(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -45,6 +47,8 @@ def measure(names: Sequence[str], options: BenchOptions) -> Results:
                 [*(work.call for _, work in prepared), multiply], options.rounds, device
             )
         machine = Machine.describe(device, options.uses_onnx)
+    if openvino:
+        machine.versions["openvino"] = openvino.__version__
     rate, rows = multiply_adds / min(matrix_seconds), [row for row, _ in prepared]
     for row, own_seconds in zip(rows, seconds, strict=True):
         row.seconds = own_seconds

@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     options = PredictOptions.take(vars(arguments))
     samples = list(find_images(arguments.paths))
-    classifier = visionmlp.load(arguments.model, options.device, options.img_size)
+    classifier = visionmlp.load(arguments.model, options.device, options.img_size, backend=options.backend)
     if classifier.calibration.threshold is not None:
         log.info(f"The prediction is {classifier.calibration.rule()}, the threshold stored with the model.")
     unreadable: list[tuple[str, str]] = []

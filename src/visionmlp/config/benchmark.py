@@ -8,8 +8,8 @@ from visionmlp.config.options import CommaSeparated, ImageSize, Options
 from visionmlp.config.recipe import typed
 from visionmlp.core.naming import option
 
-Form = Literal["plain", "eager", "fused", "compiled", "plain-onnx", "onnx", "int8"]
-ONNX_FORMS = ("plain-onnx", "onnx", "int8")
+Form = Literal["plain", "eager", "fused", "compiled", "plain-onnx", "onnx", "int8", "openvino"]
+ONNX_FORMS = ("plain-onnx", "onnx", "int8", "openvino")
 
 
 class BenchOptions(Options):
@@ -17,7 +17,7 @@ class BenchOptions(Options):
         ("eager", "fused"),
         min_length=1,
         title="FORM,...",
-        description="of plain, eager, fused, compiled, plain-onnx, onnx and int8 (default: eager,fused)",
+        description="of plain, eager, fused, compiled, plain-onnx, onnx, int8 and openvino (default: eager,fused)",
     )
     batch_size: Annotated[tuple[PositiveInt, ...], CommaSeparated] = Field(
         (1,), min_length=1, title="N,...", description="images a call (default: 1)"

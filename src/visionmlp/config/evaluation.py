@@ -7,12 +7,18 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from visionmlp.config.options import ImageSize, Options
 
+BackendName = Literal["onnxruntime", "openvino"]
 
-class LoadOptions(Options):
+
+class ModelOptions(Options):
     device: str = Field("auto", title="DEVICE", description="auto (the default), cpu, cuda, cuda:N or mps")
     img_size: ImageSize | None = Field(
         None, title="N|HxW", description="run at this size in place of the one that the model was trained at"
     )
+
+
+class LoadOptions(ModelOptions):
+    backend: BackendName | None = Field(None, description="what runs an .onnx file (default: onnxruntime)")
 
 
 class PredictOptions(LoadOptions):
@@ -38,7 +44,7 @@ class EvaluateOptions(PredictOptions):
     seed: NonNegativeInt = Field(0, description="of the resampling (default: 0)")
 
 
-class ExplainOptions(LoadOptions):
+class ExplainOptions(ModelOptions):
     target_class: str | None = Field(
         None, title="CLASS", description="the class whose evidence is shown (default: each model's prediction)"
     )

@@ -59,8 +59,14 @@ def _load(
         devices = dict.fromkeys(models, options.device)
     if files:
         processes.on_first(files.refuse_overwriting)
+    backends = dict.fromkeys(models, options.backend)
+    if len(folders) < len(models):  # An export may be compared with its folder, which PyTorch runs.
+        backends |= dict.fromkeys(folders, None)
     return processes, processes.on_each(
-        lambda: {name: as_classifier(model, devices[name], options.img_size) for name, model in models.items()}
+        lambda: {
+            name: as_classifier(model, devices[name], options.img_size, backends[name])
+            for name, model in models.items()
+        }
     )
 
 

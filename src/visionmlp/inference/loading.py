@@ -11,21 +11,24 @@ from visionmlp.artifacts.locating import CONFIG, ModelPath, is_export, run_of
 from visionmlp.artifacts.model_card import CUSTOM, ModelCard
 from visionmlp.artifacts.onnx_file import read_export
 from visionmlp.artifacts.run_folder import RunFolder
-from visionmlp.config.evaluation import LoadOptions
+from visionmlp.config.evaluation import BackendName, LoadOptions
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import is_run_folder
-from visionmlp.core.naming import option
+from visionmlp.core.naming import command, option
 from visionmlp.core.processes import pick_device
 from visionmlp.core.terminal import log
 from visionmlp.images.preprocessing import check_input_size
-from visionmlp.inference.backend import FusedBackend
+from visionmlp.inference.backend import Backend, FusedBackend
 from visionmlp.inference.classifier import Classifier
 from visionmlp.inference.onnx_backend import OnnxBackend, require_onnx
+from visionmlp.inference.openvino_backend import OpenVinoBackend
+from visionmlp.inference.openvino_import import import_openvino
 
 if TYPE_CHECKING:
     from torch import nn
 
 Model = ModelPath | Classifier
+_EXPORT_BACKENDS = {"onnxruntime": OnnxBackend, "openvino": OpenVinoBackend}
 _UNCHANGED = "with its weights unchanged"
 
 
@@ -35,6 +38,7 @@ def load(
     img_size: int | tuple[int, int] | None = None,
     *,
     model: "nn.Module | None" = None,
+    backend: BackendName | None = None,
 ) -> Classifier:
     """Open a trained model.
 
@@ -43,12 +47,18 @@ def load(
         device: auto, cpu, mps, cuda or cuda:N.
         img_size: run at this size, one side or (height, width), in place of the one that it was trained at.
         model: for a run that trained your own module: that module, built again. A copy of it gets the weights.
+        backend: what runs an .onnx file: onnxruntime (the default) or openvino.
     """
     check_is_model(path)
-    options = LoadOptions.parse({"device": str(device), "img_size": img_size})
+    options = LoadOptions.parse({"device": str(device), "img_size": img_size, "backend": backend})
     if options.img_size:  # Before weights of that size are made.
         check_input_size(options.img_size)
     if not is_export(path):
+        if options.backend:
+            raise UserError(
+                f"{option('backend')} is for .onnx files, and {path} is not one. "
+                f"Leave it out, or give a file from `{command('export')}`."
+            )
         classifier = _load_folder(path, options, getattr(path, "module", None) if model is None else model)
     elif model is None:
         classifier = _load_export(Path(path).expanduser(), options)
@@ -68,12 +78,18 @@ def check_is_model(given: Any) -> ModelPath:
     return given
 
 
-def as_classifier(model: Model, device: Any, img_size: tuple[int, int] | None) -> Classifier:
+def as_classifier(
+    model: Model, device: Any, img_size: tuple[int, int] | None, backend: BackendName | None = None
+) -> Classifier:
     """One that is loaded already stays on its device."""
     if not isinstance(model, Classifier):
-        return load(model, device, img_size)
+        return load(model, device, img_size, backend=backend)
     if img_size not in (None, model.preprocessing.size):
         raise UserError(f"{model.path} is loaded already, at another size. Give `img_size` to `visionmlp.load`.")
+    if backend and not isinstance(model.backend, _EXPORT_BACKENDS[backend]):
+        raise UserError(
+            f"{model.path} is loaded already, with another back end. Give an export and `backend` to `visionmlp.load`."
+        )
     return model
 
 
@@ -107,13 +123,19 @@ def _load_export(path: Path, options: LoadOptions) -> Classifier:
         content = path.read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    classifier = open_export(content, path, options.img_size)
+    classifier = open_export(content, path, options.img_size, options.backend)
     return replace(classifier, run=_run_around(path, classifier.card))
 
 
-def open_export(content: bytes, path: Path, size: tuple[int, int] | None = None) -> Classifier:
+def open_export(
+    content: bytes, path: Path, size: tuple[int, int] | None = None, backend: BackendName | None = None
+) -> Classifier:
     """`path` is for messages and reports."""
-    require_onnx("onnx", "onnxruntime")
+    if backend == "openvino":
+        import_openvino()  # first, since its extra brings onnx too
+        require_onnx("onnx")
+    else:
+        require_onnx("onnx", "onnxruntime")
     card, takes_any_size = read_export(content, path)
     if size and size != card.preprocessing.size:
         if not takes_any_size:
@@ -123,7 +145,12 @@ def open_export(content: bytes, path: Path, size: tuple[int, int] | None = None)
                 f"Export the model again with {option('img_size', f'{size[0]}x{size[1]}')}."
             )
         card = card.at_size(size, _UNCHANGED)
-    return Classifier(card=card, path=path, backend=OnnxBackend(content, size=card.preprocessing.size, name=path))
+    running: Backend
+    if backend == "openvino":
+        running = OpenVinoBackend(content, (card.preprocessing.channels, *card.preprocessing.size), name=path)
+    else:
+        running = OnnxBackend(content, size=card.preprocessing.size, name=path)
+    return Classifier(card=card, path=path, backend=running)
 
 
 def _run_around(path: Path, card: ModelCard) -> Path | None:

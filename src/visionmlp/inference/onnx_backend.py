@@ -22,7 +22,17 @@ def require_onnx(*packages: str) -> None:
             ) from error
 
 
-class OnnxBackend:
+class ExportBackend:
+    """What the back ends for an export share."""
+
+    _name: object  # for messages
+
+    @property
+    def model(self) -> Any:
+        raise UserError(f"{self._name} is an export, which holds no torch module. Load its run or model folder.")
+
+
+class OnnxBackend(ExportBackend):
     """`size` fixes a free height and width, so that weights that are generated from them are computed once."""
 
     def __init__(
@@ -38,7 +48,7 @@ class OnnxBackend:
         self._name = name
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = threads or _threads_asked_for()
+        options.intra_op_num_threads = threads or threads_asked_for()
         for axis, length in zip(AXES[2:], size or (), strict=False):
             options.add_free_dimension_override_by_name(axis, length)
         try:
@@ -50,10 +60,6 @@ class OnnxBackend:
                 f"{name} is damaged, or needs a newer onnxruntime than {onnxruntime.__version__}: {first_line(error)}."
             ) from error
 
-    @property
-    def model(self) -> Any:
-        raise UserError(f"{self._name} is an export, which holds no torch module. Load its run or model folder.")
-
     def logits(self, images: np.ndarray) -> np.ndarray:
         try:
             return self._session.run([OUTPUT], {INPUT: images})[0]
@@ -61,7 +67,7 @@ class OnnxBackend:
             raise UserError(f"{self._name} fails on a batch of shape {images.shape}: {first_line(error)}.") from error
 
 
-def _threads_asked_for() -> int:
-    """ONNX Runtime ignores the variable with which users, schedulers and torchrun limit PyTorch. 0 is every core."""
+def threads_asked_for() -> int:
+    """Neither runtime reads the variable with which users, schedulers and torchrun limit PyTorch. 0 is every core."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return int(asked) if asked.isdecimal() else 0
