@@ -1,6 +1,7 @@
 """Opening an export: a stored one of each format version, and damaged ones."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from PIL import Image
 
 import visionmlp
 from tests.inference.helpers import make_sheet, noise
+from visionmlp.inference import onnx_backend
 
 
 def test_format_version_1_gives_the_probabilities_that_it_gave(stored_export):
@@ -29,6 +31,14 @@ def test_predict_and_evaluate_do_not_import_torch(stored_export, tmp_path):
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.splitlines()[-1:] == ["[0, 0, False]"], done.stderr
     assert (tmp_path / "scores/report.html").exists()
+
+
+def test_onnx_runtimes_telemetry_is_off_before_it_is_imported(stored_export, monkeypatch):
+    found = {}
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    monkeypatch.setattr(onnx_backend, "import_module", lambda name: found.update({name: dict(os.environ)}))
+    visionmlp.load(stored_export)
+    assert found["onnxruntime"]["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 def test_an_export_has_no_module_and_no_gpu(stored_export, cli, tmp_path):

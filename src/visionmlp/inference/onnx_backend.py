@@ -13,6 +13,9 @@ _FATAL_ONLY = 4
 
 
 def require_onnx(*packages: str) -> None:
+    if "onnxruntime" in packages:
+        # Its Privacy.md says that only this variable, set before it starts, stops every event and the stored device id.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     for package in packages:
         try:
             import_module(package)
