@@ -10,6 +10,9 @@ from visionmlp.cli import main
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
+# Some tests import ONNX Runtime themselves, and it would otherwise report its use.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Workers that each took every core would spend their time waiting for one another.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
