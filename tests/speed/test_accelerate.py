@@ -11,7 +11,7 @@ from visionmlp import UserError, create_model, fuse
 from visionmlp.speed import accelerate
 from visionmlp.speed.compat import is_compile_error
 
-NODES = {"caterpillar_nano": with_core(9), "medmlp_nano": with_core(6)}
+NODES = {"caterpillar_nano": with_core(11), "medmlp_nano": with_core(9)}
 
 
 @each_family

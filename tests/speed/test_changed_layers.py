@@ -127,5 +127,5 @@ def test_a_weight_with_its_own_arithmetic_keeps_it():
 def test_removing_a_hook_brings_the_fast_form_back():
     model = accelerate(small("caterpillar_nano"))
     with model.stages[0].blocks[0].mlp.fc1.register_forward_hook(lambda *_: None):
-        assert core_nodes(model(IMAGES)) == with_core(8)
-    assert core_nodes(model(IMAGES)) == with_core(9)
+        assert core_nodes(model(IMAGES)) == with_core(10)
+    assert core_nodes(model(IMAGES)) == with_core(11)

@@ -17,6 +17,7 @@ from visionmlp import accelerate, fuse
 from visionmlp.layers import SPC, SparseMLP
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import MedMLPBlock
+from visionmlp.models.parts import PatchConv
 
 pytestmark = needs_core
 BATCH, SIDE, THREADS = st.integers(1, 9), st.integers(1, 11), st.integers(1, 4)
@@ -117,6 +118,17 @@ def test_medmlps_block(batch, height, width, segment, runs, bases, ratio, thread
         return x + dropped(plain_mlp(x, block.mlp), block)
 
     check(block, formula, (batch, height, width, segment * runs), threads, 2)
+
+
+@given(BATCH, SIDE, SIDE, st.integers(1, 20), WIDTH, st.integers(1, 4), st.integers(0, 2), st.booleans(), THREADS)
+def test_patches(batch, height, width, channels, outputs, stride, margin, has_bias, threads):
+    conv = randomised(PatchConv(channels, outputs, stride, stride + 2 * margin, padding=margin, bias=has_bias))
+
+    def formula(x):
+        filled = F.pad(x, (0, -width % stride, 0, -height % stride))
+        return F.conv2d(filled, conv.weight, conv.bias, stride, margin)
+
+    check(conv, formula, (batch, channels, height, width), threads, 1)
 
 
 def caterpillar(channels=20, size=(9, 7)):

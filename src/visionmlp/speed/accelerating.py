@@ -13,12 +13,13 @@ from visionmlp.core.errors import UserError
 from visionmlp.layers import SPC, SparseMLP
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import MedMLPBlock
+from visionmlp.models.parts import PatchConv, channels_first, channels_last
 from visionmlp.speed import layouts
 from visionmlp.speed.copy_free import CopyFreeSparseMLP, CopyFreeSPC
 from visionmlp.speed.kernels import branches
 from visionmlp.speed.kernels.branches import Branch
 from visionmlp.speed.kernels.function import PackedBranch, core_for, run
-from visionmlp.speed.kernels.library import Library
+from visionmlp.speed.kernels.library import Library, core, is_turned_off
 from visionmlp.speed.layouts import is_hooked, is_unchanged
 
 CACHED_SHAPES = 4
@@ -51,6 +52,11 @@ def accelerate(model: Model) -> Model:
     return model
 
 
+def lacks_core(model: nn.Module) -> bool:
+    """Whether an accelerated model would use the core on a CPU, had it been built."""
+    return core() is None and not is_turned_off() and any(isinstance(part, Accelerated) for part in model.modules())
+
+
 class PackedBranches(dict[Shape, PackedBranch | None]):
     """How weights are packed depends on the processor, so a copy or a pickle starts empty."""
 
@@ -80,7 +86,7 @@ class Accelerated(nn.Module):
             return None
         shape = x.shape[1:]
         branch = self.branch(shape) if self.packed_branches is None else self._packed_branch(library, shape)
-        if branch is None or (base is not None and branch.outputs != shape[-1]):
+        if branch is None or (base is not None and branch.out_shape != shape):
             return None
         if isinstance(branch, PackedBranch):
             return branch(x, base)
@@ -128,6 +134,17 @@ class AcceleratedSparseMLP(Accelerated, CopyFreeSparseMLP):
     def forward(self, x: Tensor) -> Tensor:
         result = self.by_core(x)
         return super().forward(x) if result is None else result
+
+
+class AcceleratedPatchConv(Accelerated, PatchConv):
+    plain_class = PatchConv
+
+    def branch(self, shape: Shape) -> Branch | None:
+        return branches.patches(self, shape) if is_unchanged(self, *layouts.PATCH_CONVS) else None
+
+    def forward(self, input: Tensor) -> Tensor:
+        result = self.by_core(channels_last(input)) if core_for(input) else None
+        return super().forward(input) if result is None else channels_first(result)
 
 
 class AcceleratedSequence(Accelerated, nn.Sequential):
@@ -179,6 +196,7 @@ class AcceleratedMedMLPBlock(Accelerated, MedMLPBlock):
 
 
 _FASTER_CLASSES: Mapping[type[nn.Module], type[nn.Module]] = {
+    PatchConv: AcceleratedPatchConv,
     SPC: AcceleratedSPC,
     SparseMLP: AcceleratedSparseMLP,
     CaterpillarBlock: AcceleratedCaterpillarBlock,

@@ -20,6 +20,7 @@ from visionmlp.core.processes import Processes, start_processes
 from visionmlp.core.terminal import clock, log
 from visionmlp.data import ImageSet
 from visionmlp.data.splits.record import SplitRecord
+from visionmlp.speed.accelerating import lacks_core
 from visionmlp.speed.compat import is_compile_error
 from visionmlp.tasks import doubt_about_positive_class, task_for
 from visionmlp.training.batches.loader import WORKER_DIED
@@ -194,6 +195,11 @@ def _micro_batch_size(setup: Setup, state: TrainState) -> int:
 
 def _announce(setup: Setup, processes: Processes, micro_batch_size: int) -> None:
     data, recipe = setup.data, setup.recipe
+    if processes.device.type == "cpu" and lacks_core(setup.model):
+        log.warning(
+            "The compiled core is not installed, so the PyTorch modules run, at about half its speed. "
+            "To get it, install a C compiler (gcc or clang), and then visionmlp again."
+        )
     if not recipe.positive_class and (doubt := doubt_about_positive_class(data.task.classes, data.task.positive_class)):
         log.warning(doubt)
     height, width = data.preprocessing.size

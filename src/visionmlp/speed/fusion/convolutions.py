@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import torch
 from timm.layers import BatchNormAct2d, Conv2dSame, ConvNormAct
@@ -14,7 +15,7 @@ from visionmlp.models.parts import PatchConv, channels_first, channels_last, pad
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.speed.compat import efficientnet_block
 from visionmlp.speed.fusion.folding import frozen, scale_and_shift, to_float32
-from visionmlp.speed.layouts import is_hooked
+from visionmlp.speed.layouts import PATCH_CONVS, is_hooked, is_unchanged
 
 # For each class, the convolutions whose output goes to one norm and nowhere else. Tracing would find more pairs, but
 # it patches every module of the process while it runs, and so breaks the networks that other threads are using.
@@ -78,8 +79,8 @@ def replace_patch_convolutions(network: Pyramid) -> None:
     if type(network.stem) is nn.Sequential:
         places.append((network.stem, "conv"))
     for parent, name in places:
-        conv = getattr(parent, name, None)
-        if type(conv) is PatchConv and conv.kernel_size == conv.stride and conv.groups == 1 and not is_hooked(conv):
+        conv: Any = getattr(parent, name, None)
+        if is_unchanged(conv, *PATCH_CONVS) and conv.kernel_size == conv.stride and conv.groups == 1:
             setattr(parent, name, PatchProduct(conv))
 
 

@@ -60,7 +60,7 @@ def fuse(model: nn.Module, *, traceable: bool = False) -> nn.Module:
             elif isinstance(module, Accelerated):
                 module.freeze()
             # With a free height and width, an exporter records a convolution more simply than a map's patches.
-            elif isinstance(module, Pyramid) and (module.required_size or not traceable):
+            elif isinstance(module, Pyramid) and not uses_core and (module.required_size or not traceable):
                 replace_patch_convolutions(module)
         fold_batch_norms(network)
         if not traceable:

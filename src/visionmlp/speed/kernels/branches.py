@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionmlp.layers.shift import Offsets, shift_groups
+from visionmlp.models.parts import channels_first, channels_last, pad_to_multiple
 
-Weights = Sequence[Any]  # tensors, and None for a norm that is left out
+Weights = Sequence[Any]  # tensors, and None for a norm or bias that is left out
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,11 @@ class Branch:
     weights: Weights
     matrices: tuple[int, ...]  # which of the weights are packed for the products
     shape: tuple[int, ...]  # of one image's input
-    outputs: int
+    out_shape: tuple[int, ...]
     saved: tuple[int, ...] = ()  # the floats of each tensor that an image leaves for the backward pass
     hidden: int = 0
     segment: int = 0
+    patch: tuple[int, int, int] = (0, 0, 0)  # its side, the stride, and the margin of zeros
     offsets: Offsets = ()
     eps: tuple[float, ...] = ()
     batch_norm: nn.BatchNorm2d | None = None
@@ -38,7 +40,7 @@ def channel_mlp(mlp: Any, shape: tuple[int, ...]) -> Branch | None:
     if not _have_shapes(weights, [(channels,), (channels,), *_linear(channels, hidden), *_linear(hidden, channels)]):
         return None
     saved = (height * width * hidden,)
-    return Branch("channel_mlp", _channel_mlp, weights, (2, 4), shape, channels, saved, hidden, eps=(mlp.norm.eps,))
+    return Branch("channel_mlp", _channel_mlp, weights, (2, 4), shape, shape, saved, hidden, eps=(mlp.norm.eps,))
 
 
 def _channel_mlp(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
@@ -54,8 +56,8 @@ def spc(layer: Any, shape: tuple[int, ...]) -> Branch | None:
         return None
     if not _have_shapes(weights, [*_linear(channels, hidden), *_linear(hidden, outputs)]):
         return None
-    saved = (height * width * hidden,)
-    return Branch("spc", _spc, [None, None, *weights], (2, 4), shape, outputs, saved, hidden, offsets=layer.offsets)
+    saved, out_shape = (height * width * hidden,), (height, width, outputs)
+    return Branch("spc", _spc, [None, None, *weights], (2, 4), shape, out_shape, saved, hidden, offsets=layer.offsets)
 
 
 def _spc(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
@@ -68,7 +70,7 @@ def sparse_mlp(layer: Any, shape: tuple[int, ...]) -> Branch | None:
     weights = [*_pair(layer.along_width), *_pair(layer.along_height), layer.fuse.weight]
     if not _have_shapes(weights, [*_linear(width, width), *_linear(height, height), (channels, 3 * channels)]):
         return None
-    return Branch("sparse_mlp", _sparse_mlp, [None, None, *weights], (6,), shape, channels)
+    return Branch("sparse_mlp", _sparse_mlp, [None, None, *weights], (6,), shape, shape)
 
 
 def _sparse_mlp(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
@@ -106,7 +108,7 @@ def axes(block: Any, shape: tuple[int, ...]) -> Branch | None:
     runs = channels // block.segment
     saved = (width * runs * channels, height * runs * channels)
     eps = (block.norm.eps, block.along_height.norm.eps, block.along_width.norm.eps)
-    return Branch("axes", _axes, weights, (2, 6, 8, 12), shape, channels, saved, segment=block.segment, eps=eps)
+    return Branch("axes", _axes, weights, (2, 6, 8, 12), shape, shape, saved, segment=block.segment, eps=eps)
 
 
 def _axes(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
@@ -119,6 +121,27 @@ def _axes(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
         normed = functional.layer_norm(hidden, channels, own[2], own[3], branch.eps[axis])
         mixed = mixed + functional.linear(normed, *own[4:]).view(lines.shape).movedim(3, axis)
     return mixed.flatten(3)
+
+
+def patches(conv: Any, shape: tuple[int, ...]) -> Branch | None:
+    side, stride, margin = conv.kernel_size[0], conv.stride[0], conv.padding[0]
+    is_square = (conv.kernel_size, conv.stride, conv.padding) == ((side, side), (stride, stride), (margin, margin))
+    if not is_square or conv.dilation != (1, 1) or conv.groups != 1 or conv.padding_mode != "zeros":
+        return None
+    outputs = len(conv.weight)
+    out_shape = (*((length + -length % stride + 2 * margin - side) // stride + 1 for length in shape[:2]), outputs)
+    if min(out_shape) < 1 or not _have_shapes([conv.weight], [(outputs, shape[-1], side, side)]):
+        return None
+    if conv.bias is not None and not _have_shapes([conv.bias], [(outputs,)]):
+        return None
+    weights = [channels_last(conv.weight).flatten(1), conv.bias]
+    return Branch("patches", _patches, weights, (0,), shape, out_shape, patch=(side, stride, margin))
+
+
+def _patches(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
+    side, stride, margin = branch.patch
+    kernel = channels_first(weights[0].unflatten(1, (side, side, -1)))
+    return channels_last(functional.conv2d(pad_to_multiple(channels_first(x), stride), kernel, weights[1], stride, margin))
 
 
 def _pair(layer: Any) -> tuple[Tensor, Tensor]:

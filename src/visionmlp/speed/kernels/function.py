@@ -56,7 +56,7 @@ class PackedBranch:
     """A branch for inference, with its weights packed and its call filled in once."""
 
     def __init__(self, library: Library, branch: Branch) -> None:
-        self._library, self._name, self.outputs = library, f"{branch.kernel}_forward", branch.outputs
+        self._library, self._name, self.out_shape = library, f"{branch.kernel}_forward", branch.out_shape
         weights = [_contiguous(weight) for weight in branch.weights]
         for index in branch.matrices:
             weights[index] = library.packed(weights[index])
@@ -67,7 +67,7 @@ class PackedBranch:
 
     def __call__(self, x: Tensor, base: Tensor | None) -> Tensor:
         x, base = x.contiguous(), _contiguous(base)
-        out = self._library.empty(*x.shape[:3], self.outputs)
+        out = self._library.empty(x.shape[0], *self.out_shape)
         call = Call.from_buffer_copy(self._call)  # Another thread may be using this branch too.
         call.images, call.x, call.base, call.out = x.shape[0], x.data_ptr(), _address(base), out.data_ptr()
         self._library.run(self._name, call)
@@ -92,31 +92,33 @@ class CoreFunction(torch.autograd.Function):
         x, keep, mean, variance, *rest = map(_contiguous, ctx.saved_tensors)
         count = len(ctx.branch.weights)
         inputs = Inputs(x, x if ctx.is_residual else None, keep, mean, variance, rest[:count])
-        _, base_learns, *weights_learn = ctx.needs_input_grad[4:]
+        base_learns = ctx.needs_input_grad[5]
         if torch.is_grad_enabled() or compat.is_batched(grad) or type(grad) is not Tensor:
             grad_x, *grad_weights = _gradients_by_autograd(ctx.branch, ctx.in_training, inputs, grad)
         else:
-            grad_x, *grad_weights = _gradients(ctx, inputs, rest[count:], grad.contiguous(), weights_learn)
+            grad_x, *grad_weights = _gradients(ctx, inputs, rest[count:], grad.contiguous())
         return None, None, None, None, grad_x, grad if base_learns else None, *grad_weights
 
 
 def _forward(library: Library, branch: Branch, in_training: bool, inputs: Inputs, saved: Sequence[Tensor]) -> Tensor:
-    out = library.empty(*inputs.x.shape[:3], branch.outputs)
+    out = library.empty(inputs.x.shape[0], *branch.out_shape)
     call = _call(branch, in_training, inputs, saved)
     call.out = out.data_ptr()
     library.run(f"{branch.kernel}_forward", call)
     return out
 
 
-def _gradients(ctx: Any, inputs: Inputs, saved: Sequence[Tensor], grad: Tensor, learns: list[bool]) -> list[Any]:
+def _gradients(ctx: Any, inputs: Inputs, saved: Sequence[Tensor], grad: Tensor) -> list[Any]:
+    x_learns, _, *learns = ctx.needs_input_grad[4:]
     if ctx.branch.batch_norm is not None:
         learns[:2] = True, True  # The gradient of x is made from these two.
-    grad_x = ctx.library.empty(*inputs.x.shape)
+    # A stem's input is the images, whose gradient would cost as much as that of its weight.
+    grad_x = ctx.library.empty(*inputs.x.shape) if x_learns or ctx.branch.kernel != "patches" else None
     grad_weights = []
     for weight, wanted in zip(inputs.weights, learns, strict=True):
         grad_weights.append(torch.empty_like(weight) if wanted and weight is not None else None)
     call = _call(ctx.branch, ctx.in_training, inputs, saved)
-    call.grad, call.grad_x, call.grad_weights = grad.data_ptr(), grad_x.data_ptr(), tuple(map(_address, grad_weights))
+    call.grad, call.grad_x, call.grad_weights = grad.data_ptr(), _address(grad_x), tuple(map(_address, grad_weights))
     ctx.library.run(f"{ctx.branch.kernel}_backward", call)
     return [grad_x, *grad_weights]
 
@@ -153,8 +155,9 @@ def _gradients_by_autograd(branch: Branch, in_training: bool, inputs: Inputs, gr
 def _call(branch: Branch, in_training: bool, inputs: Inputs, saved: Sequence[Tensor]) -> Call:
     return Call(
         *inputs.x.shape,
-        hidden=branch.hidden,
-        outputs=branch.outputs,
+        *branch.out_shape,
+        branch.hidden,
+        *branch.patch,
         segment=branch.segment,
         directions=len(branch.offsets),
         offsets=branch.offsets,

@@ -13,7 +13,7 @@ from visionmlp.speed import compat
 from visionmlp.speed.kernels.building import INSTRUCTION_SETS, file_name
 
 SWITCH = "VISIONMLP_CORE"
-KERNELS = ("channel_mlp", "spc", "sparse_mlp", "axes")
+KERNELS = ("channel_mlp", "spc", "sparse_mlp", "axes", "patches")
 _MOST_WEIGHTS = 14
 _WIDEST_VECTOR = 16
 _HUGE_PAGE = 2**21
@@ -24,7 +24,8 @@ class Call(ctypes.Structure):
 
     _fields_ = (
         *((name, c_long) for name in ("images", "height", "width", "channels")),
-        *((name, c_long) for name in ("hidden", "outputs", "segment", "directions")),
+        *((name, c_long) for name in ("out_height", "out_width", "outputs", "hidden")),
+        *((name, c_long) for name in ("patch_side", "stride", "margin", "segment", "directions")),
         ("offsets", c_long * 2 * 9),
         ("eps", c_float * 3),
         ("is_packed", c_bool),

@@ -14,8 +14,10 @@ enum { MOST_WEIGHTS = 14 };
 typedef void (*OpenMP)(void (*function)(void *), void *data, unsigned threads, unsigned flags);
 
 typedef struct {
-    long images, height, width, channels;
-    long hidden, outputs;       /* the channels between two layers, and those of `out` */
+    long images, height, width, channels; /* of x */
+    long out_height, out_width, outputs;  /* of `out` */
+    long hidden;                /* the channels between two layers */
+    long patch_side, stride, margin; /* a convolution's */
     long segment;               /* MedMLP's */
     long directions;            /* SPC's */
     long offsets[9][2];         /* (down, across) for each direction */
@@ -34,6 +36,6 @@ typedef struct {
     const float *weights[MOST_WEIGHTS];
 
     const float *grad;
-    float *grad_x;
+    float *grad_x; /* a convolution's may be null */
     float *grad_weights[MOST_WEIGHTS]; /* null for a frozen weight */
 } Call;

@@ -20,8 +20,8 @@ EXPORT void prefer_huge_pages(void *memory, long bytes) {
 }
 
 Job begin_job(const Call *call) {
-    Job job = {.call = call, .positions = call->height * call->width};
-    long values = call->images * job.positions * call->channels;
+    Job job = {.call = call, .positions = call->out_height * call->out_width};
+    long values = call->images * job.positions * call->outputs;
     job.threads = larger(1, smaller(call->threads, values / FEWEST_VALUES_A_THREAD));
     /* Narrow tiles stay in the first-level cache. Wide layers need more rows to pay for reading their weights. */
     job.tile_rows = call->channels <= 96 ? 64 : MOST_TILE_ROWS;

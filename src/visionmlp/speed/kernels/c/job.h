@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     const Call *call;
     long threads;
-    long positions;    /* of one image */
+    long positions;    /* of one image's result */
     long tile_rows;    /* the positions or lines that go through a kernel's products together */
     long group;        /* the images that go through the phases together */
     bool shares_group; /* whether all threads work on one group */
