@@ -6,7 +6,7 @@ Only the class changes, so copies and pickles stay accelerated, and parameters a
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
-from timm.layers import DropPath
+from timm.layers import ClassifierHead, DropPath
 from torch import Tensor, nn
 
 from visionmlp.core.errors import UserError
@@ -14,6 +14,7 @@ from visionmlp.layers import SPC, SparseMLP
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import MedMLPBlock
 from visionmlp.models.parts import PatchConv, channels_first, channels_last
+from visionmlp.models.pyramid import Pyramid
 from visionmlp.speed import layouts
 from visionmlp.speed.copy_free import CopyFreeSparseMLP, CopyFreeSPC
 from visionmlp.speed.kernels import branches
@@ -195,7 +196,23 @@ class AcceleratedMedMLPBlock(Accelerated, MedMLPBlock):
         return _add_branch(x, self.mlp, x, self.drop_path)
 
 
+class AcceleratedPyramid(Pyramid):
+    plain_class = Pyramid
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        # The pool would give its gradient with channels first, which makes the last norm several times slower.
+        if core_for(x) and _only_averages(self.head):
+            x = channels_first(channels_last(x).mean(dim=(1, 2), keepdim=True))
+        return super().forward_head(x, pre_logits)
+
+
+def _only_averages(head: nn.Module) -> bool:
+    is_average = type(head) is ClassifierHead and getattr(head.global_pool, "pool_type", None) == "avg"
+    return is_average and not any(map(is_hooked, head.modules()))
+
+
 _FASTER_CLASSES: Mapping[type[nn.Module], type[nn.Module]] = {
+    Pyramid: AcceleratedPyramid,
     PatchConv: AcceleratedPatchConv,
     SPC: AcceleratedSPC,
     SparseMLP: AcceleratedSparseMLP,

@@ -45,6 +45,12 @@ def own_parameters(module: nn.Module) -> dict[str, Any]:
     return dict(module.named_parameters(recurse=False)) if parameters is None else parameters
 
 
+def own_children(module: nn.Module) -> dict[str, Any]:
+    """As `own_parameters`, for the modules in it."""
+    children = getattr(module, "_modules", None)
+    return dict(module.named_children()) if children is None else children
+
+
 def is_transformed() -> bool:
     """Whether `torch.func` or forward-mode differentiation is at work. True if that cannot be known."""
     if _are_transforms_active is None or _are_transforms_active():

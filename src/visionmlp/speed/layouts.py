@@ -10,7 +10,7 @@ from visionmlp.layers import SPC, AdaFC, SparseMLP
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import AxisMix, MedMLPBlock
 from visionmlp.models.parts import DepthwiseConv, NormAct, PatchConv
-from visionmlp.speed.compat import has_hooks, own_parameters
+from visionmlp.speed.compat import has_hooks, own_children, own_parameters
 
 
 class Layout(NamedTuple):
@@ -68,9 +68,9 @@ def _has_layout(module: nn.Module, layout: Layout) -> bool:
     # A class of `accelerate` counts as the plain class whose place it took.
     if getattr(type(module), "plain_class", type(module)) is not layout.kind or is_hooked(module):
         return False
-    if isinstance(module, nn.GELU) and module.approximate != "none":
+    if layout.kind is nn.GELU and module.approximate != "none":
         return False
-    if isinstance(module, nn.BatchNorm2d) and (module.running_mean is None or not module.track_running_stats):
+    if layout.kind is nn.BatchNorm2d and (module.running_mean is None or not module.track_running_stats):
         return False
     # A subclass of Tensor, such as a quantised weight, has its own arithmetic. An exporter's stand-ins do not.
     parameters = set()
@@ -79,7 +79,7 @@ def _has_layout(module: nn.Module, layout: Layout) -> bool:
             parameters.add(name)
         elif weight is not None:
             return False
-    children = dict(module.named_children())
+    children = own_children(module)
     if parameters != layout.parameters or list(children) != list(layout.children):
         return False
     return all(map(_has_layout, children.values(), layout.children.values()))

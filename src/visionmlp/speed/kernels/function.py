@@ -169,6 +169,7 @@ def _call(branch: Branch, in_training: bool, inputs: Inputs, saved: Sequence[Ten
         mean=_address(inputs.mean),
         variance=_address(inputs.variance),
         saved=tuple(map(_address, saved)),
+        saved_floats=branch.saved,
         weights=tuple(map(_address, inputs.weights)),
     )
 

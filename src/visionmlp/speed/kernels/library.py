@@ -33,6 +33,7 @@ class Call(ctypes.Structure):
         ("threads", c_long),
         *((name, c_void_p) for name in ("openmp", "x", "base", "keep", "mean", "variance", "out")),
         ("saved", c_void_p * 2),
+        ("saved_floats", c_long * 2),
         ("weights", c_void_p * _MOST_WEIGHTS),
         ("grad", c_void_p),
         ("grad_x", c_void_p),

@@ -33,6 +33,7 @@ typedef struct {
     float *mean, *variance;
     float *out;
     float *saved[2]; /* for the backward pass; null if there will be none */
+    long saved_floats[2]; /* of one image */
     const float *weights[MOST_WEIGHTS];
 
     const float *grad;

@@ -38,9 +38,9 @@ static void backward(const void *kernel, const Work *work) {
     long width = call->hidden;
     FOR_POSITIONS(span, work) {
         Matrix normed = tile_of(mlp->normed, work, span), hidden = tile_of(mlp->hidden, work, span);
-        Matrix grad = tile_of(mlp->grad, work, span), grad_hidden = tile_of(mlp->grad_hidden, work, span);
+        Matrix spare = tile_of(mlp->grad, work, span), grad_hidden = tile_of(mlp->grad_hidden, work, span);
         Matrix saved = in_tensor(call->saved[0], width, work, span);
-        read_gradient(work, span, grad);
+        Matrix grad = read_gradient(work, span, spare);
         multiply_packed(grad_hidden, grad, mlp->fc2, NOTHING);
         for (long row = 0; row < span.count; row++) {
             for (long c = 0; c < width; c += LANES) {
@@ -52,15 +52,15 @@ static void backward(const void *kernel, const Work *work) {
         add_linear_gradients(gradient_of(work, FC2), gradient_of(work, FC2_BIAS), grad, hidden);
         layer_norm(&mlp->norm, work, normed, in_tensor(call->x, call->channels, work, span));
         add_linear_gradients(gradient_of(work, FC1), gradient_of(work, FC1_BIAS), grad_hidden, normed);
-        multiply_packed(grad, grad_hidden, mlp->fc1, NOTHING);
-        layer_norm_backward(&mlp->norm, work, grad);
-        write_gradient(work, span, grad);
+        Matrix grad_normed = normed;
+        multiply_packed(grad_normed, grad_hidden, mlp->fc1, NOTHING);
+        layer_norm_backward(&mlp->norm, work, grad_normed);
+        write_gradient(work, span, grad_normed);
     }
 }
 
 static ChannelMLP new_channel_mlp(Job *job) {
     const Call *call = job->call;
-    job->shares_group = true; /* No position needs another, so the work is divided without regard to images. */
     return (ChannelMLP){
         .norm = new_layer_norm(job, NORM, call->eps[0], call->channels),
         .normed = new_tile(job, call->channels),

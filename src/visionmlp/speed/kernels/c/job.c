@@ -7,6 +7,8 @@
 #include "threads.h"
 
 enum { CACHE_LINE = 64, FEWEST_VALUES_A_THREAD = 2048, FEWEST_POSITIONS_A_GROUP = 192 };
+/* Larger maps would push the present group's out of the cache. */
+enum { MOST_FLOATS_TO_FETCH = 32768 };
 
 /* A step frees its maps and gets new memory in the next, whose first use costs a fault for each page. With small pages
  * that is a seventh of the time. NumPy gives the same advice for its large arrays. */
@@ -106,12 +108,27 @@ static void take_part_of_phase(const void *data, long thread) {
     task->phases[0](task->kernel, &(Work){job, thread, thread, job->threads, 0, job->call->images});
 }
 
+/* What the first phases need is asked for last, and so fetched first. */
+static void fetch_images(const Call *call, long first, long count) {
+    long inputs = call->height * call->width * call->channels, outputs = call->out_height * call->out_width * call->outputs;
+    const float *tensors[] = {call->grad_x, call->out, call->saved[1], call->saved[0], call->base, call->grad, call->x};
+    long sizes[] = {inputs, outputs, call->saved_floats[1], call->saved_floats[0], outputs, outputs, inputs};
+    stop_fetching();
+    if (count <= 0 || count * inputs > MOST_FLOATS_TO_FETCH) return;
+    for (size_t index = 0; index < sizeof sizes / sizeof *sizes; index++) {
+        bool is_repeated = index == 4 && call->base == call->x;
+        if (tensors[index] && !is_repeated) fetch_during_products(tensors[index] + first * sizes[index], count * sizes[index]);
+    }
+}
+
 static void take_groups_through_phases(const void *data, long thread) {
     const Task *task = data;
     const Job *job = task->job;
     Span images = share_of(&(Work){.part = thread, .parts = job->threads}, job->call->images);
     for (long first = images.first; first < images.end; first += job->group) {
         Work work = {job, thread, 0, 1, first, smaller(job->group, images.end - first)};
+        long next = first + work.images;
+        fetch_images(job->call, next, smaller(job->group, images.end - next));
         for (const Phase *phase = task->phases; *phase; phase++) (*phase)(task->kernel, &work);
     }
 }
@@ -157,52 +174,46 @@ void run_phases(Job *job, const void *kernel, const Phase *phases) {
     if (job->call->grad) run_shared(job, NULL, sum_gradients);
 }
 
-/* The factor of stochastic depth for each position of a span. */
-static void read_keep(const Work *work, Span span, float *keep) {
-    long positions = work->job->positions, image = span.first / positions, left = positions - span.first % positions;
-    for (long row = 0; row < span.count; row++, left--) {
-        if (!left) image++, left = positions;
-        keep[row] = keep_of(work, image);
+/* to = base + factor · from, where either side may be one of PyTorch's maps. `base` may have no data. */
+INLINE void scale_and_add(long channels, Matrix to, Matrix base, float factor, Matrix from, bool fills_padding) {
+    for (long row = 0; row < to.rows; row++) {
+        for (long c = 0; c < channels; c += LANES) {
+            Vector value = factor * load_up_to(row_of(from, row) + c, channels - c);
+            if (base.data) value += load_up_to(row_of(base, row) + c, channels - c);
+            store_up_to(row_of(to, row) + c, value, fills_padding ? LANES : channels - c);
+        }
+    }
+}
+
+/* The same with each image's factor of stochastic depth. */
+static void keep_and_add(const Work *work, Span span, Matrix to, Matrix base, Matrix from, bool fills_padding) {
+    long positions = work->job->positions;
+    for (long row = 0, count; row < span.count; row += count) {
+        count = smaller(span.count - row, positions - (span.first + row) % positions);
+        float keep = keep_of(work, (span.first + row) / positions);
+        Matrix own_base = base.data ? rows_of(base, row, count) : base;
+        WITH_WIDTH(to.columns, scale_and_add, rows_of(to, row, count), own_base, keep, rows_of(from, row, count),
+                   fills_padding);
     }
 }
 
 void write_result(const Work *work, Span span, Matrix result) {
     const Call *call = work->job->call;
-    long channels = result.columns;
-    float keep[MOST_TILE_ROWS], *out = in_tensor(call->out, channels, work, span).data;
-    const float *base = call->base ? in_tensor(call->base, channels, work, span).data : NULL;
-    read_keep(work, span, keep);
-    for (long row = 0; row < span.count; row++) {
-        for (long c = 0; c < channels; c += LANES) {
-            Vector value = keep[row] * load(row_of(result, row) + c);
-            if (base) value += load_up_to(base + row * channels + c, channels - c);
-            store_up_to(out + row * channels + c, value, channels - c);
-        }
-    }
+    Matrix base = call->base ? in_tensor(call->base, call->outputs, work, span) : (Matrix){0};
+    keep_and_add(work, span, in_tensor(call->out, call->outputs, work, span), base, result, false);
 }
 
-void read_gradient(const Work *work, Span span, Matrix grad_result) {
-    long channels = grad_result.columns;
-    Matrix grad = in_tensor(work->job->call->grad, channels, work, span);
-    float keep[MOST_TILE_ROWS];
-    read_keep(work, span, keep);
-    for (long row = 0; row < span.count; row++) {
-        for (long c = 0; c < channels; c += LANES) {
-            store(row_of(grad_result, row) + c, keep[row] * load_up_to(row_of(grad, row) + c, channels - c));
-        }
-    }
+Matrix read_gradient(const Work *work, Span span, Matrix spare) {
+    const Call *call = work->job->call;
+    Matrix grad = in_tensor(call->grad, call->outputs, work, span);
+    if (!call->keep && grad.row_step == spare.row_step) return grad;
+    keep_and_add(work, span, spare, (Matrix){0}, grad, true);
+    return spare;
 }
 
 void write_gradient(const Work *work, Span span, Matrix grad_input) {
     const Call *call = work->job->call;
-    long channels = call->channels;
-    float *grad_x = in_tensor(call->grad_x, channels, work, span).data;
-    const float *around = call->base == call->x ? in_tensor(call->grad, channels, work, span).data : NULL;
-    for (long row = 0; row < span.count; row++) {
-        for (long c = 0; c < channels; c += LANES) {
-            Vector value = load(row_of(grad_input, row) + c);
-            if (around) value += load_up_to(around + row * channels + c, channels - c);
-            store_up_to(grad_x + row * channels + c, value, channels - c);
-        }
-    }
+    Matrix around = call->base == call->x ? in_tensor(call->grad, call->channels, work, span) : (Matrix){0};
+    WITH_WIDTH(call->channels, scale_and_add, in_tensor(call->grad_x, call->channels, work, span), around, 1, grad_input,
+               false);
 }

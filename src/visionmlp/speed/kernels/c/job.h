@@ -65,9 +65,10 @@ void run_phases(Job *job, const void *kernel, const Phase *phases);
 /* One phase, of which each thread takes a part over all images. */
 void run_shared(Job *job, const void *kernel, Phase phase);
 
-/* out = base + keep · result, and the gradient of `result`, for a span of the group's positions. */
+/* out = base + keep · result, for a span of the group's positions. */
 void write_result(const Work *work, Span span, Matrix result);
-void read_gradient(const Work *work, Span span, Matrix grad_result);
+/* The gradient of that `result`, padded and only to be read: the call's own if it can be, or a copy in `spare`. */
+Matrix read_gradient(const Work *work, Span span, Matrix spare);
 /* grad_x = grad_input, plus the gradient that goes round the branch. */
 void write_gradient(const Work *work, Span span, Matrix grad_input);
 

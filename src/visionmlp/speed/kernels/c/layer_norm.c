@@ -16,13 +16,14 @@ LayerNorm new_layer_norm(Job *job, int index, float eps, long channels) {
 }
 
 /* Each step has its own loop over the rows, so that the processor need not wait for one row's sum or root. */
-void layer_norm(const LayerNorm *norm, const Work *work, Matrix out, Matrix x) {
-    long channels = x.columns;
+INLINE void forward(long channels, const LayerNorm *norm, const Work *work, Matrix out, Matrix x) {
     Matrix unit = own(norm->unit, work);
+    const float *weight = norm->weight, *bias = norm->bias;
     float means[MOST_TILE_ROWS], *scales = own(norm->scales, work).data, eps = norm->eps;
+    bool has_backward = work->job->call->grad;
     for (long row = 0; row < x.rows; row++) {
-        Vector sum = {0};
-        for (long c = 0; c < channels; c += LANES) sum += load_up_to(row_of(x, row) + c, channels - c);
+        Vector sum = load_up_to(row_of(x, row), channels);
+        for (long c = LANES; c < channels; c += LANES) sum += load_up_to(row_of(x, row) + c, channels - c);
         means[row] = total(sum);
     }
     for (long row = 0; row < x.rows; row++) means[row] /= channels;
@@ -30,45 +31,51 @@ void layer_norm(const LayerNorm *norm, const Work *work, Matrix out, Matrix x) {
         Vector squares = {0};
         for (long c = 0; c < channels; c += LANES) {
             Vector centred = only(load_up_to(row_of(x, row) + c, channels - c) - means[row], channels - c);
-            store(row_of(unit, row) + c, centred);
             squares += centred * centred;
         }
         scales[row] = total(squares);
     }
     for (long row = 0; row < x.rows; row++) scales[row] = 1 / sqrtf(scales[row] / channels + eps);
-    for (long c = 0; c < channels; c += LANES) {
-        Vector weight = load(norm->weight + c), bias = load(norm->bias + c);
-        for (long row = 0; row < x.rows; row++) {
-            Vector value = load(row_of(unit, row) + c) * scales[row];
-            store(row_of(unit, row) + c, value);
-            store(row_of(out, row) + c, value * weight + bias);
+    for (long row = 0; row < x.rows; row++) {
+        float mean = means[row], scale = scales[row];
+        for (long c = 0; c < channels; c += LANES) {
+            Vector value = only((load_up_to(row_of(x, row) + c, channels - c) - mean) * scale, channels - c);
+            if (has_backward) store(row_of(unit, row) + c, value);
+            store(row_of(out, row) + c, value * load(weight + c) + load(bias + c));
         }
     }
 }
 
 /* With g = grad · weight:  grad_x = (g − mean(g) − unit · mean(g · unit)) / deviation. */
-void layer_norm_backward(const LayerNorm *norm, const Work *work, Matrix grad) {
-    long channels = grad.columns;
+INLINE void backward(long channels, const LayerNorm *norm, const Work *work, Matrix grad) {
     Matrix unit = own(norm->unit, work);
-    const float *scales = own(norm->scales, work).data, *weights = norm->weight;
+    const float *scales = own(norm->scales, work).data, *weight = norm->weight;
     add_column_products(gradient_of(work, norm->index), grad, unit);
     add_column_sums(gradient_of(work, norm->index + 1), grad);
     float means[MOST_TILE_ROWS], slopes[MOST_TILE_ROWS], fraction = 1.0f / channels;
     for (long row = 0; row < grad.rows; row++) {
         Vector sum = {0}, products = {0};
         for (long c = 0; c < channels; c += LANES) {
-            Vector g = load(row_of(grad, row) + c) * load(weights + c);
+            Vector g = load(row_of(grad, row) + c) * load(weight + c);
             sum += g;
             products += g * load(row_of(unit, row) + c);
         }
         means[row] = total(sum) * fraction;
         slopes[row] = total(products) * fraction;
     }
-    for (long c = 0; c < channels; c += LANES) {
-        Vector weight = load(weights + c);
-        for (long row = 0; row < grad.rows; row++) {
-            Vector rest = load(row_of(grad, row) + c) * weight - means[row] - load(row_of(unit, row) + c) * slopes[row];
-            store(row_of(grad, row) + c, only(rest * scales[row], channels - c));
+    for (long row = 0; row < grad.rows; row++) {
+        float mean = means[row], slope = slopes[row], scale = scales[row];
+        for (long c = 0; c < channels; c += LANES) {
+            Vector rest = load(row_of(grad, row) + c) * load(weight + c) - mean - load(row_of(unit, row) + c) * slope;
+            store(row_of(grad, row) + c, only(rest * scale, channels - c));
         }
     }
+}
+
+void layer_norm(const LayerNorm *norm, const Work *work, Matrix out, Matrix x) {
+    WITH_WIDTH(x.columns, forward, norm, work, out, x);
+}
+
+void layer_norm_backward(const LayerNorm *norm, const Work *work, Matrix grad) {
+    WITH_WIDTH(grad.columns, backward, norm, work, grad);
 }

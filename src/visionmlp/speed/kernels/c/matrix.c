@@ -5,6 +5,35 @@ enum { BLOCK_ROWS = REGISTERS / 4, BLOCK_VECTORS = 3, DOT_SIDE = REGISTERS == 32
 /* So many rows of a panel stay in the first-level cache while the left matrix goes past them. */
 enum { PANEL_DEPTH = 6144 / (BLOCK_VECTORS * LANES) };
 
+enum { LINE_FLOATS = 16, MOST_FETCHES = 8 };
+
+typedef struct {
+    const float *next[MOST_FETCHES];
+    long floats_left[MOST_FETCHES];
+    int count;
+} Fetches;
+
+static _Thread_local Fetches fetches;
+
+void fetch_during_products(const float *data, long count) {
+    if (!data || fetches.count == MOST_FETCHES) return;
+    fetches.next[fetches.count] = data;
+    fetches.floats_left[fetches.count++] = count;
+}
+
+void stop_fetching(void) { fetches.count = 0; }
+
+/* Where the next `lines` cache lines to fetch begin, or null. */
+INLINE const float *next_fetch(Fetches *waiting, long lines) {
+    if (!waiting->count) return NULL;
+    int last = waiting->count - 1;
+    const float *start = waiting->next[last];
+    waiting->next[last] += lines * LINE_FLOATS;
+    waiting->floats_left[last] -= lines * LINE_FLOATS;
+    if (waiting->floats_left[last] <= 0) waiting->count--;
+    return start;
+}
+
 /* Four vectors are cut into two and two, since a block of one is slow. */
 static long panel_width(long columns_left) {
     long vectors = padded(columns_left) / LANES;
@@ -24,7 +53,8 @@ void pack(float *to, Matrix m) {
 }
 
 /* `rows` and `vectors` are constants at every call, so the compiler makes one unrolled loop for each pair. */
-INLINE void multiply_block(int rows, int vectors, long first, Matrix out, Matrix left, Matrix right, Addend addend) {
+INLINE void multiply_block(int rows, int vectors, long first, Matrix out, Matrix left, Matrix right, Addend addend,
+                           const float *fetch) {
     Vector sums[BLOCK_ROWS][BLOCK_VECTORS];
     UNROLL for (int row = 0; row < rows; row++) {
         UNROLL for (int v = 0; v < vectors; v++) {
@@ -35,6 +65,10 @@ INLINE void multiply_block(int rows, int vectors, long first, Matrix out, Matrix
     }
     const float *a = row_of(left, first), *b = right.data;
     for (long k = left.columns; k > 0; k--, a += left.column_step, b += right.row_step) {
+        if (fetch) {
+            __builtin_prefetch(fetch, 0, 2);
+            fetch += LINE_FLOATS;
+        }
         Vector factors[BLOCK_VECTORS];
         UNROLL for (int v = 0; v < vectors; v++) factors[v] = load(b + v * LANES);
         UNROLL for (int row = 0; row < rows; row++) {
@@ -50,13 +84,16 @@ INLINE void multiply_block(int rows, int vectors, long first, Matrix out, Matrix
 }
 
 INLINE void multiply_blocks(int vectors, Matrix out, Matrix left, Matrix right, Addend addend) {
+    Fetches *waiting = &fetches;
     long row = 0;
     for (; row + BLOCK_ROWS <= left.rows; row += BLOCK_ROWS) {
-        multiply_block(BLOCK_ROWS, vectors, row, out, left, right, addend);
+        const float *fetch = next_fetch(waiting, left.columns);
+        if (fetch) multiply_block(BLOCK_ROWS, vectors, row, out, left, right, addend, fetch);
+        else multiply_block(BLOCK_ROWS, vectors, row, out, left, right, addend, NULL);
     }
     UNROLL for (int rows = BLOCK_ROWS / 2; rows > 0; rows /= 2) {
         if (row + rows > left.rows) continue;
-        multiply_block(rows, vectors, row, out, left, right, addend);
+        multiply_block(rows, vectors, row, out, left, right, addend, NULL);
         row += rows;
     }
 }

@@ -61,3 +61,8 @@ void add_linear_gradients(Matrix grad_weight, Matrix grad_bias, Matrix grad, Mat
 
 void copy_in(Matrix padded_to, Matrix from);
 void copy_out(Matrix to, Matrix padded_from);
+
+/* Products leave the memory idle, and the passes between them wait for it. So while they run, this thread's products
+ * fetch the floats that it has asked for here into the cache. */
+void fetch_during_products(const float *data, long count);
+void stop_fetching(void);

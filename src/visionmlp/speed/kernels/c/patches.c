@@ -18,10 +18,13 @@ INLINE void move_patches(Direction direction, const Work *work, Span span, Matri
     long channels = call->channels, side = call->patch_side, stride = call->stride, margin = call->margin;
     long image = work->first_image + span.first / work->job->positions;
     long i = span.first / call->out_width % call->out_height, j = span.first % call->out_width;
-    if (direction == GATHER) memset(tile.data, 0, tile.rows * tile.row_step * sizeof(float));
     for (long row = 0; row < span.count; row++) {
         long top = i * stride - margin, left = j * stride - margin, skipped = larger(-left, 0);
         long count = (smaller(side, call->width - left) - skipped) * channels;
+        bool is_inside = count == side * channels && top >= 0 && top + side <= call->height;
+        for (long c = is_inside ? padded(tile.columns) - LANES : 0; direction == GATHER && c < tile.columns; c += LANES) {
+            store(row_of(tile, row) + c, splat(0));
+        }
         for (long down = larger(-top, 0); count > 0 && down < smaller(side, call->height - top); down++) {
             float *patch = row_of(tile, row) + (down * side + skipped) * channels;
             float *map = tensor + ((image * call->height + top + down) * call->width + left + skipped) * channels;
@@ -52,8 +55,8 @@ static void backward(const void *kernel, const Work *work) {
     long size = call->height * call->width * call->channels;
     if (call->grad_x) memset(call->grad_x + work->first_image * size, 0, work->images * size * sizeof(float));
     FOR_POSITIONS(span, work) {
-        Matrix patches = tile_of(layer->patches, work, span), grad = tile_of(layer->result, work, span);
-        read_gradient(work, span, grad);
+        Matrix patches = tile_of(layer->patches, work, span);
+        Matrix grad = read_gradient(work, span, tile_of(layer->result, work, span));
         move_patches(GATHER, work, span, patches, (float *)call->x);
         add_linear_gradients(gradient_of(work, WEIGHT), gradient_of(work, WEIGHT_BIAS), grad, patches);
         if (!call->grad_x) continue;
@@ -65,7 +68,6 @@ static void backward(const void *kernel, const Work *work) {
 EXPORT bool patches_forward(const Call *call) {
     long values = call->patch_side * call->patch_side * call->channels;
     Job job = begin_job(call);
-    job.shares_group = true;
     Patches layer = {
         .weight = forward_weight(&job, WEIGHT, call->outputs, values),
         .bias = call->weights[WEIGHT_BIAS] ? padded_copy(&job, call->weights[WEIGHT_BIAS], call->outputs) : NULL,

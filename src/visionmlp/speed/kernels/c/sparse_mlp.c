@@ -88,8 +88,7 @@ static void fuse_backward(const void *kernel, const Work *work) {
     long channels = work->job->call->channels;
     Matrix grad_weight = gradient_of(work, FUSE);
     FOR_POSITIONS(span, work) {
-        Matrix grad = tile_of(mlp->result, work, span);
-        read_gradient(work, span, grad);
+        Matrix grad = read_gradient(work, span, tile_of(mlp->result, work, span));
         for (int third = 0; third < THIRDS; third++) {
             Matrix input = part_of(mlp->maps[third], work, span);
             if (grad_weight.data) {

@@ -57,9 +57,8 @@ static void fuse_backward(const void *kernel, const Work *work) {
     const SPC *spc = kernel;
     const Call *call = work->job->call;
     FOR_POSITIONS(span, work) {
-        Matrix grad = tile_of(spc->result, work, span), shifted = tile_of(spc->shifted, work, span);
-        Matrix grad_shifted = part_of(spc->unshifted, work, span);
-        read_gradient(work, span, grad);
+        Matrix shifted = tile_of(spc->shifted, work, span), grad_shifted = part_of(spc->unshifted, work, span);
+        Matrix grad = read_gradient(work, span, tile_of(spc->result, work, span));
         copy_in(shifted, in_tensor(call->saved[0], call->hidden, work, span));
         add_linear_gradients(gradient_of(work, FUSE), gradient_of(work, FUSE_BIAS), grad, shifted);
         multiply_packed(grad_shifted, grad, spc->fuse, NOTHING);

@@ -29,6 +29,13 @@ INLINE long smaller(long a, long b) { return a < b ? a : b; }
 INLINE long larger(long a, long b) { return a > b ? a : b; }
 INLINE long padded(long count) { return (count + LANES - 1) / LANES * LANES; }
 
+/* function(width, ...). A narrow row takes less time than the loop over it, unless the compiler knows its width. */
+#define WITH_WIDTH(width, function, ...)                                                                               \
+    if (width == 32) function(32, __VA_ARGS__);                                                                        \
+    else if (width == 48) function(48, __VA_ARGS__);                                                                   \
+    else if (width == 64) function(64, __VA_ARGS__);                                                                   \
+    else function(width, __VA_ARGS__)
+
 INLINE Vector splat(float value) { return value - (Vector){0}; }
 INLINE Vector load(const float *from) { return *(const Unaligned *)from; }
 INLINE void store(float *to, Vector values) { *(Unaligned *)to = values; }
@@ -71,12 +78,10 @@ INLINE void store_up_to(float *to, Vector values, long count) {
 }
 
 INLINE float total(Vector values) {
-    union {
-        Vector whole;
-        Four parts[LANES / 4];
-    } split = {values};
-    Four sum = split.parts[0];
-    UNROLL for (int part = 1; part < LANES / 4; part++) sum += split.parts[part];
+    Four parts[LANES / 4];
+    memcpy(parts, &values, sizeof values);
+    Four sum = parts[0];
+    UNROLL for (int part = 1; part < LANES / 4; part++) sum += parts[part];
     sum += (Four){sum[2], sum[3], sum[0], sum[1]};
     return sum[0] + sum[1];
 }
