@@ -1,4 +1,4 @@
-"""The compiled core against the formulas, in double precision. `.ci/kernels` repeats this file for other processors."""
+"""The compiled core against the formulas, in double precision. `.ci/run` repeats this file for each build."""
 
 import copy
 import math

@@ -141,7 +141,9 @@ def patches(conv: Any, shape: tuple[int, ...]) -> Branch | None:
 def _patches(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
     side, stride, margin = branch.patch
     kernel = channels_first(weights[0].unflatten(1, (side, side, -1)))
-    return channels_last(functional.conv2d(pad_to_multiple(channels_first(x), stride), kernel, weights[1], stride, margin))
+    return channels_last(
+        functional.conv2d(pad_to_multiple(channels_first(x), stride), kernel, weights[1], stride, margin)
+    )
 
 
 def _pair(layer: Any) -> tuple[Tensor, Tensor]:
