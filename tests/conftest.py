@@ -40,3 +40,19 @@ def shared():
     if not (folder / "spec").is_dir():
         pytest.skip("needs the real data in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _audit_cache_of_wider_fixtures(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VISIONMLP_AUDIT_CACHE", str(tmp_path_factory.mktemp("audits")))
+        patch.delenv("VISIONMLP_AUDIT_CACHE_GB", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def audit_cache(tmp_path_factory, monkeypatch):
+    """Each test starts with an empty one, and none writes to the home folder."""
+    folder = tmp_path_factory.mktemp("audits")
+    monkeypatch.setenv("VISIONMLP_AUDIT_CACHE", str(folder))
+    return folder

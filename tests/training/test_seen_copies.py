@@ -121,6 +121,7 @@ def test_an_earlier_releases_fingerprints_are_accepted(tmp_path, monkeypatch, ca
         return fingerprints(image, 255 - rendered)[0], fingerprints(image, rendered)[0]
 
     monkeypatch.setattr(scanning, "fingerprints", rendered_otherwise)
+    monkeypatch.setenv("VISIONMLP_AUDIT_CACHE_GB", "0")  # Another release would not read this one's.
     assert ids(for_scoring(root, data, tmp_path / "run").images) == ids(data.test)
     assert "changed" not in capsys.readouterr().err
     today = replace(prepare(root).record, thumbnails=None)

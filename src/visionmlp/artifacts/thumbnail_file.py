@@ -9,7 +9,7 @@ from pathlib import Path
 from visionmlp.artifacts.versions import NEWEST, check_version
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import replacing
-from visionmlp.data.copies.thumbnails import Thumbnails, packed
+from visionmlp.data.copies.thumbnails import Thumbnails
 
 _HEADER = re.compile(rb"visionmlp thumbnails (\d+) (\d+)\n")
 
@@ -18,7 +18,7 @@ def write_thumbnails(path: Path, thumbnails: Thumbnails) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
         file.write(b"visionmlp thumbnails %d %d\n" % (NEWEST["thumbnails"], len(thumbnails)))
         for picture in thumbnails:
-            file.write(packed(picture, thumbnails[picture]))
+            file.write(thumbnails.packed(picture))
 
 
 def read_thumbnails(path: Path) -> Thumbnails:

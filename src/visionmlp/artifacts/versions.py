@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from visionmlp.core.errors import UserError
+from visionmlp.data.cache import folder
 
 NEWEST = {
     "model folder": 2,
@@ -16,6 +17,7 @@ NEWEST = {
     "study": 1,
     "plan": 1,
     "bench": 1,
+    "audit cache": folder.VERSION,  # A file of another version is not read, but made again.
 }
 
 

@@ -82,6 +82,19 @@ def _warn_of_fallback(problem: str) -> None:
 
 
 @dataclass(frozen=True)
+class _Message:
+    subject: str | None = None  # None from a process that has finished its action
+    item: Any = None
+    failure: str | None = None
+
+
+def _raise_first_failure(messages: list[_Message]) -> None:
+    for rank, message in enumerate(messages):
+        if message.failure is not None:
+            raise UserError(f"In process {rank}: {message.failure}")
+
+
+@dataclass(frozen=True)
 class Processes:
     """This process among those that work together. Every process must make the same calls in the same order."""
 
@@ -124,16 +137,30 @@ class Processes:
         return outcome
 
     def on_each(self, action: Callable[[], T]) -> T:
-        """Run `action`, which must not call the others, in every process. A UserError in one is raised in all."""
+        """Run `action` in every process. A UserError in one is raised in all.
+
+        It may call the others through `exchange` alone, since they may take another way through it, or fail.
+        """
         try:
             result = action()
         except UserError as error:
-            self.gather(str(error))
+            self._wait_for_all(str(error))
             raise
-        for rank, message in enumerate(self.gather(None)):
-            if message is not None:
-                raise UserError(f"In process {rank}: {message}")
+        _raise_first_failure(self._wait_for_all(None))
         return result
+
+    def exchange(self, subject: str, item: T) -> list[T]:
+        """The items of the processes that name the same `subject` now, in order of rank. Call it inside `on_each`."""
+        messages = self.gather(_Message(subject, item))
+        _raise_first_failure(messages)
+        return [message.item for message in messages if message.subject == subject]
+
+    def _wait_for_all(self, failure: str | None) -> list[_Message]:
+        """Answer the others' exchanges until they have finished too."""
+        while True:
+            messages = self.gather(_Message(failure=failure))
+            if all(message.subject is None for message in messages):
+                return messages
 
     def have_all_failed(self) -> bool:
         """Call this after a failure. If the others fail too, all can go on; if not, they are waiting for this one."""
@@ -189,6 +216,9 @@ class Processes:
 
             for buffer in model.buffers():
                 broadcast(buffer, src=0)
+
+
+ALONE = Processes()
 
 
 def _store() -> Any:

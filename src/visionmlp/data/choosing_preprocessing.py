@@ -9,6 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from visionmlp.config.recipe import ModelSettings
+from visionmlp.data.cache.folder import AuditCache
+from visionmlp.data.cache.results import remembered
 from visionmlp.data.image_set import ImageSet, in_batches
 from visionmlp.data.scanning import Shape, evenly_spaced
 from visionmlp.images.preprocessing import SMALLEST_STD, Preprocessing, Resize, Standardize, check_input_size
@@ -83,15 +85,24 @@ def _size_for(request: PreprocessingRequest, shapes: Sequence[Shape]) -> tuple[i
     return side, side
 
 
-def with_statistics(preprocessing: Preprocessing, train: ImageSet) -> Preprocessing:
+def with_statistics(preprocessing: Preprocessing, train: ImageSet, cache: AuditCache | None = None) -> Preprocessing:
     """With each channel's mean and std over the training split, or over evenly spaced images of a large one."""
     rows = evenly_spaced(len(train), _IMAGES_FOR_STATISTICS)
-    counts = np.zeros((preprocessing.channels, 256), np.int64)
-    for batch in train.batches(in_batches(rows, 16)):
-        counts += [np.bincount(batch[..., channel].ravel(), minlength=256) for channel in range(batch.shape[3])]
+    stamps = [train.audited[row][0] for row in rows] if train.audited else [None]
+    # Pixels in memory are counted at once, but streamed files would have to be decoded.
+    key = f"levels {preprocessing.pixel_settings} {stamps}"
+    counts = np.array(remembered(None if None in stamps else cache, key, lambda: _count_levels(train, rows)))
     fractions, levels = counts / counts[0].sum(), np.arange(256) / 255
     mean = fractions @ levels
     std = np.sqrt((fractions * (levels - mean[:, None]) ** 2).sum(axis=1))
     # Rounded, so that the last digit does not depend on the machine.
     mean, std = mean.round(6), np.maximum(std, SMALLEST_STD).round(6)
     return replace(preprocessing, mean=tuple(mean.tolist()), std=tuple(std.tolist()))
+
+
+def _count_levels(images: ImageSet, rows: Sequence[int]) -> list[list[int]]:
+    """How often each channel has each level."""
+    counts = np.zeros((images.preprocessing.channels, 256), np.int64)
+    for batch in images.batches(in_batches(rows, 16)):
+        counts += [np.bincount(batch[..., channel].ravel(), minlength=256) for channel in range(batch.shape[3])]
+    return counts.tolist()

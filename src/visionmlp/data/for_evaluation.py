@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from visionmlp.core.errors import UserError, counted, listed
+from visionmlp.core.processes import ALONE, Processes
 from visionmlp.core.terminal import log
 from visionmlp.data.audit.copies import check_copies, not_checked_for_near_copies
+from visionmlp.data.cache.folder import cache_for
 from visionmlp.data.findings import Finding, announce, stop_if_fatal
 from visionmlp.data.image_set import ImageSet
 from visionmlp.data.labels import in_model_spelling, natural_order
@@ -41,7 +43,12 @@ class EvaluationData:
 
 
 def prepare_evaluation(
-    source: Source, task: Task, preprocessing: Preprocessing, seen: Seen | None = None, split: str | None = None
+    source: Source,
+    task: Task,
+    preprocessing: Preprocessing,
+    seen: Seen | None = None,
+    split: str | None = None,
+    processes: Processes = ALONE,
 ) -> EvaluationData:
     """Take `split` (train, val, test or all). By default the test split, else the validation split, else all."""
     own = None
@@ -52,7 +59,8 @@ def prepare_evaluation(
     manifest = source.manifest
     stop_if_fatal(manifest.findings)
     samples, split, chosen = _choose(source, own, split)
-    scanned = scan(in_model_spelling(samples, task.classes, source.origin), source.options, preprocessing)
+    samples = in_model_spelling(samples, task.classes, source.origin)
+    scanned = scan(samples, source.options, preprocessing, audit_cache=cache_for(source, split), processes=processes)
     samples = scanned.samples
 
     findings = [*manifest.findings, *scanned.findings]

@@ -6,8 +6,10 @@ from typing import Any
 
 from visionmlp.config.data import SplitOptions
 from visionmlp.config.recipe import Recipe
+from visionmlp.core.processes import ALONE, Processes
 from visionmlp.core.terminal import log
 from visionmlp.data.audit.run import audit_source
+from visionmlp.data.cache.folder import cache_for
 from visionmlp.data.choosing_preprocessing import PreprocessingRequest, with_statistics
 from visionmlp.data.findings import announce, stop_if_fatal
 from visionmlp.data.image_set import ImageSet
@@ -51,14 +53,17 @@ def prepare_training(
     *,
     stored: SplitRecord | None = None,
     sibling: SplitRecord | None = None,
+    processes: Processes = ALONE,
 ) -> TrainingData:
+    """Several `processes` share the audit. They call this inside `on_each`."""
     latest = {} if cache is None else cache
 
     def scanner(source: Source, preprocessing: Preprocessing) -> Scan:
         key = source, preprocessing, _uncropped_side(recipe, preprocessing)
         if key not in latest:
             latest.clear()
-            latest[key] = scan(source.manifest.samples, source.options, *key[1:])
+            samples = source.manifest.samples
+            latest[key] = scan(samples, source.options, *key[1:], audit_cache=cache_for(source), processes=processes)
         return latest[key]
 
     stop_if_fatal(source.manifest.findings)
@@ -72,7 +77,7 @@ def prepare_training(
     preprocessing = audit.preprocessing
     train = audit.scan.image_set(audit.rows_of("train"), task, preprocessing, _uncropped_side(recipe, preprocessing))
     if request.base is None:
-        preprocessing = with_statistics(preprocessing, train)
+        preprocessing = with_statistics(preprocessing, train, audit.scan.audit_cache)
     val = audit.scan.image_set(audit.rows_of("val"), task, preprocessing)
     test = audit.scan.image_set(audit.rows_of("test"), task, preprocessing)
     return TrainingData(

@@ -1,15 +1,14 @@
 """Labelled images as a model takes them, held in memory or decoded on demand. The pixels are the same."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from visionmlp.core.errors import UserError
 from visionmlp.core.threads import in_threads
 from visionmlp.data.manifest import Sample
+from visionmlp.data.stamps import file_stamp
 from visionmlp.images import Preprocessing, decode, fingerprints, render
 
 
@@ -65,17 +64,6 @@ class ImageSet:
         if self.audited is not None:
             _refuse_replaced_file(self.samples[index], *self.audited[index])
         return self.preprocessing.levels(image)
-
-
-def file_stamp(image: Any) -> int | None:
-    """A number that changes whenever a file is written or replaced. What is not a file has none."""
-    if not isinstance(image, str | os.PathLike):
-        return None
-    try:
-        status = os.stat(image)  # noqa: PTH116 (a Path for each read costs more than the call)
-    except (OSError, ValueError):
-        return None
-    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 
 
 def _refuse_replaced_file(sample: Sample, stamp: int | None, fingerprint: str) -> None:

@@ -1,42 +1,40 @@
-"""The one pass over a source's images. It finds the unreadable ones, fingerprints the rest, and caches what fits."""
+"""The one pass over a source's images. It finds the unreadable ones, fingerprints the rest, and holds what fits."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from itertools import chain
 
 import numpy as np
 
 from visionmlp.config.data import DataOptions
 from visionmlp.core import limits
 from visionmlp.core.errors import counted
+from visionmlp.core.intensity import AS_IS
 from visionmlp.core.naming import option
+from visionmlp.core.processes import ALONE, Processes
+from visionmlp.core.sharing import shared_map
 from visionmlp.core.terminal import log, progress
 from visionmlp.core.threads import in_threads
+from visionmlp.data.cache.folder import AuditCache, digest, software
+from visionmlp.data.cache.results import remembered
+from visionmlp.data.cache.scans import KeptScan, Scanned, Shape
 from visionmlp.data.copies.search import NearCopies, find_near_copies
-from visionmlp.data.copies.thumbnails import Thumbnail, Thumbnails, make_thumbnail
+from visionmlp.data.copies.thumbnails import Thumbnails, make_thumbnail, packed
 from visionmlp.data.findings import Finding
-from visionmlp.data.image_set import ImageSet, file_stamp
+from visionmlp.data.image_set import ImageSet
 from visionmlp.data.labels import labels_of
 from visionmlp.data.manifest import Sample
+from visionmlp.data.stamps import settled_stamps
 from visionmlp.images import KEPT_SIDE, Preprocessing, UnreadableImage, decode, fingerprints, render
 from visionmlp.images.arrays import ScaledArray
 from visionmlp.tasks import Task
 
-Shape = tuple[int, int, int]  # height, width, channels
-
 SAMPLE_SIZE = 32
 _IMAGES_A_CHUNK = 32
-
-
-class _Scanned(NamedTuple):
-    fingerprints: tuple[str, ...]  # today's, then any that an earlier release gave the same file
-    shape: Shape
-    frames: int
-    pixels: tuple[np.ndarray, ...]  # for the cache: resized, then uncropped
-    thumbnail: Thumbnail | None
-    stamp: int | None
 
 
 @dataclass
@@ -52,10 +50,54 @@ class Scan:
     stamps: list[int | None] = field(default_factory=list)
     earlier_fingerprints: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by id, where there are any
     thumbnails: Thumbnails = field(default_factory=Thumbnails)
+    # By row, where files share a fingerprint but not a thumbnail, as one DICOM image does under two windows.
+    other_thumbnails: dict[int, bytes] = field(default_factory=dict)
+    frames: list[int] = field(default_factory=list)
+    pixel_bytes: list[int] = field(default_factory=list)
+    audit_cache: AuditCache | None = None
+    processes: Processes = ALONE
 
     @cached_property
     def near_copies(self) -> NearCopies:
-        return find_near_copies(self.thumbnails)
+        if not self.thumbnails:
+            return NearCopies([], [])
+        key = f"near copies {digest(self.thumbnails)} {self.thumbnails.checksum} {software()}"
+        found = remembered(self.audit_cache, key, lambda: vars(find_near_copies(self.thumbnails, self.processes, key)))
+        return NearCopies(**found)
+
+    def add(self, sample: Sample, stamp: int | None, scanned: Scanned) -> None:
+        picture = scanned.fingerprints[0]
+        if earlier := scanned.fingerprints[1:]:
+            self.earlier_fingerprints[sample.id] = earlier
+        if picture in self.thumbnails:
+            if scanned.thumbnail != self.thumbnails.packed(picture):
+                self.other_thumbnails[len(self.samples)] = scanned.thumbnail
+        elif scanned.thumbnail:
+            self.thumbnails.add_packed(picture, scanned.thumbnail)
+        self.samples.append(sample)
+        self.fingerprints.append(picture)
+        self.stamps.append(stamp)
+        # Images of one shape share one tuple, which saves memory.
+        self.shapes.append(self.shapes[-1] if self.shapes and self.shapes[-1] == scanned.shape else scanned.shape)
+        self.frames.append(scanned.frames)
+        self.pixel_bytes.append(scanned.pixel_bytes)
+        if self.cache is not None:
+            self.cache.append(scanned.pixels)
+
+    def of_files(self) -> Iterator[tuple[str, int, Scanned]]:
+        """Each file's path and stamp, and what `add` was given for it."""
+        for row, stamp in enumerate(self.stamps):
+            if stamp is not None:
+                picture, thumbnail = self.fingerprints[row], b""
+                if picture in self.thumbnails:
+                    thumbnail = self.other_thumbnails.get(row) or self.thumbnails.packed(picture)
+                pixels = () if self.cache is None else self.cache[row]
+                facts = self.fingerprints_of(row), self.shapes[row], self.frames[row]
+                yield (
+                    os.fspath(self.samples[row].image),
+                    stamp,
+                    Scanned(*facts, thumbnail, pixels, self.pixel_bytes[row]),
+                )
 
     def fingerprints_of(self, row: int) -> tuple[str, ...]:
         """Today's first. A stored fingerprint may be any of them."""
@@ -79,46 +121,64 @@ def scan(
     options: DataOptions,
     preprocessing: Preprocessing | None = None,
     uncropped_side: int | None = None,
+    *,
+    audit_cache: AuditCache | None = None,
+    processes: Processes = ALONE,
 ) -> Scan:
-    """Without a model's `preprocessing`, nothing is cached."""
+    """Without a model's `preprocessing`, no pixels are held. Several `processes` call this inside `on_each`."""
     room = limits.cache_bytes(options.cache_gb)
-    fits = preprocessing and len(samples) * math.prod(preprocessing.size) * preprocessing.channels <= room
-    result = Scan(cache=[] if fits else None)
-    several_frames = []
-    shapes: dict[Shape, Shape] = {}  # Images of one shape share one tuple, which saves memory.
+    resized_bytes = math.prod(preprocessing.size) * preprocessing.channels if preprocessing else math.inf
+    wanted = preprocessing if len(samples) * resized_bytes <= room else None
+    settings = f"{wanted.pixel_settings} {uncropped_side}" if wanted else "no pixels"
+    result = Scan(cache=[] if wanted else None, audit_cache=audit_cache, processes=processes)
+    stamps = settled_stamps(sample.image for sample in samples)
 
-    def scan_chunk(chunk: Sequence[Sample]) -> list[_Scanned | str]:
-        return [_scan_one(sample, None if result.cache is None else preprocessing, uncropped_side) for sample in chunk]
+    def scan_one(row: int) -> Scanned | str:
+        # This rule refuses some files, which must not depend on when the memory ran out.
+        needs_pixels = result.cache is not None or (wanted and wanted.high_depth == AS_IS)
+        return _scan_one(samples[row], wanted if needs_pixels else None, uncropped_side)
 
-    chunks = [samples[start : start + _IMAGES_A_CHUNK] for start in range(0, len(samples), _IMAGES_A_CHUNK)]
-    # Small arrays take less time than handing them to a thread does.
-    are_small = all(_is_small_array(chunk[0].image) for chunk in chunks)
-    outcomes = map(scan_chunk, chunks) if are_small else in_threads(scan_chunk, chunks)
-    with progress("Reading images", len(samples)) as report:
-        for chunk, scanned_chunk in zip(chunks, outcomes, strict=True):
-            for sample, scanned in zip(chunk, scanned_chunk, strict=True):
-                if isinstance(scanned, str):
-                    result.unreadable.append((sample.id, scanned))
-                    continue
-                result.samples.append(sample)
-                result.fingerprints.append(scanned.fingerprints[0])
-                if earlier := scanned.fingerprints[1:]:
-                    result.earlier_fingerprints[sample.id] = earlier
-                if scanned.thumbnail:
-                    result.thumbnails.add(scanned.fingerprints[0], scanned.thumbnail)
-                result.stamps.append(scanned.stamp)
-                result.shapes.append(shapes.setdefault(scanned.shape, scanned.shape))
-                if scanned.frames > 1:
-                    several_frames.append(f"{sample.id} ({scanned.frames})")
-                if result.cache is not None:
-                    result.cache.append(scanned.pixels)
-                    room -= sum(pixels.nbytes for pixels in scanned.pixels)
-                    if room < 0:
-                        result.cache = None
-            report(len(result.samples) + len(result.unreadable))
+    def scan_chunks(chunks: Sequence[Sequence[int]]) -> Iterator[list[Scanned | str]]:
+        # Small arrays take less time than handing them to a thread does.
+        are_small = all(_is_small_array(samples[chunk[0]].image) for chunk in chunks)
+        return (map if are_small else in_threads)(lambda chunk: list(map(scan_one, chunk)), chunks)
+
+    with closing(KeptScan(audit_cache, settings)) as kept, progress("Reading images", len(samples)) as report:
+        records = [kept.find(sample.image, stamp) for sample, stamp in zip(samples, stamps, strict=True)]
+        if wanted and kept.least_bytes(records, int(resized_bytes)) > room:
+            result.cache = None
+        elif wanted and not kept.has_pixels:
+            records = [None] * len(samples)
+        missing = [row for row, record in enumerate(records) if record is None]
+        chunks = [missing[start : start + _IMAGES_A_CHUNK] for start in range(0, len(missing), _IMAGES_A_CHUNK)]
+        if processes.count > 1 and None not in stamps:  # Only of files is it known that the others have the same.
+            subject = digest(map(str, (software(), settings, room, result.cache is None, stamps, missing)))
+            decoded = chain.from_iterable(shared_map(scan_chunks, chunks, subject, processes))
+        else:
+            decoded = chain.from_iterable(scan_chunks(chunks))
+
+        is_outdated = len(set(records) - {None}) < len(kept)
+        for row, (sample, stamp, record) in enumerate(zip(samples, stamps, records, strict=True)):
+            scanned: Scanned | str | None = None if record is None else kept.read(record)
+            if scanned is None:
+                scanned = next(decoded) if record is None else scan_one(row)
+                is_outdated |= stamp is not None and not isinstance(scanned, str)
+            if isinstance(scanned, str):
+                result.unreadable.append((sample.id, scanned))
+            else:
+                result.add(sample, stamp, scanned)
+                room -= scanned.pixel_bytes
+                if room < 0 or not scanned.pixels:
+                    result.cache = None
+            if row % _IMAGES_A_CHUNK == 0:
+                report(row)
+    result.thumbnails.flush()
+    if is_outdated:
+        size = result.thumbnails.nbytes + (0 if result.cache is None else sum(result.pixel_bytes))
+        kept.replace(result.of_files(), len(result.samples), size)
     if preprocessing and result.cache is None:
         log.info(f"The images exceed the memory for them ({option('cache_gb')}), and are streamed.")
-    result.findings = _findings(result.unreadable, several_frames, options.skip_unreadable)
+    result.findings = _findings(result, options.skip_unreadable)
     return result
 
 
@@ -133,7 +193,7 @@ def evenly_spaced(count: int, most: int) -> list[int]:
     return [step * count // most for step in range(most)]
 
 
-def scan_a_sample(samples: Sequence[Sample]) -> list[_Scanned | None]:
+def scan_a_sample(samples: Sequence[Sample]) -> list[Scanned | None]:
     """A few evenly spaced images, with None for an unreadable one. It tells much, long before all are decoded."""
     chosen = [samples[row] for row in evenly_spaced(len(samples), SAMPLE_SIZE)]
     return [None if isinstance(one, str) else one for one in in_threads(_scan_one, chosen)]
@@ -145,7 +205,7 @@ def sample_shapes(samples: Sequence[Sample]) -> list[Shape]:
 
 def _scan_one(
     sample: Sample, preprocessing: Preprocessing | None = None, uncropped_side: int | None = None
-) -> _Scanned | str:
+) -> Scanned | str:
     """What there is to know of a sample, or why it cannot be read."""
 
     def levels(preprocessing: Preprocessing, side: int) -> np.ndarray:
@@ -154,7 +214,6 @@ def _scan_one(
         return preprocessing.levels(image, rendered)
 
     pixels = []
-    stamp = file_stamp(sample.image)
     try:
         image = decode(sample.image)
         rendered = render(image)
@@ -164,18 +223,20 @@ def _scan_one(
             pixels.append(preprocessing.uncropped(levels(preprocessing, uncropped_side), uncropped_side))
     except UnreadableImage as error:
         return error.cause
-    thumbnail = make_thumbnail(image, rendered)
-    return _Scanned(fingerprints(image, rendered), image.full_shape, image.frames, tuple(pixels), thumbnail, stamp)
+    pictures, thumbnail = fingerprints(image, rendered), make_thumbnail(image, rendered)
+    content = packed(pictures[0], thumbnail) if thumbnail else b""
+    return Scanned(pictures, image.full_shape, image.frames, content, tuple(pixels), sum(one.nbytes for one in pixels))
 
 
-def _findings(unreadable: list[tuple[str, str]], several_frames: list[str], skip: bool) -> list[Finding]:
+def _findings(scanned: Scan, skip: bool) -> list[Finding]:
     findings = []
-    if cases := [f"{name}: {cause}" for name, cause in unreadable]:
+    if cases := [f"{name}: {cause}" for name, cause in scanned.unreadable]:
         count = counted(len(cases), "unreadable image")
         summary = (
             f"Left out {count}:" if skip else f"Found {count}. Fix them, or add {option('skip_unreadable', True)}:"
         )
         findings.append(Finding(summary, cases, fatal=not skip))
+    several_frames = [f"{scanned.samples[row].id} ({count})" for row, count in enumerate(scanned.frames) if count > 1]
     if several_frames:
         count = counted(len(several_frames), "file")
         findings.append(Finding(f"Only the first page or frame is used of {count} with several:", several_frames))

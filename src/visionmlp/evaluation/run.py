@@ -89,7 +89,9 @@ def _predict(
     # All are read first, so that a fault in the last is found before any is scored.
     prepared = processes.on_each(
         lambda: [
-            prepare_evaluation(source, predictor.task, predictor.preprocessing, predictor.seen, options.split)
+            prepare_evaluation(
+                source, predictor.task, predictor.preprocessing, predictor.seen, options.split, processes
+            )
             for _, source in sources.values()
         ]
     )

@@ -69,6 +69,11 @@ class Preprocessing:
         """A picture with both sides this long needs no enlarging."""
         return math.ceil(max(self.size) / (self.crop_fraction if self.resize == "crop" else 1))
 
+    @property
+    def pixel_settings(self) -> str:
+        """All that `pixels` and `uncropped` depend on, as text."""
+        return str({name: value for name, value in asdict(self).items() if name not in ("mean", "std", "standardize")})
+
     def pixels(self, image: Any) -> np.ndarray:
         """A path, Pillow image, array or tensor as uint8 (H, W, C) in the model's size and channels."""
         decoded = decode(image, self.needed_side)

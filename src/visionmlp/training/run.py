@@ -97,7 +97,8 @@ def _run(
     seed_torch(request.recipe.seed, processes.device)
     stored_split = processes.on_first(lambda: read_split(folder.path) if info else None)
     sibling_split = processes.on_first(lambda: read_split(sibling) if sibling and not info else None)
-    setup = processes.on_each(lambda: set_up(request, info if saved or finished else None, stored_split, sibling_split))
+    begun = info if saved or finished else None
+    setup = processes.on_each(lambda: set_up(request, begun, stored_split, sibling_split, processes))
     data = setup.data
     processes.check_same_data([split.labels for split in (data.train, data.val, data.test) if split])
     if stored_split:

@@ -15,6 +15,7 @@ from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import absolute
 from visionmlp.core.naming import option
+from visionmlp.core.processes import ALONE, Processes
 from visionmlp.core.terminal import log
 from visionmlp.data import PreprocessingRequest, TrainingData, prepare_training
 from visionmlp.data.splits.record import SplitRecord
@@ -77,13 +78,14 @@ def set_up(
     saved: RunInfo | None = None,
     stored: SplitRecord | None = None,
     sibling: SplitRecord | None = None,
+    processes: Processes = ALONE,
 ) -> Setup:
     """`saved` is a run that has a checkpoint. The weights that it started from are not needed, and may be gone.
 
     `stored` is the split that the run began with, and `sibling` that of another run of its study on the same data.
     """
     recipe = request.recipe
-    prepare_data = partial(_prepare_data, request, stored, sibling)
+    prepare_data = partial(_prepare_data, request, stored, sibling, processes)
     if request.module is not None:
         return _set_up_own_module(recipe, request.module, saved, prepare_data)
     if (recipe.model or "").startswith(CUSTOM):
@@ -135,10 +137,21 @@ def _set_up_own_module(
 
 
 def _prepare_data(
-    request: Request, stored: SplitRecord | None, sibling: SplitRecord | None, wanted: PreprocessingRequest
+    request: Request,
+    stored: SplitRecord | None,
+    sibling: SplitRecord | None,
+    processes: Processes,
+    wanted: PreprocessingRequest,
 ) -> TrainingData:
     return prepare_training(
-        request.source, request.splitting, wanted, request.recipe, request.cache, stored=stored, sibling=sibling
+        request.source,
+        request.splitting,
+        wanted,
+        request.recipe,
+        request.cache,
+        stored=stored,
+        sibling=sibling,
+        processes=processes,
     )
 
 

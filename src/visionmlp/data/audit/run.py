@@ -8,6 +8,7 @@ from visionmlp.core.errors import counted
 from visionmlp.core.naming import option
 from visionmlp.data.audit.checks import check_classes, check_patients
 from visionmlp.data.audit.copies import check_copies, copy_groups, not_checked_for_near_copies
+from visionmlp.data.cache.folder import cache_for
 from visionmlp.data.choosing_preprocessing import PreprocessingRequest, choose_preprocessing
 from visionmlp.data.findings import Finding, stop_if_fatal
 from visionmlp.data.labels import classes_of, labels_of
@@ -55,7 +56,7 @@ class Audit:
 
 
 def _scan_plainly(source: Source, preprocessing: Preprocessing) -> Scan:
-    return scan(source.manifest.samples, source.options, preprocessing)
+    return scan(source.manifest.samples, source.options, preprocessing, audit_cache=cache_for(source))
 
 
 def audit_source(

@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from visionmlp.core.processes import ALONE, Processes
+from visionmlp.core.sharing import shared_map
 from visionmlp.core.terminal import progress
 from visionmlp.data.copies.candidates import find_candidates
 from visionmlp.data.copies.comparing import are_copies
@@ -27,9 +30,10 @@ class NearCopies:
     chains: list[list[str]]  # groups that are too large to be believed
 
 
-def find_near_copies(thumbnails: Thumbnails) -> NearCopies:
+def find_near_copies(thumbnails: Thumbnails, processes: Processes = ALONE, subject: str = "") -> NearCopies:
+    """Processes that have the same thumbnails, which `subject` tells, share the work of finding their keypoints."""
     pictures = sorted(thumbnails)  # So the result does not depend on the files' names or order.
-    keypoints = _keypoints_of(len(pictures), lambda row: thumbnails[pictures[row]])
+    keypoints = _keypoints_of(len(pictures), lambda row: thumbnails[pictures[row]], processes, subject)
     groups = np.arange(len(pictures), dtype=np.int32)
     members = {row: [row] for row in range(len(pictures))}
     failures: Counter[int] = Counter()
@@ -84,15 +88,20 @@ def find_copies_of(originals: Iterable[str], known: Thumbnails, pictures: Iterab
     return copies
 
 
-def _keypoints_of(count: int, thumbnail: Callable[[int], Thumbnail]) -> np.ndarray:
+def _keypoints_of(
+    count: int, thumbnail: Callable[[int], Thumbnail], processes: Processes = ALONE, subject: str = ""
+) -> np.ndarray:
+    def in_batch(start: int) -> np.ndarray:
+        found = find_keypoints([thumbnail(row).levels for row in range(start, min(start + _BATCH, count))])
+        found["picture"] += start
+        return found
+
     keypoints = np.empty(count * MOST_A_PICTURE, KEYPOINT)
     filled = 0
-    with progress("Looking for near copies", count) as report:
-        for start in range(0, count, _BATCH):
-            rows = range(start, min(start + _BATCH, count))
-            found = find_keypoints([thumbnail(row).levels for row in rows])
-            found["picture"] += start
+    starts = range(0, count, _BATCH)
+    with progress("Looking for near copies", len(starts)) as report:
+        for done, found in enumerate(shared_map(partial(map, in_batch), starts, subject, processes), 1):
             keypoints[filled : filled + len(found)] = found
             filled += len(found)
-            report(rows.stop)
+            report(done)
     return keypoints[:filled]

@@ -4,6 +4,7 @@ import os
 import struct
 import tempfile
 import weakref
+import zlib
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
@@ -20,6 +21,7 @@ SMALLEST_SIDE = 32
 
 _HEADER = struct.Struct("<24sBBdd")  # fingerprint, height, width, offset, gain
 _BYTES_IN_MEMORY = 2**24
+_BYTES_A_WRITE = 2**18
 
 
 class Thumbnail(NamedTuple):
@@ -64,7 +66,9 @@ class Thumbnails:
         self._file = file or tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115 (closed by the next line)
         weakref.finalize(self, self._file.close)
         self._positions: dict[str, int] = {}
-        end = self._file.seek(0, os.SEEK_END)
+        self._unwritten = bytearray()
+        self.checksum = 0  # of those that were added, once they are flushed
+        self.nbytes = end = self._file.seek(0, os.SEEK_END)
         while start + _HEADER.size <= end:
             self._file.seek(start)
             picture, height, width, _, _ = _HEADER.unpack(self._file.read(_HEADER.size))
@@ -84,21 +88,42 @@ class Thumbnails:
         return iter(self._positions)
 
     def __getitem__(self, picture: str) -> Thumbnail:
+        content = self.packed(picture)
+        _, height, width, offset, gain = _HEADER.unpack_from(content)
+        return Thumbnail(np.frombuffer(content, np.uint8, offset=_HEADER.size).reshape(height, width), offset, gain)
+
+    def packed(self, picture: str) -> bytes:
+        self.flush()
         self._file.seek(self._positions[picture])
-        _, height, width, offset, gain = _HEADER.unpack(self._file.read(_HEADER.size))
-        return Thumbnail(np.frombuffer(self._file.read(height * width), np.uint8).reshape(height, width), offset, gain)
+        header = self._file.read(_HEADER.size)
+        _, height, width, _, _ = _HEADER.unpack(header)
+        return header + self._file.read(height * width)
 
     def add(self, picture: str, thumbnail: Thumbnail) -> None:
-        if picture in self:
+        self.add_packed(picture, packed(picture, thumbnail))
+
+    def add_packed(self, picture: str, content: bytes) -> None:
+        if picture in self._positions:
+            return
+        self._positions[picture] = self.nbytes
+        self.nbytes += len(content)
+        self._unwritten += content
+        if len(self._unwritten) > _BYTES_A_WRITE:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._unwritten:
             return
         try:
-            self._positions[picture] = self._file.seek(0, os.SEEK_END)
-            self._file.write(packed(picture, thumbnail))
+            self._file.seek(0, os.SEEK_END)
+            self._file.write(self._unwritten)
             self._file.flush()
         except OSError as error:
             raise UserError(
                 f"Cannot write thumbnails to the temporary folder: {error.strerror}. Make room, or set TMPDIR."
             ) from error
+        self.checksum = zlib.crc32(self._unwritten, self.checksum)
+        self._unwritten.clear()
 
 
 def packed(picture: str, thumbnail: Thumbnail) -> bytes:

@@ -28,9 +28,12 @@ class Published(NamedTuple):
             return hashlib.file_digest(file, lambda: digest).hexdigest() == self.checksum
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "visionmlp")
+
+
 def data_folder() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("VISIONMLP_DATA") or cache / "visionmlp").expanduser()
+    return Path(os.environ.get("VISIONMLP_DATA") or user_cache()).expanduser()
 
 
 def fetch(files: Sequence[Published], folder: Path) -> list[Path]:

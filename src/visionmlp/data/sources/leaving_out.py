@@ -27,7 +27,7 @@ _IMAGE_IN_NAME = re.compile(r"(?<![^/])(?:image|img)[_ -](?=[^/]+$)|[_ .-](?:ima
 
 
 def is_excluded(name: str, options: DataOptions) -> bool:
-    return any(_matches(name, glob) for glob in options.exclude)
+    return bool(options.exclude) and any(_matches(name, glob) for glob in options.exclude)
 
 
 def _matches(name: str, glob: str) -> bool:
@@ -84,6 +84,9 @@ def _words_for_no_label(samples: list[Sample], options: DataOptions) -> set[str]
 
 def _masks(samples: list[Sample]) -> dict[str, list[str]]:
     """By a glob that matches them: the files whose path, without a word such as `mask`, is another image's."""
+    # Most sources have no such word, which one search tells in less time than several for each name.
+    if not re.search(_MASK, "\n".join(sample.id for sample in samples).casefold()):
+        return {}
     stems = {sample.id: _IMAGE_FOLDER.sub("", sample.id.rpartition(".")[0]) for sample in samples}
     known = {*stems.values(), *(_IMAGE_IN_NAME.sub("", stem) for stem in stems.values())}
     masks = defaultdict(list)

@@ -152,7 +152,8 @@ def _allocate(
     for group in groups:  # A patient with several labels counts under the rarest.
         strata[min(rank[labels[row]] for row in group)].append(group)
 
-    first = next(iter(fractions))  # The training split, which must get every class before another split does.
+    splits = list(fractions)
+    first = splits[0]  # The training split, which must get every class before another split does.
     filled = {label: dict.fromkeys(fractions, 0) for label in totals}
     for label, stratum in zip(rarest_first, strata, strict=True):
         counts = filled[label]
@@ -169,7 +170,8 @@ def _allocate(
             else:
                 # Counting half of the group as added already keeps a small split from being overfilled.
                 half = own.count(label) / 2
-                split = min(fractions, key=lambda split: (counts[split] + half) / fractions[split])
+                fullness = [(counts[split] + half) / fraction for split, fraction in fractions.items()]
+                split = splits[fullness.index(min(fullness))]
             for name in own:
                 filled[name][split] += 1
             yield group, split

@@ -1,0 +1,45 @@
+"""Telling that a file has changed, without reading it."""
+
+import os
+import time
+from collections.abc import Iterable
+from typing import Any
+
+_SECOND = 10**9
+# A file system's clock moves in ticks: of some milliseconds, or of up to two seconds where it has no fractions.
+_FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
+
+
+def file_stamp(image: Any) -> int | None:
+    """A number that changes whenever a file is written or replaced. What is not a file has none."""
+    status = _status(image)
+    return None if status is None else _stamp(status)
+
+
+def settled_stamps(images: Iterable[Any]) -> list[int | None]:
+    """Each image's stamp. Two writes within one tick leave the same stamp, so this waits for the tick to end."""
+    stamps: list[int | None] = []
+    newest = 0
+    for status in map(_status, images):
+        if status is None:
+            stamps.append(None)
+        else:
+            stamps.append(_stamp(status))
+            newest = max(newest, status.st_mtime_ns, status.st_ctime_ns)
+    tick = _FINE_TICK if newest % _SECOND else _COARSE_TICK
+    time.sleep(min(max(newest + tick - time.time_ns(), 0), tick) / _SECOND)
+    return stamps
+
+
+def _status(image: Any) -> os.stat_result | None:
+    if not isinstance(image, (str, os.PathLike)):
+        return None
+    try:
+        return os.stat(image)  # noqa: PTH116 (a Path for each read costs more than the call)
+    except (OSError, ValueError):
+        return None
+
+
+def _stamp(status: os.stat_result) -> int:
+    # Unlike that of a string, the hash of integers is the same in every process.
+    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
