@@ -152,7 +152,7 @@ def scan(
         missing = [row for row, record in enumerate(records) if record is None]
         chunks = [missing[start : start + _IMAGES_A_CHUNK] for start in range(0, len(missing), _IMAGES_A_CHUNK)]
         if processes.count > 1 and None not in stamps:  # Only of files is it known that the others have the same.
-            subject = digest(map(str, (software(), settings, room, result.cache is None, stamps, missing)))
+            subject = digest(map(str, (software(), settings, result.cache is None, stamps, missing)))
             decoded = chain.from_iterable(shared_map(scan_chunks, chunks, subject, processes))
         else:
             decoded = chain.from_iterable(scan_chunks(chunks))

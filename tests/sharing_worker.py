@@ -1,0 +1,32 @@
+"""Started by torchrun in test_sharing.py. Prepares a folder twice together and once alone, noting what it decodes."""
+
+import json
+import os
+import sys
+import zlib
+from pathlib import Path
+
+from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.recipe import Recipe
+from visionmlp.core.processes import ALONE, start_processes
+from visionmlp.data import PreprocessingRequest, find_source, prepare_training, scanning
+from visionmlp.images import Preprocessing, decode
+
+REQUEST = PreprocessingRequest(64, base=Preprocessing((16, 16), 1, (0,), (1,)))
+
+
+def start(root, processes):
+    decoded = []
+    scanning.decode = lambda path: decoded.append(Path(path).name) or decode(path)
+    source = find_source(root, DataOptions(skip_unreadable=True))
+    data = processes.on_each(lambda: prepare_training(source, SplitOptions(), REQUEST, Recipe(), processes=processes))
+    pixels = data.train.batch(range(len(data.train)))
+    return {"decoded": decoded, "found": [data.record.rows, list(data.record.thumbnails()), zlib.crc32(pixels)]}
+
+
+if __name__ == "__main__":
+    folder, together = Path(sys.argv[1]), start_processes("cpu")
+    starts = [start(folder / "data", together), start(folder / "data", together)]
+    os.environ["VISIONMLP_AUDIT_CACHE_GB"] = "0"
+    starts.append(start(folder / "data", ALONE))
+    (folder / f"{together.rank}.json").write_text(json.dumps(starts))
