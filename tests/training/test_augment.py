@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from visionmlp.config.recipe import Recipe
 from visionmlp.training.augment.draws import Draws
 from visionmlp.training.augment.geometry import flip, translate, warp
-from visionmlp.training.augment.mixing import add_noise, erase, mix
+from visionmlp.training.augment.mixing import mix
+from visionmlp.training.augment.noise import draw_boxes, draw_noise, erase
 from visionmlp.training.augment.per_image import augment_each
 
 STEPS = st.integers(0, 10_000)
@@ -17,7 +18,16 @@ def noise(count, channels=3):
     return torch.rand(count, channels, 10, 14, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize("augment", [flip, translate, erase, add_noise])
+def add_noise(images, strongest, draws):
+    return images + torch.from_numpy(draw_noise(images.shape[1:], strongest, draws))
+
+
+def erase_boxes(images, chance, draws):
+    boxes, filling = draw_boxes(images.shape[1:], chance, draws)
+    return erase(images, boxes.tolist(), torch.from_numpy(filling))
+
+
+@pytest.mark.parametrize("augment", [flip, translate, erase_boxes, add_noise])
 @given(step=STEPS, start=st.integers(0, 15))
 def test_an_image_is_changed_the_same_way_in_any_piece_of_its_batch(augment, step, start):
     whole = augment(noise(40), 0.5, Draws(0, step, range(40)))

@@ -11,9 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import visionmlp
 from tests.training.helpers import ON_DEVICE, TINY, TINY_MEDMLP, as_flags, assert_same_run, state_of, stepper
+from visionmlp.data import ImageSet
 from visionmlp.images import Preprocessing
 from visionmlp.training.batches import on_device as device_images
-from visionmlp.training.batches.loader import Loader
 
 ONE_BLOCK = TINY | {"model_args": {"widths": [8], "depths": [1]}}
 SHORT = {"epochs": 2, "batch_size": 16, "optimizer": "adamw", "lr": 1e-3}
@@ -66,7 +66,7 @@ def test_data_that_stays_on_the_device_gives_the_same_run(tmp_path, data, reques
     settings = TINY | ON_DEVICE | SHORT | change
     loaded = visionmlp.train(data, tmp_path / "loaded", **settings)
     request.getfixturevalue("with_room")
-    monkeypatch.delattr(Loader, "load")
+    monkeypatch.delattr(ImageSet, "image")
     assert_same_run(visionmlp.train(data, tmp_path / "kept", **settings).run, loaded.run)
 
 

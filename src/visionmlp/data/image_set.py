@@ -40,7 +40,7 @@ class ImageSet:
 
     def batches(self, index_batches: Iterable[Sequence[int]]) -> Iterator[np.ndarray]:
         """uint8 (B, H, W, C) in the model's size, for each list of indices."""
-        return map(self._batch, index_batches) if self.in_memory else in_threads(self._batch, index_batches)
+        return map(self.batch, index_batches) if self.in_memory else in_threads(self.batch, index_batches)
 
     def subset(self, rows: np.ndarray) -> "ImageSet":
         resized = None if self.resized is None else [self.resized[row] for row in rows]
@@ -48,7 +48,7 @@ class ImageSet:
         samples = [self.samples[row] for row in rows]
         return ImageSet(samples, self.labels[rows], self.preprocessing, resized=resized, audited=audited)
 
-    def _batch(self, indices: Sequence[int]) -> np.ndarray:
+    def batch(self, indices: Sequence[int]) -> np.ndarray:
         batch = np.empty((len(indices), *self.preprocessing.size, self.preprocessing.channels), np.uint8)
         for row, index in enumerate(indices):
             batch[row] = self._resized(index)

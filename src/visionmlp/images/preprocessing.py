@@ -175,7 +175,9 @@ def _equalized(batch: np.ndarray) -> np.ndarray:
     """Each value becomes its rank within its own picture's channel, so no exposure or tone curve leaves a trace."""
     values = np.empty(batch.shape, np.float32)
     for channel in np.ndindex(batch.shape[:2]):
-        fractions = np.bincount(batch[channel].ravel(), minlength=256) / batch[channel].size
+        levels = batch[channel].astype(np.intp)  # Counting and looking up would each convert them.
+        fractions = np.bincount(levels.ravel(), minlength=256) / levels.size
         # Equal values share their middle rank. Uniform ranks have a mean of 1/2 and a variance of 1/12.
-        values[channel] = ((fractions.cumsum() - fractions / 2 - 0.5) * math.sqrt(12))[batch[channel]]
+        ranks = (fractions.cumsum() - fractions / 2 - 0.5) * math.sqrt(12)
+        values[channel] = ranks.astype(np.float32).take(levels)
     return values

@@ -1,8 +1,8 @@
 """Anything that gives outputs for images. Prediction, evaluation and validation in training all go through this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -131,19 +131,37 @@ class Predictor(ABC):
     def logits_of(
         self, images: ImageSet, processes: Processes, batch_size: int | None = None, title: str | None = None
     ) -> np.ndarray:
-        """(N, K), the same in every process. They take whole batches in turn, so their number changes no result."""
-        batches = in_batches(range(len(images)), batch_size or self.default_batch_size)
-        own_batches = batches[processes.rank :: processes.count]
+        """(N, K), the same in every process."""
+        return logits_of_each([self], images, processes, batch_size or self.default_batch_size, title)[0]
 
-        def compute() -> list[np.ndarray]:
-            logits = []
-            with progress(title, len(own_batches)) if title else nullcontext() as report:
-                for pixels in images.batches(own_batches):
-                    logits.append(self.logits(pixels))
-                    if report:
-                        report(len(logits))
-            return logits
 
-        by_process = processes.gather(processes.on_each(compute))
-        in_order = [by_process[index % processes.count][index // processes.count] for index in range(len(batches))]
-        return np.concatenate(in_order)
+def logits_of_each(
+    predictors: Sequence[Predictor],
+    images: ImageSet,
+    processes: Processes,
+    batch_size: int,
+    title: str | None = None,
+    load: Callable[[list[Sequence[int]]], Generator[np.ndarray]] | None = None,
+) -> list[np.ndarray]:
+    """Each predictor's (N, K), from one pass over the images. `load` stands in for `images.batches`.
+
+    The processes take whole batches in turn, so their number changes no result.
+    """
+    batches = in_batches(range(len(images)), batch_size)
+    own_batches = batches[processes.rank :: processes.count]
+
+    def compute() -> list[list[np.ndarray]]:
+        logits = []
+        with (
+            closing(load(own_batches)) if load else nullcontext(images.batches(own_batches)) as loaded,
+            progress(title, len(own_batches)) if title else nullcontext() as report,
+        ):
+            for pixels in loaded:
+                logits.append([predictor.logits(pixels) for predictor in predictors])
+                if report:
+                    report(len(logits))
+        return logits
+
+    by_process = processes.gather(processes.on_each(compute))
+    in_order = [by_process[index % processes.count][index // processes.count] for index in range(len(batches))]
+    return [np.concatenate(of_one) for of_one in zip(*in_order, strict=True)]

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,8 +16,10 @@ from visionmlp.artifacts.run_folder import Scores
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import command, option
 from visionmlp.core.terminal import clock, log, progress
+from visionmlp.inference.predictor import logits_of_each
 from visionmlp.training.batches.loader import Loader
 from visionmlp.training.batches.plan import MicroBatch, batch_count, micro_batches
+from visionmlp.training.batches.validation import validation_batch_size, validation_batches
 from visionmlp.training.objective import objective_for
 from visionmlp.training.outputs import Outputs
 from visionmlp.training.record import Best, Record
@@ -54,6 +57,7 @@ class Loop:
 
     def run(self, micro_batch_size: int, callback: Callback | None) -> None:
         record, processes = self.record, self.processes
+        largest_batch = math.ceil(self.recipe.batch_size / processes.count)
         loader = Loader(self.data.train, self.recipe, self.objective)
         plan = micro_batches(
             self.data.train.labels, self.recipe, record.step, micro_batch_size, processes.rank, processes.count
@@ -61,7 +65,7 @@ class Loop:
         began, saved_at = time.monotonic() - record.seconds, record.seconds
         with (
             stop_requests() as signals,
-            closing(loader.stream(plan, processes.device)) as stream,
+            closing(loader.stream(plan, processes.device, min(micro_batch_size, largest_batch))) as stream,
             progress("training", 1.0, self.done) as show,
         ):
             while self.done < 1:
@@ -72,7 +76,8 @@ class Loop:
                 if not math.isfinite(loss):
                     self._give_up()
                 record.loss_sum += loss
-                metrics = self._validate() if record.step % self.per_epoch == 0 or self.done == 1 else None
+                is_due = record.step % self.per_epoch == 0 or self.done == 1
+                metrics = self._validate(micro_batch_size) if is_due else None
                 if metrics or stopping or record.seconds - saved_at >= self.recipe.checkpoint_every:
                     self._save()
                     saved_at = record.seconds
@@ -98,7 +103,7 @@ class Loop:
             self.record.step += 1
         return total.item()
 
-    def _validate(self) -> dict[str, float]:
+    def _validate(self, micro_batch_size: int) -> dict[str, float]:
         """Add a row to the history, and return the epoch's metrics as they are reported."""
         record = self.record
         row: dict[str, Any] = {
@@ -111,9 +116,9 @@ class Loop:
         out_of = f"/{self.recipe.epochs}" if self.recipe.epochs else ""
         words = [f"epoch {row['epoch']}{out_of}", f"training loss {row['train_loss']:.4f}"]
         metrics = dict(row)
-        for weights in self.state.candidates:
+        for weights, logits in self._validation_logits(micro_batch_size).items():
             prefix, title = ("ema", "EMA") if weights == "ema" else ("val", "validation")
-            stored, reported = self._score_candidate(weights, row["epoch"])
+            stored, reported = self._score_candidate(weights, logits, row["epoch"])
             row |= {f"{prefix}_{name}": value for name, value in stored.items()}
             metrics |= {f"{prefix}_{name}": value for name, value in reported.items() if value is not None}
             words.append(f"{title} {describe(reported)}")
@@ -122,12 +127,19 @@ class Loop:
         log.info(" | ".join([*words, f"{clock(record.seconds * (1 - self.done) / self.done)} left"]))
         return metrics
 
-    def _score_candidate(self, weights: str, epoch: float) -> tuple[Scores, Scores]:
+    def _validation_logits(self, micro_batch_size: int) -> dict[str, np.ndarray]:
+        """Of the weights and of their average, for which each image is decoded once."""
+        candidates, val = self.state.candidates, self.data.val
+        for model in candidates.values():
+            self.processes.share_buffers(model)
+        classifiers = [self.setup.classifier(model) for model in candidates.values()]
+        size = validation_batch_size(classifiers[0].default_batch_size, micro_batch_size, self.processes.device)
+        load = partial(validation_batches, val, self.recipe.workers)
+        return dict(zip(candidates, logits_of_each(classifiers, val, self.processes, size, load=load), strict=True))
+
+    def _score_candidate(self, weights: str, logits: np.ndarray, epoch: float) -> tuple[Scores, Scores]:
         """Note the weights if they are the best so far. Gives their scores as stored, and as reported."""
         task, val, select_by, best = self.data.task, self.data.val, self.recipe.select_by, self.record.best
-        model = self.state.candidates[weights]
-        self.processes.share_buffers(model)
-        logits = self.setup.classifier(model).logits_of(val, self.processes)
         if not np.isfinite(logits).all():
             self._give_up()
         scores, calibration = selection_scores(task, val.labels, logits, select_by), task.calibrate(val.labels, logits)

@@ -22,8 +22,8 @@ from visionmlp.data import ImageSet
 from visionmlp.data.splits.record import SplitRecord
 from visionmlp.speed.compat import is_compile_error
 from visionmlp.tasks import doubt_about_positive_class, task_for
-from visionmlp.training.batches.loader import WORKER_DIED
 from visionmlp.training.batches.plan import batch_count
+from visionmlp.training.batches.workers import WORKER_DIED
 from visionmlp.training.history import check_tensorboard
 from visionmlp.training.loop import Loop
 from visionmlp.training.memory import fitting_micro_batch

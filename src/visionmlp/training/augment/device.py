@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 
-def to_device(values: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(values)
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(values)
     # From memory that is not pinned, CUDA may first finish all the work in its queue.
     if device.type == "cuda":
         tensor = tensor.pin_memory()

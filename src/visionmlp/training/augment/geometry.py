@@ -16,14 +16,16 @@ def flip(images: Tensor, chance: float, draws: Draws) -> Tensor:
 
 def translate(images: Tensor, fraction: float, draws: Draws) -> Tensor:
     """Shift by whole pixels, so that nothing is blurred. The border is repeated."""
-    count, _, height, width = images.shape
+    count, channels, height, width = images.shape
     device = images.device
     shifts = (draws.uniform("translate", 2, low=-fraction, high=fraction) * (height, width)).round()
     down, right = to_device(shifts.astype(np.int64), device).T[:, :, None]
     rows = (torch.arange(height, device=device) - down).clamp(0, height - 1)
     columns = (torch.arange(width, device=device) - right).clamp(0, width - 1)
-    each = torch.arange(count, device=device)[:, None, None]
-    return images[each, :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+    sources = (rows[:, :, None] * width + columns[:, None, :]).view(count, 1, -1).expand(-1, channels, -1)
+    # The result is channels last, as the networks work.
+    shifted = images.new_empty(count, height * width, channels).transpose(1, 2)
+    return torch.gather(images.flatten(2), 2, sources, out=shifted).unflatten(2, (height, width))
 
 
 def warp(images: Tensor, degrees: float, zoom: float, draws: Draws) -> Tensor:

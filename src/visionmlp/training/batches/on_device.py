@@ -17,10 +17,10 @@ _VALUES_AT_ONCE = 2**24
 _LEVELS = 256
 
 
-def normalised(pixels: np.ndarray, preprocessing: Preprocessing, device: torch.device) -> Tensor:
+def normalised(pixels: np.ndarray | Tensor, preprocessing: Preprocessing, device: torch.device) -> Tensor:
     """`preprocessing.normalize(pixels)` on the device."""
     if device.type == "cpu" or preprocessing.standardize != "dataset":
-        return to_device(preprocessing.normalize(pixels), device)
+        return to_device(preprocessing.normalize(np.asarray(pixels)), device)
     return looked_up(to_device(pixels, device), preprocessing)
 
 
