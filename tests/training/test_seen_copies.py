@@ -39,7 +39,8 @@ def as_released(run):
 
 
 def without_near_copies(patch):
-    patch.setattr(scanning, "find_near_copies", lambda _: NearCopies([], []))
+    patch.setattr(scanning, "find_near_copies", lambda *_: NearCopies([], []))
+    patch.setenv("VISIONMLP_AUDIT_CACHE_GB", "0")  # That release kept no audit.
 
 
 def test_training_images_saved_again_as_jpeg_are_seen_and_not_external(tmp_path, capsys):

@@ -151,7 +151,8 @@ def scan(
             records = [None] * len(samples)
         missing = [row for row, record in enumerate(records) if record is None]
         chunks = [missing[start : start + _IMAGES_A_CHUNK] for start in range(0, len(missing), _IMAGES_A_CHUNK)]
-        if processes.count > 1 and None not in stamps:  # Only of files is it known that the others have the same.
+        # Only of files can the stamps tell that the other processes have the same.
+        if processes.count > 1 and all(isinstance(sample.image, str | os.PathLike) for sample in samples):
             subject = digest(map(str, (software(), settings, result.cache is None, stamps, missing)))
             decoded = chain.from_iterable(shared_map(scan_chunks, chunks, subject, processes))
         else:
