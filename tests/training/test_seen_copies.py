@@ -39,7 +39,8 @@ def as_released(run):
 
 
 def without_near_copies(patch):
-    patch.setattr(scanning, "find_near_copies", lambda _: NearCopies([], []))
+    patch.setattr(scanning, "find_near_copies", lambda *_: NearCopies([], []))
+    patch.setenv("VISIONMLP_AUDIT_CACHE_GB", "0")  # That release kept no audit.
 
 
 def test_training_images_saved_again_as_jpeg_are_seen_and_not_external(tmp_path, capsys):
@@ -121,6 +122,7 @@ def test_an_earlier_releases_fingerprints_are_accepted(tmp_path, monkeypatch, ca
         return fingerprints(image, 255 - rendered)[0], fingerprints(image, rendered)[0]
 
     monkeypatch.setattr(scanning, "fingerprints", rendered_otherwise)
+    monkeypatch.setenv("VISIONMLP_AUDIT_CACHE_GB", "0")  # Another release would not read this one's.
     assert ids(for_scoring(root, data, tmp_path / "run").images) == ids(data.test)
     assert "changed" not in capsys.readouterr().err
     today = replace(prepare(root).record, thumbnails=None)

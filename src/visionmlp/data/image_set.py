@@ -1,15 +1,14 @@
 """Labelled images as a model takes them, held in memory or decoded on demand. The pixels are the same."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from visionmlp.core.errors import UserError
 from visionmlp.core.threads import in_threads
 from visionmlp.data.manifest import Sample
+from visionmlp.data.stamps import file_stamp
 from visionmlp.images import Preprocessing, decode, fingerprints, render
 
 
@@ -41,7 +40,7 @@ class ImageSet:
 
     def batches(self, index_batches: Iterable[Sequence[int]]) -> Iterator[np.ndarray]:
         """uint8 (B, H, W, C) in the model's size, for each list of indices."""
-        return map(self._batch, index_batches) if self.in_memory else in_threads(self._batch, index_batches)
+        return map(self.batch, index_batches) if self.in_memory else in_threads(self.batch, index_batches)
 
     def subset(self, rows: np.ndarray) -> "ImageSet":
         resized = None if self.resized is None else [self.resized[row] for row in rows]
@@ -49,7 +48,7 @@ class ImageSet:
         samples = [self.samples[row] for row in rows]
         return ImageSet(samples, self.labels[rows], self.preprocessing, resized=resized, audited=audited)
 
-    def _batch(self, indices: Sequence[int]) -> np.ndarray:
+    def batch(self, indices: Sequence[int]) -> np.ndarray:
         batch = np.empty((len(indices), *self.preprocessing.size, self.preprocessing.channels), np.uint8)
         for row, index in enumerate(indices):
             batch[row] = self._resized(index)
@@ -65,17 +64,6 @@ class ImageSet:
         if self.audited is not None:
             _refuse_replaced_file(self.samples[index], *self.audited[index])
         return self.preprocessing.levels(image)
-
-
-def file_stamp(image: Any) -> int | None:
-    """A number that changes whenever a file is written or replaced. What is not a file has none."""
-    if not isinstance(image, str | os.PathLike):
-        return None
-    try:
-        status = os.stat(image)  # noqa: PTH116 (a Path for each read costs more than the call)
-    except (OSError, ValueError):
-        return None
-    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 
 
 def _refuse_replaced_file(sample: Sample, stamp: int | None, fingerprint: str) -> None:

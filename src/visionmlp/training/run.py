@@ -23,8 +23,8 @@ from visionmlp.data.splits.record import SplitRecord
 from visionmlp.speed.accelerating import lacks_core
 from visionmlp.speed.compat import is_compile_error
 from visionmlp.tasks import doubt_about_positive_class, task_for
-from visionmlp.training.batches.loader import WORKER_DIED
 from visionmlp.training.batches.plan import batch_count
+from visionmlp.training.batches.workers import WORKER_DIED
 from visionmlp.training.history import check_tensorboard
 from visionmlp.training.loop import Loop
 from visionmlp.training.memory import fitting_micro_batch
@@ -98,7 +98,8 @@ def _run(
     seed_torch(request.recipe.seed, processes.device)
     stored_split = processes.on_first(lambda: read_split(folder.path) if info else None)
     sibling_split = processes.on_first(lambda: read_split(sibling) if sibling and not info else None)
-    setup = processes.on_each(lambda: set_up(request, info if saved or finished else None, stored_split, sibling_split))
+    begun = info if saved or finished else None
+    setup = processes.on_each(lambda: set_up(request, begun, stored_split, sibling_split, processes))
     data = setup.data
     processes.check_same_data([split.labels for split in (data.train, data.val, data.test) if split])
     if stored_split:
