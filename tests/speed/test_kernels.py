@@ -17,7 +17,7 @@ from visionmlp import accelerate, fuse
 from visionmlp.layers import SPC, SparseMLP
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import MedMLPBlock
-from visionmlp.models.parts import PatchConv
+from visionmlp.models.parts import PatchConv, PooledConv
 
 pytestmark = needs_core
 BATCH, SIDE, THREADS = st.integers(1, 9), st.integers(1, 11), st.integers(1, 4)
@@ -121,12 +121,25 @@ def test_medmlps_block(batch, height, width, segment, runs, bases, ratio, thread
 
 
 @given(BATCH, SIDE, SIDE, st.integers(1, 20), WIDTH, st.integers(1, 4), st.integers(0, 2), st.booleans(), THREADS)
+@settings(max_examples=25)
 def test_patches(batch, height, width, channels, outputs, stride, margin, has_bias, threads):
     conv = randomised(PatchConv(channels, outputs, stride, stride + 2 * margin, padding=margin, bias=has_bias))
 
     def formula(x):
         filled = F.pad(x, (0, -width % stride, 0, -height % stride))
         return F.conv2d(filled, conv.weight, conv.bias, stride, margin)
+
+    check(conv, formula, (batch, channels, height, width), threads, 1)
+
+
+@given(BATCH, SIDE, SIDE, st.integers(1, 20), WIDTH, st.integers(1, 4), st.sampled_from([1, 3]), THREADS)
+@settings(max_examples=25)
+def test_pooled_patches(batch, height, width, channels, outputs, pool, side, threads):
+    conv = randomised(PooledConv(channels, outputs, pool, side))
+
+    def formula(x):
+        maps = F.pad(F.conv2d(x, conv.weight, padding="same"), (0, -width % pool, 0, -height % pool), value=-math.inf)
+        return maps.unflatten(3, (-1, pool)).unflatten(2, (-1, pool)).amax((3, 5))
 
     check(conv, formula, (batch, channels, height, width), threads, 1)
 

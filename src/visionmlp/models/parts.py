@@ -76,6 +76,20 @@ class PatchConv(nn.Conv2d):
         return super().forward(pad_to_multiple(input, self.stride[0]))
 
 
+class PooledConv(nn.Conv2d):
+    """A convolution at every position of (B, C, H, W), then the largest value in each `pool` × `pool` window."""
+
+    def __init__(self, in_channels: int, out_channels: int, pool: int, kernel: int) -> None:
+        super().__init__(in_channels, out_channels, kernel, padding=kernel // 2, bias=False)
+        self.pool = pool
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.max_pool2d(super().forward(input), self.pool, ceil_mode=True)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, pool={self.pool}"
+
+
 def pad_to_multiple(x: Tensor, stride: int) -> Tensor:
     below, beside = -x.shape[2] % stride, -x.shape[3] % stride
     return functional.pad(x, (0, beside, 0, below)) if below or beside else x

@@ -13,7 +13,7 @@ from visionmlp.core.errors import UserError
 from visionmlp.layers import SPC, SparseMLP
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import MedMLPBlock
-from visionmlp.models.parts import PatchConv, channels_first, channels_last
+from visionmlp.models.parts import PatchConv, PooledConv, channels_first, channels_last
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.speed import layouts
 from visionmlp.speed.copy_free import CopyFreeSparseMLP, CopyFreeSPC
@@ -137,15 +137,24 @@ class AcceleratedSparseMLP(Accelerated, CopyFreeSparseMLP):
         return super().forward(x) if result is None else result
 
 
-class AcceleratedPatchConv(Accelerated, PatchConv):
+class AcceleratedConv(Accelerated):
+    def forward(self, input: Tensor) -> Tensor:
+        result = self.by_core(channels_last(input)) if core_for(input) else None
+        return super().forward(input) if result is None else channels_first(result)
+
+
+class AcceleratedPatchConv(AcceleratedConv, PatchConv):
     plain_class = PatchConv
 
     def branch(self, shape: Shape) -> Branch | None:
         return branches.patches(self, shape) if is_unchanged(self, *layouts.PATCH_CONVS) else None
 
-    def forward(self, input: Tensor) -> Tensor:
-        result = self.by_core(channels_last(input)) if core_for(input) else None
-        return super().forward(input) if result is None else channels_first(result)
+
+class AcceleratedPooledConv(AcceleratedConv, PooledConv):
+    plain_class = PooledConv
+
+    def branch(self, shape: Shape) -> Branch | None:
+        return branches.patches(self, shape, self.pool) if is_unchanged(self, layouts.POOLED_CONV) else None
 
 
 class AcceleratedSequence(Accelerated, nn.Sequential):
@@ -214,6 +223,7 @@ def _only_averages(head: nn.Module) -> bool:
 _FASTER_CLASSES: Mapping[type[nn.Module], type[nn.Module]] = {
     Pyramid: AcceleratedPyramid,
     PatchConv: AcceleratedPatchConv,
+    PooledConv: AcceleratedPooledConv,
     SPC: AcceleratedSPC,
     SparseMLP: AcceleratedSparseMLP,
     CaterpillarBlock: AcceleratedCaterpillarBlock,

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from visionmlp.layers import SPC, AdaFC, SparseMLP
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import AxisMix, MedMLPBlock
-from visionmlp.models.parts import DepthwiseConv, NormAct, PatchConv
+from visionmlp.models.parts import DepthwiseConv, NormAct, PatchConv, PooledConv
 from visionmlp.speed.compat import has_hooks, own_children, own_parameters
 
 
@@ -34,6 +34,7 @@ UNFUSED_SPC = _layout(SPC, reduce=_LINEAR)
 SPARSE_MLP = _layout(SparseMLP, along_width=_LINEAR, along_height=_LINEAR, fuse=_layout(nn.Linear, "weight"))
 AXIS_MIX = _layout(AxisMix, encode=_ADAFC, norm=LAYER_NORM, decode=_ADAFC)
 PATCH_CONVS = [_layout(PatchConv, "weight", "bias"), _layout(PatchConv, "weight")]
+POOLED_CONV = _layout(PooledConv, "weight")
 LOCAL_MIX = _layout(nn.Sequential, norm=_NORM_ACT, mix=FULL_SPC)
 GLOBAL_MIX = _layout(nn.Sequential, norm=_NORM_ACT, mix=SPARSE_MLP)
 CHANNEL_MLP = _layout(nn.Sequential, norm=LAYER_NORM, fc1=_LINEAR, act=_layout(nn.GELU), fc2=_LINEAR)

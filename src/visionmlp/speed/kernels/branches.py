@@ -1,5 +1,6 @@
 """What the core needs to know of each of our modules, and the same branch in operations that autograd can follow."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,7 +28,7 @@ class Branch:
     saved: tuple[int, ...] = ()  # the floats of each tensor that an image leaves for the backward pass
     hidden: int = 0
     segment: int = 0
-    patch: tuple[int, int, int] = (0, 0, 0)  # its side, the stride, and the margin of zeros
+    patch: tuple[int, int, int, int] = (0, 0, 0, 0)  # its side, the stride, the margin of zeros, and the pool
     offsets: Offsets = ()
     eps: tuple[float, ...] = ()
     batch_norm: nn.BatchNorm2d | None = None
@@ -123,27 +124,30 @@ def _axes(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
     return mixed.flatten(3)
 
 
-def patches(conv: Any, shape: tuple[int, ...]) -> Branch | None:
+def patches(conv: Any, shape: tuple[int, ...], pool: int = 1) -> Branch | None:
     side, stride, margin = conv.kernel_size[0], conv.stride[0], conv.padding[0]
     is_square = (conv.kernel_size, conv.stride, conv.padding) == ((side, side), (stride, stride), (margin, margin))
     if not is_square or conv.dilation != (1, 1) or conv.groups != 1 or conv.padding_mode != "zeros":
         return None
+    if pool > 1 and (stride != 1 or side != 2 * margin + 1):
+        return None
     outputs = len(conv.weight)
-    out_shape = (*((length + -length % stride + 2 * margin - side) // stride + 1 for length in shape[:2]), outputs)
+    height, width = ((length + -length % stride + 2 * margin - side) // stride + 1 for length in shape[:2])
+    out_shape = (math.ceil(height / pool), math.ceil(width / pool), outputs)
     if min(out_shape) < 1 or not _have_shapes([conv.weight], [(outputs, shape[-1], side, side)]):
         return None
     if conv.bias is not None and not _have_shapes([conv.bias], [(outputs,)]):
         return None
     weights = [channels_last(conv.weight).flatten(1), conv.bias]
-    return Branch("patches", _patches, weights, (0,), shape, out_shape, patch=(side, stride, margin))
+    saved = (math.prod(out_shape),) if pool > 1 else ()
+    return Branch("patches", _patches, weights, (0,), shape, out_shape, saved, patch=(side, stride, margin, pool))
 
 
 def _patches(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
-    side, stride, margin = branch.patch
+    side, stride, margin, pool = branch.patch
     kernel = channels_first(weights[0].unflatten(1, (side, side, -1)))
-    return channels_last(
-        functional.conv2d(pad_to_multiple(channels_first(x), stride), kernel, weights[1], stride, margin)
-    )
+    maps = functional.conv2d(pad_to_multiple(channels_first(x), stride), kernel, weights[1], stride, margin)
+    return channels_last(functional.max_pool2d(maps, pool, ceil_mode=True))
 
 
 def _pair(layer: Any) -> tuple[Tensor, Tensor]:

@@ -25,7 +25,7 @@ class Call(ctypes.Structure):
     _fields_ = (
         *((name, c_long) for name in ("images", "height", "width", "channels")),
         *((name, c_long) for name in ("out_height", "out_width", "outputs", "hidden")),
-        *((name, c_long) for name in ("patch_side", "stride", "margin", "segment", "directions")),
+        *((name, c_long) for name in ("patch_side", "stride", "margin", "pool", "segment", "directions")),
         ("offsets", c_long * 2 * 9),
         ("eps", c_float * 3),
         ("is_packed", c_bool),

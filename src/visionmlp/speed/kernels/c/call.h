@@ -17,7 +17,7 @@ typedef struct {
     long images, height, width, channels; /* of x */
     long out_height, out_width, outputs;  /* of `out` */
     long hidden;                /* the channels between two layers */
-    long patch_side, stride, margin; /* a convolution's */
+    long patch_side, stride, margin, pool; /* a convolution's */
     long segment;               /* MedMLP's */
     long directions;            /* SPC's */
     long offsets[9][2];         /* (down, across) for each direction */
