@@ -11,7 +11,9 @@ from visionmlp.config.options import CommaSeparated, ImageSize, Options
 from visionmlp.core.intensity import intensity_rule
 from visionmlp.core.naming import option
 
-DEFAULT_MODEL = "caterpillar_nano"
+DEFAULT_MODEL = "caterpillar_nano_v2"
+# The first release's default. Plans and `model_args` that name no model were written for it, so they keep it.
+FIRST_DEFAULT_MODEL = "caterpillar_nano"
 
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -62,7 +64,7 @@ class ModelSettings(Options):
 
     model: str | None = _flag(None, f"one of `visionmlp models`, or any timm model (default {DEFAULT_MODEL})", "NAME")
     model_args: Annotated[dict[str, JsonValue], BeforeValidator(typed)] = _flag(
-        {}, "architecture arguments, such as shift=2 depths=2,2"
+        {}, f"architecture arguments, such as shift=2 depths=2,2 (with no model named, of {FIRST_DEFAULT_MODEL})"
     )
     init: PathAsText = _flag(None, "start from this model, moved to the new size, channels and classes", "MODEL")
     pretrained: bool = _flag(False, "start from timm's published weights for the model")

@@ -15,7 +15,6 @@ from visionmlp.models.parts import PatchConv, named
 from visionmlp.models.size_limits import check_numbers
 
 IMAGENET_STEM_STRIDE = 4
-_SMALLEST_HALVED_SIDE = 8
 _MAP_SIDE = 28
 
 Unbracketed = BeforeValidator(lambda value: value.strip("[]() ") if isinstance(value, str) else value)
@@ -114,12 +113,14 @@ class Architecture(Options):
                 raise UserError(f"a width of {width} is not a multiple of its stage's value in {name}, {divisor}.")
 
 
-def pyramid_strides(side: int, halves: Iterable[bool] = (True,) * 3, map_side: int = _MAP_SIDE) -> tuple[int, ...]:
-    """The stem shrinks `side` to about `map_side`. A later stage that `halves` does so if its input is 8 or more."""
+def pyramid_strides(
+    side: int, halves: Iterable[bool] = (True,) * 3, map_side: int = _MAP_SIDE, smallest_halved_side: int = 8
+) -> tuple[int, ...]:
+    """The stem shrinks `side` to about `map_side`. A later stage that `halves` does so if its input is long enough."""
     strides = [min(max(side // map_side, 1), IMAGENET_STEM_STRIDE)]
     for may_halve in halves:
         side = -(-side // strides[-1])
-        strides.append(2 if side >= _SMALLEST_HALVED_SIDE and may_halve else 1)
+        strides.append(2 if side >= smallest_halved_side and may_halve else 1)
     return tuple(strides)
 
 

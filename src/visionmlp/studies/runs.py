@@ -9,7 +9,7 @@ from typing import Any
 from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override
 from visionmlp.artifacts.study_file import RunIdentity
 from visionmlp.config.data import DataOptions, SplitOptions
-from visionmlp.config.recipe import MachineSettings, Recipe
+from visionmlp.config.recipe import FIRST_DEFAULT_MODEL, MachineSettings, Recipe
 from visionmlp.config.recipe_changes import without_additions
 from visionmlp.core.errors import UserError
 from visionmlp.studies.adjusting import Study
@@ -55,6 +55,13 @@ class Run:
     def ancestry(self) -> list["Run"]:
         """From the run that starts afresh to this one."""
         return [*self.parent.ancestry, self] if self.parent else [self]
+
+    @property
+    def recipe_with_model(self) -> Recipe:
+        """Arms that name no model all get the same one, whether or not they have `model_args`."""
+        if self.recipe.model or self.recipe.init or self.parent:
+            return self.recipe
+        return self.recipe.model_copy(update={"model": FIRST_DEFAULT_MODEL})
 
     def identity(self) -> RunIdentity:
         tests = {f"data set {test.name}": test.identity() for test in self.tests}

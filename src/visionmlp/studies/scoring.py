@@ -67,7 +67,7 @@ class Runner:
         return Outcome(info.model.name, stored.models[0].parameters, multiply_adds, seconds, scores, seen)
 
     def _request(self, run: Run, info: RunInfo | None) -> Request:
-        recipe = run.recipe
+        recipe = run.recipe_with_model
         if info:  # The study's folder has made sure that only the machine's settings have changed.
             recipe = info.recipe.model_copy(update=recipe.model_dump(include=set(MachineSettings.model_fields)))
         if run.parent:

@@ -11,7 +11,7 @@ from visionmlp.artifacts.locating import is_on_hub, run_of
 from visionmlp.artifacts.model_card import CUSTOM, ModelCard
 from visionmlp.artifacts.model_folder import ModelFolder, read_model_folder
 from visionmlp.artifacts.run_folder import RunFolder, RunInfo
-from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
+from visionmlp.config.recipe import DEFAULT_MODEL, FIRST_DEFAULT_MODEL, Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import absolute
 from visionmlp.core.naming import option
@@ -62,7 +62,7 @@ class Setup:
 def starting_point(recipe: Recipe) -> tuple[str, ModelFolder | None, Preprocessing | None]:
     """The name of the model, the folder that it starts from, and the preprocessing that its first weights expect."""
     if not recipe.init:
-        name = recipe.model or DEFAULT_MODEL
+        name = recipe.model or (FIRST_DEFAULT_MODEL if recipe.model_args else DEFAULT_MODEL)
         return name, None, Preprocessing(**pretrained_input(name)) if recipe.pretrained else None
     start = read_model_folder(recipe.init)
     name = start.card.architecture

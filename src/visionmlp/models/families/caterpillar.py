@@ -11,12 +11,13 @@ from visionmlp.core.errors import UserError
 from visionmlp.layers import SPC, SparseMLP
 from visionmlp.layers.shift import Padding
 from visionmlp.layers.spc import Merge
-from visionmlp.models.architecture import Architecture, StageFloats, Variant, nano
-from visionmlp.models.parts import BranchGate, DepthwiseConv, NormAct, channel_mlp, named
+from visionmlp.models.architecture import Architecture, StageFloats, Variant, nano, pyramid_strides
+from visionmlp.models.parts import BranchGate, DepthwiseConv, NormAct, PooledConv, channel_mlp, named
 
 Combine = Literal["local_global", "global_local", "two_residual", "sum", "weighted_sum", "concat_reduce"]
 
 _LONGEST_SHIFT_OFF_THE_MAP = 64
+_NEIGHBOUR_WEIGHT = 0.35
 
 
 class CaterpillarBlock(nn.Module):
@@ -104,7 +105,7 @@ class Caterpillar(SPCArchitecture):
                 raise UserError(f"{name}={value} is an argument of SPC, which local={self.local} leaves out.")
         return super().resolved(map_side)
 
-    def block(self, stage: int, index: int, drop_path: float) -> nn.Module:
+    def block(self, stage: int, index: int, drop_path: float) -> CaterpillarBlock:
         channels = self.widths[stage]
         size, local, ratio = self.map_size(stage), self._local_mixer(channels), self.mlp_ratio[stage]
         return CaterpillarBlock(channels, size, local, self.combine, ratio, drop_path)
@@ -115,8 +116,45 @@ class Caterpillar(SPCArchitecture):
         return DepthwiseConv(channels) if self.local == "dwconv" else nn.Identity()
 
 
+class PooledCaterpillar(Caterpillar):
+    """Our layout for short runs. Its blocks are the paper's.
+
+    It shrinks a map by max-pooling, which makes the result depend less on an object's exact position. And its sparse
+    MLPs start by looking at each position's neighbours, which random matrices take many epochs to learn.
+    """
+
+    def stem(self) -> nn.Module:
+        return named(conv=PooledConv(self.in_chans, self.widths[0], self.strides[0], kernel=3))
+
+    def entry(self, stage: int) -> nn.Module:
+        if stage == 0:
+            return nn.Identity()
+        return PooledConv(self.widths[stage - 1], self.widths[stage], self.strides[stage], kernel=1)
+
+    def block(self, stage: int, index: int, drop_path: float) -> CaterpillarBlock:
+        block = super().block(stage, index, drop_path)
+        for layer in block.global_mix.modules():
+            if isinstance(layer, SparseMLP):
+                _start_at_neighbours(layer.along_width)
+                _start_at_neighbours(layer.along_height)
+        return block
+
+    def default_strides(self, map_side: int) -> tuple[int, ...]:
+        halves = [True] * (len(self.widths) - 1)
+        return pyramid_strides(min(self.img_size), halves, map_side, smallest_halved_side=6)
+
+
+@torch.no_grad()
+def _start_at_neighbours(layer: nn.Linear) -> None:
+    layer.bias.zero_()
+    layer.weight.zero_()
+    layer.weight.diagonal(1).fill_(_NEIGHBOUR_WEIGHT)
+    layer.weight.diagonal(-1).fill_(_NEIGHBOUR_WEIGHT)
+
+
 VARIANTS = {
     "caterpillar_nano": nano(Caterpillar, widths=(48, 96), depths=(2, 3), mlp_ratio=2),
+    "caterpillar_nano_v2": nano(PooledCaterpillar, widths=(48, 96, 128), depths=(1, 1, 1), mlp_ratio=2, directions=5),
     "caterpillar_mi": Variant(Caterpillar, {"width": 40, "depths": (2, 6, 10, 2)}),
     "caterpillar_tx": Variant(Caterpillar, {"width": 60, "depths": (2, 8, 14, 2)}),
     "caterpillar_t72": Variant(Caterpillar, {"width": 72, "depths": (2, 8, 14, 2)}),
