@@ -118,8 +118,8 @@ def train(
         recipe: the name of a packaged recipe (by default fast), or a YAML file.
         resume: continue the run in `out`, if there is one.
         callback: is called after each epoch with a flat dict of its metrics, as `wandb.log` takes.
-        model: one of `list_models()` (by default caterpillar_nano_v2), any timm model's name, or your own module. That is
-            trained in place, and ends with the weights that were kept.
+        model: one of `list_models()` (by default caterpillar_nano_v2), any timm model's name, or your own module.
+            That is trained in place, and ends with the weights that were kept.
         fold: (k, n) tests on the k-th of n folds of all the images.
         test_on_val: a source's validation split serves as the test split, if it has none.
     """

@@ -20,7 +20,7 @@ _ABLATIONS = ("directions", "shift", "padding", "merge", "combine", "local")
 
 def has_plain_form(model: nn.Module) -> bool:
     architecture = getattr(model, "architecture", None)
-    return isinstance(architecture, Caterpillar) and all(
+    return type(architecture) is Caterpillar and all(
         getattr(architecture, name) == Caterpillar.model_fields[name].default for name in _ABLATIONS
     )
 
