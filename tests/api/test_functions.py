@@ -80,7 +80,8 @@ def test_no_message_outside_the_command_spells_a_flag():
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings:
                 found.update(re.findall(r"(?<![\w-])--[a-z][\w-]+", node.value))
-    assert found == {"--nproc-per-node", "--holdout-site", "--train-share"}  # torchrun's, and two that split.csv stores
+    # torchrun's, Docker's, and two that split.csv stores.
+    assert found == {"--nproc-per-node", "--shm-size", "--holdout-site", "--train-share"}
 
 
 def test_a_callback_gets_each_epochs_numbers(sheet, tmp_path):

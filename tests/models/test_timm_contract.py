@@ -132,7 +132,7 @@ def test_compiles_as_one_graph(name):
     assert_close(torch.compile(model, fullgraph=True, backend="eager")(x), model(x))
 
 
-@pytest.mark.parametrize("name", [name for name in list_models() if not name.endswith("nano")])
+@pytest.mark.parametrize("name", [name for name in list_models() if "nano" not in name])
 def test_full_size_models_give_their_levels(name):
     with torch.device("meta"):
         backbone = timm.create_model(name, features_only=True, depths=1)

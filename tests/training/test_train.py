@@ -30,7 +30,7 @@ def test_the_default_data_and_model_learn(tmp_path, cli):
     assert len(history_of(run)) == 4
     assert Image.open(run / "history.png").width > 500
     recipe = load_recipe(run / "recipe.yaml")
-    assert (recipe.model, recipe.img_size, recipe.channels, recipe.epochs) == ("caterpillar_nano", (8, 8), 1, 4)
+    assert (recipe.model, recipe.img_size, recipe.channels, recipe.epochs) == ("caterpillar_nano_v2", (8, 8), 1, 4)
     assert list(visionmlp.load(run).classes) == list("0123456789")
 
 
