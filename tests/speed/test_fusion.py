@@ -51,6 +51,26 @@ def test_every_ablation_keeps_its_outputs(ablation):
     assert_same_outputs(caterpillar(**ablation), noise(3, 3, 9, 14))
 
 
+def test_the_pooled_layout_keeps_its_outputs():
+    model = create_model("caterpillar_nano_v2", img_size=(13, 9), widths=(12, 20, 7), depths=(3, 1, 2), num_classes=5)
+    assert_same_outputs(randomised(model).eval(), noise(3, 3, 13, 9))
+
+
+@needs_core
+@pytest.mark.parametrize("build", [caterpillar, small_medmlp])
+def test_a_stage_is_one_chain_that_leaves_its_input_and_earlier_results_alone(build, monkeypatch):
+    blocks = build().float().stages[0].blocks
+    chain = fuse(build().float()).network.stages[0].blocks
+    maps = noise(2, 5, 7, len(blocks[0].mlp.norm.weight)).float()
+    expected, first_block = blocks(maps), blocks[:1](maps)
+    assert_near(chain[:1](maps), first_block)
+    monkeypatch.setattr(type(chain[0]), "forward", None)
+    before, result = maps.clone(), chain(maps)
+    chain(2 * maps)
+    assert_near(result, expected)
+    assert torch.equal(maps, before)
+
+
 @pytest.mark.parametrize("bases", [1, 2, 3])
 def test_one_fused_medmlp_takes_any_size(bases):
     model = small_medmlp(bases=bases)

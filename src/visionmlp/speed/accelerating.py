@@ -86,7 +86,7 @@ class Accelerated(nn.Module):
         if library is None or (base is not None and not _can_add(base, x, drop_path)):
             return None
         shape = x.shape[1:]
-        branch = self.branch(shape) if self.packed_branches is None else self._packed_branch(library, shape)
+        branch = self.branch(shape) if self.packed_branches is None else self.packed_branch(library, shape)
         if branch is None or (base is not None and branch.out_shape != shape):
             return None
         if isinstance(branch, PackedBranch):
@@ -96,7 +96,8 @@ class Accelerated(nn.Module):
         drops = base is not None and drop_path.training and drop_path.drop_prob
         return run(library, branch, x, base, drop_path(x.new_ones(len(x), 1, 1, 1)) if drops else None)
 
-    def _packed_branch(self, library: Library, shape: Shape) -> PackedBranch | None:
+    def packed_branch(self, library: Library, shape: Shape) -> PackedBranch | None:
+        """Of a frozen module."""
         cache: Any = self.packed_branches
         if shape not in cache:
             branch = self.branch(shape)

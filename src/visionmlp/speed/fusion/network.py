@@ -10,6 +10,7 @@ from visionmlp.core.errors import UserError
 from visionmlp.models.pyramid import Pyramid, Stage
 from visionmlp.speed.accelerating import Accelerated, accelerate
 from visionmlp.speed.fusion.caterpillar import TokenMix
+from visionmlp.speed.fusion.chain import chained
 from visionmlp.speed.fusion.channel_mlp import ChannelMLP
 from visionmlp.speed.fusion.convolutions import fold_batch_norms, prefer_channels_last, replace_patch_convolutions
 from visionmlp.speed.fusion.medmlp import AxesMix
@@ -55,7 +56,9 @@ def fuse(model: nn.Module, *, traceable: bool = False) -> nn.Module:
         for module in list(network.modules()):
             if isinstance(module, Stage):
                 module.grad_checkpointing = False
-                if not uses_core:
+                if uses_core:
+                    module.blocks = chained(module.blocks)
+                else:
                     _fold_blocks(module)
             elif isinstance(module, Accelerated):
                 module.freeze()

@@ -66,12 +66,15 @@ class PackedBranch:
         self._call.is_packed = True
 
     def __call__(self, x: Tensor, base: Tensor | None) -> Tensor:
-        x, base = x.contiguous(), _contiguous(base)
         out = self._library.empty(x.shape[0], *self.out_shape)
+        self.write(out, x.contiguous(), _contiguous(base))
+        return out
+
+    def write(self, out: Tensor, x: Tensor, base: Tensor | None) -> None:
+        """All three are contiguous, and `out` is neither of the others."""
         call = Call.from_buffer_copy(self._call)  # Another thread may be using this branch too.
         call.images, call.x, call.base, call.out = x.shape[0], x.data_ptr(), _address(base), out.data_ptr()
         self._library.run(self._name, call)
-        return out
 
 
 class CoreFunction(torch.autograd.Function):

@@ -4,9 +4,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "scratch.h"
 #include "threads.h"
 
-enum { CACHE_LINE = 64, FEWEST_VALUES_A_THREAD = 2048, FEWEST_POSITIONS_A_GROUP = 192 };
+enum { FEWEST_VALUES_A_THREAD = 2048, FEWEST_POSITIONS_A_GROUP = 192 };
 /* Larger maps would push the present group's out of the cache. */
 enum { MOST_FLOATS_TO_FETCH = 32768 };
 
@@ -22,7 +23,7 @@ EXPORT void prefer_huge_pages(void *memory, long bytes) {
 }
 
 Job begin_job(const Call *call) {
-    Job job = {.call = call, .positions = call->out_height * call->out_width};
+    Job job = {.call = call, .positions = call->out_height * call->out_width, .scratch = scratch()};
     long values = call->images * job.positions * call->outputs;
     job.threads = larger(1, smaller(call->threads, values / FEWEST_VALUES_A_THREAD));
     /* Narrow tiles stay in the first-level cache. Wide layers need more rows to pay for reading their weights. */
@@ -38,8 +39,13 @@ bool end_job(Job *job) {
 }
 
 float *allocate(Job *job, long count) {
+    long bytes = count * sizeof(float), start = (job->scratch_used + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    if (job->scratch && start + bytes < SCRATCH_BYTES) {
+        job->scratch_used = start + bytes;
+        return (float *)(job->scratch + start);
+    }
     void *memory;
-    if (job->allocation_count == MOST_ALLOCATIONS || posix_memalign(&memory, CACHE_LINE, count * sizeof(float))) {
+    if (job->allocation_count == MOST_ALLOCATIONS || posix_memalign(&memory, CACHE_LINE, bytes)) {
         job->failed = true;
         return NULL;
     }

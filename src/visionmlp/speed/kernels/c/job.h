@@ -26,7 +26,9 @@ typedef struct {
     bool shares_group; /* whether all threads work on one group */
     bool failed;
     Buffer gradients[MOST_WEIGHTS];
-    void *allocations[MOST_ALLOCATIONS];
+    char *scratch;
+    long scratch_used;
+    void *allocations[MOST_ALLOCATIONS]; /* of what did not fit there */
     int allocation_count;
 } Job;
 
