@@ -1,5 +1,5 @@
-/* MedMLP's along_height(LN(x)) + along_width(LN(x)), where each is decode(LN(encode(line))). The weights of `encode` and
- * `decode` come already generated for these lengths. Saves each `encode`'s result. */
+/* MedMLP's along_height(LN(x)) + along_width(LN(x)), where each is decode(LN(encode(line))). The weights of `encode`
+ * and `decode` come already generated for these lengths. Saves each `encode`'s result. */
 #include "layer_norm.h"
 
 /* The first norm's two weights come first, and then these six for the height and for the width. */
@@ -72,10 +72,11 @@ static void normalise(const void *kernel, const Work *work) {
     const Axes *axes = kernel;
     const Call *call = work->job->call;
     FOR_POSITIONS(span, work) {
-        layer_norm(&axes->norm, work, part_of(axes->normed, work, span), in_tensor(call->x, call->channels, work, span));
-        Matrix sum = call->grad ? part_of(axes->grad_normed, work, span) : in_tensor(call->out, call->channels, work, span);
+        long channels = call->channels;
+        layer_norm(&axes->norm, work, part_of(axes->normed, work, span), in_tensor(call->x, channels, work, span));
+        Matrix sum = call->grad ? part_of(axes->grad_normed, work, span) : in_tensor(call->out, channels, work, span);
         size_t bytes = sum.rows * sum.row_step * sizeof(float);
-        if (call->base && !call->grad) memcpy(sum.data, in_tensor(call->base, call->channels, work, span).data, bytes);
+        if (call->base && !call->grad) memcpy(sum.data, in_tensor(call->base, channels, work, span).data, bytes);
         else memset(sum.data, 0, bytes);
     }
 }
@@ -123,8 +124,8 @@ static void normalise_backward(const void *kernel, const Work *work) {
     const Axes *axes = kernel;
     const Call *call = work->job->call;
     FOR_POSITIONS(span, work) {
-        Matrix grad = part_of(axes->grad_normed, work, span);
-        layer_norm(&axes->norm, work, tile_of(axes->hidden, work, span), in_tensor(call->x, call->channels, work, span));
+        Matrix x = in_tensor(call->x, call->channels, work, span), grad = part_of(axes->grad_normed, work, span);
+        layer_norm(&axes->norm, work, tile_of(axes->hidden, work, span), x);
         layer_norm_backward(&axes->norm, work, grad);
         write_gradient(work, span, grad);
     }

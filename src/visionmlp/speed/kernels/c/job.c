@@ -116,14 +116,16 @@ static void take_part_of_phase(const void *data, long thread) {
 
 /* What the first phases need is asked for last, and so fetched first. */
 static void fetch_images(const Call *call, long first, long count) {
-    long inputs = call->height * call->width * call->channels, outputs = call->out_height * call->out_width * call->outputs;
+    long inputs = call->height * call->width * call->channels;
+    long outputs = call->out_height * call->out_width * call->outputs;
     const float *tensors[] = {call->grad_x, call->out, call->saved[1], call->saved[0], call->base, call->grad, call->x};
     long sizes[] = {inputs, outputs, call->saved_floats[1], call->saved_floats[0], outputs, outputs, inputs};
     stop_fetching();
     if (count <= 0 || count * inputs > MOST_FLOATS_TO_FETCH) return;
     for (size_t index = 0; index < sizeof sizes / sizeof *sizes; index++) {
         bool is_repeated = index == 4 && call->base == call->x;
-        if (tensors[index] && !is_repeated) fetch_during_products(tensors[index] + first * sizes[index], count * sizes[index]);
+        if (!tensors[index] || is_repeated) continue;
+        fetch_during_products(tensors[index] + first * sizes[index], count * sizes[index]);
     }
 }
 
@@ -220,6 +222,6 @@ Matrix read_gradient(const Work *work, Span span, Matrix spare) {
 void write_gradient(const Work *work, Span span, Matrix grad_input) {
     const Call *call = work->job->call;
     Matrix around = call->base == call->x ? in_tensor(call->grad, call->channels, work, span) : (Matrix){0};
-    WITH_WIDTH(call->channels, scale_and_add, in_tensor(call->grad_x, call->channels, work, span), around, 1, grad_input,
-               false);
+    Matrix grad_x = in_tensor(call->grad_x, call->channels, work, span);
+    WITH_WIDTH(call->channels, scale_and_add, grad_x, around, 1, grad_input, false);
 }

@@ -1,9 +1,9 @@
 /* The buffers and threads of one call.
  *
  * A kernel is a list of phases, each of which needs all of an image's results from the one before. If there are enough
- * images, each thread takes a few at a time through all phases, while they are in its cache. Otherwise the threads share
- * each phase. Either way the shapes and the number of threads alone decide who adds what, so every run gives the same
- * bits. */
+ * images, each thread takes a few at a time through all phases, while they are in its cache. Otherwise the threads
+ * share each phase. Either way the shapes and the number of threads alone decide who adds what, so every run gives the
+ * same bits. */
 #pragma once
 
 #include "call.h"
@@ -80,7 +80,10 @@ INLINE Matrix own(Buffer buffer, const Work *work) {
 }
 
 INLINE Matrix tile_of(Buffer tile, const Work *work, Span span) { return rows_of(own(tile, work), 0, span.count); }
-INLINE Matrix part_of(Buffer map, const Work *work, Span span) { return rows_of(own(map, work), span.first, span.count); }
+INLINE Matrix part_of(Buffer map, const Work *work, Span span) {
+    return rows_of(own(map, work), span.first, span.count);
+}
+
 INLINE Matrix gradient_of(const Work *work, int index) { return own(work->job->gradients[index], work); }
 
 /* A span of the group's positions in one of PyTorch's maps. */

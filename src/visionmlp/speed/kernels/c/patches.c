@@ -1,7 +1,8 @@
 /* A linear layer on each square patch of the map, with zeros outside it: the convolution of a stem or a transition. The
  * weight's columns are in the order (row, column, channel).
  *
- * With a `pool` above 1, each result is the largest in a window of pool × pool patches, and which one that was is saved. */
+ * With a `pool` above 1, each result is the largest in a window of pool × pool patches, and which one that was is
+ * saved. */
 #include "job.h"
 
 enum { WEIGHT, WEIGHT_BIAS };

@@ -77,7 +77,8 @@ static void fuse(const void *kernel, const Work *work) {
     FOR_POSITIONS(span, work) {
         Matrix result = tile_of(mlp->result, work, span);
         for (int third = 0; third < THIRDS; third++) {
-            multiply_packed(result, part_of(mlp->maps[third], work, span), mlp->fuse[third], third ? ACCUMULATE : NOTHING);
+            Matrix input = part_of(mlp->maps[third], work, span);
+            multiply_packed(result, input, mlp->fuse[third], third ? ACCUMULATE : NOTHING);
         }
         write_result(work, span, result);
     }
@@ -108,7 +109,8 @@ static void columns_backward(const void *kernel, const Work *work) { mix_backwar
 static void activate_backward(const void *kernel, const Work *work) {
     const SparseMLP *mlp = kernel;
     FOR_POSITIONS(span, work) {
-        norm_act_backward(&mlp->norm, work, span, part_of(mlp->grad_active, work, span), part_of(mlp->slope, work, span));
+        Matrix grad = part_of(mlp->grad_active, work, span), slope = part_of(mlp->slope, work, span);
+        norm_act_backward(&mlp->norm, work, span, grad, slope);
     }
 }
 

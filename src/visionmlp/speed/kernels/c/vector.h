@@ -95,7 +95,8 @@ INLINE Vector absolute(Vector values) { return (Vector)((Mask)values & INT32_MAX
  * minimax fit up to t = 6, after which t·Φ(−t) is below 1e-8. Its error is less than that of rounding to float32. */
 enum { DEGREE = 8 };
 static const float ROOT_OF_TAIL[DEGREE + 1] = {
-    9.170040488e-01f, -9.145785123e-02f, -3.192625567e-02f, -6.754216156e-04f, 1.507853973e-03f, 3.231919618e-05f, -5.962968135e-05f, 7.375344921e-06f, -2.888828021e-07f,
+    9.170040488e-01f, -9.145785123e-02f, -3.192625567e-02f, -6.754216156e-04f, 1.507853973e-03f,
+    3.231919618e-05f, -5.962968135e-05f, 7.375344921e-06f, -2.888828021e-07f,
 };
 
 INLINE Vector distance_from_zero(Vector x) {
@@ -120,7 +121,9 @@ INLINE Vector gelu_slope(Vector x) {
     Vector t = distance_from_zero(x), root = root_of_tail(t);
     Vector square = root * root, fourth = square * square;
     Vector factor = splat(ROOT_OF_TAIL[DEGREE] * (1 + 8 * DEGREE));
-    UNROLL for (int power = DEGREE - 1; power >= 0; power--) factor = factor * t + ROOT_OF_TAIL[power] * (1 + 8 * power);
+    UNROLL for (int power = DEGREE - 1; power >= 0; power--) {
+        factor = factor * t + ROOT_OF_TAIL[power] * (1 + 8 * power);
+    }
     Vector below_zero = fourth * square * root * factor;
     return choose(x < 0.0f, below_zero, 1.0f - below_zero);
 }
