@@ -132,3 +132,13 @@ def test_arguments_may_be_text():
 def test_mistakes_are_explained(name, arguments, words):
     with pytest.raises(UserError, match=words):
         create_model(name, **arguments)
+
+
+@pytest.mark.parametrize(("side", "strides"), [(8, (1, 2, 1)), (28, (2, 2, 2)), (32, (2, 2, 2)), (64, (4, 2, 2))])
+def test_the_pooled_nano_starts_by_looking_at_each_position_s_neighbours(side, strides):
+    model = create_model("caterpillar_nano_v2", img_size=side)
+    assert model.architecture.strides == strides
+    along_width = model.stages[0].blocks[0].global_mix.mix.along_width
+    line = torch.zeros(along_width.in_features)
+    line[3] = 1
+    assert along_width(line).nonzero().flatten().tolist() == [2, 4]

@@ -167,3 +167,11 @@ def test_a_study_that_began_before_its_recipe_gained_settings_goes_on_without_th
     assert read_json(out / "runs/one/data.seed1/run.json")["recipe"]["bce_threshold"] == 0
     status, _, message = cli("study", plan, "--out", out, "--bce-threshold", 0.2)
     assert (status, "bce_threshold was not set and is now 0.2" in message) == (2, True)
+
+
+def test_arms_that_name_no_model_get_the_same_one(tmp_path, data, cli, no_plots):
+    arms = {"plain": {}, "shifted": {"model_args": {"shift": 2}}}
+    plan = write_plan(tmp_path / "plan.yaml", arms, settings={"optimizer": "sgd", "epochs": 1, "device": "cpu"})
+    assert cli("study", plan, "--out", tmp_path / "study").status == 0
+    models = [read_json(tmp_path / f"study/runs/{arm}/data.seed0/run.json")["model"]["name"] for arm in arms]
+    assert models == ["caterpillar_nano"] * 2

@@ -224,3 +224,9 @@ def test_a_history_that_is_open_in_excel_does_not_end_the_run(tmp_path, monkeypa
     result = visionmlp.train(write_npz(tmp_path / "a.npz"), tmp_path / "run", epochs=3, **TINY)
     assert capsys.readouterr().err.count("The run goes on") == 1
     assert len((result.run / "history-final.csv").read_text().splitlines()) == 4
+
+
+def test_arguments_without_a_model_are_for_the_first_default_model(tmp_path):
+    data = write_npz(tmp_path / "data.npz")
+    run = visionmlp.train(data, tmp_path / "run", model_args={"widths": [4, 8], "local": "dwconv"}, epochs=1)
+    assert visionmlp.load(run).card.architecture == "caterpillar_nano"
