@@ -115,7 +115,7 @@ def train(
         data: a built-in name (by default digits), a folder, an .npz file, a label sheet, a YAML file, a pandas
             DataFrame, `(images, labels)` or a torch Dataset.
         out: a new folder for the run.
-        recipe: the name of a packaged recipe (by default fast), or a YAML file.
+        recipe: the name of a packaged recipe (by default fast-v2), or a YAML file.
         resume: continue the run in `out`, if there is one.
         callback: is called after each epoch with a flat dict of its metrics, as `wandb.log` takes.
         model: one of `list_models()` (by default caterpillar_nano_v2), any timm model's name, or your own module.

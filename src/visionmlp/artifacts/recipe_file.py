@@ -13,7 +13,9 @@ from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.files import write_text
 from visionmlp.core.naming import option
 
-DEFAULT_RECIPE = "fast"
+DEFAULT_RECIPE = "fast-v2"
+# The first release's default. A plan that names no recipe keeps it, so that its study can go on.
+FIRST_DEFAULT_RECIPE = "fast"
 _PACKAGED = Path(__file__).parents[1] / "config" / "recipes"
 _TIMES = ("time", "checkpoint_every")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override
+from visionmlp.artifacts.recipe_file import FIRST_DEFAULT_RECIPE, load_recipe, override
 from visionmlp.artifacts.study_file import RunIdentity
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import FIRST_DEFAULT_MODEL, MachineSettings, Recipe
@@ -103,7 +103,7 @@ def _runs_on(
     settings = _layered(study, arm, name)
     shared = {key: settings.pop(key) for key in SplitOptions.model_fields if key in settings} | {"test_on_val": True}
     try:
-        recipe = load_recipe(settings.pop("recipe", None) or DEFAULT_RECIPE)
+        recipe = load_recipe(settings.pop("recipe", None) or FIRST_DEFAULT_RECIPE)
         recipe = override(without_additions(recipe) if as_first_released else recipe, settings)
     except UserError as error:
         raise UserError(f"{where}: {error}") from None

@@ -1,4 +1,4 @@
-# The default: the most accuracy from a short run.
+# For short runs. It was the first default, and a study that names no recipe takes it.
 # Source: our own, tuned on the validation part of Fashion-MNIST.
 # Run by us: yes. docs/results.md has the figures.
 format_version: 1
