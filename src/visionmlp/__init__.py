@@ -11,12 +11,14 @@ from visionmlp.version import __version__
 
 if TYPE_CHECKING:
     from visionmlp.api.check import CheckResult, check
+    from visionmlp.api.ensemble import ensemble
     from visionmlp.api.evaluate import evaluate
     from visionmlp.api.export import export
     from visionmlp.api.models import BenchResult, bench, describe_models, import_checkpoint
     from visionmlp.api.predict import explain, predict
     from visionmlp.api.study import StudyResult, study
     from visionmlp.api.train import train
+    from visionmlp.ensembling.run import EnsembleResult
     from visionmlp.evaluation.result import Evaluation
     from visionmlp.exporting.run import ExportResult
     from visionmlp.inference import Classifier, Prediction, Predictions, load
@@ -29,6 +31,7 @@ __all__ = [
     "BenchResult",
     "CheckResult",
     "Classifier",
+    "EnsembleResult",
     "Evaluation",
     "ExportResult",
     "Prediction",
@@ -42,6 +45,7 @@ __all__ = [
     "check",
     "create_model",
     "describe_models",
+    "ensemble",
     "evaluate",
     "explain",
     "export",
@@ -58,12 +62,14 @@ __all__ = [
 # A name is imported on first use, so that importing the package does not import torch.
 _NAMES_BY_MODULE = {
     "api.check": ["CheckResult", "check"],
+    "api.ensemble": ["ensemble"],
     "api.evaluate": ["evaluate"],
     "api.export": ["export"],
     "api.models": ["BenchResult", "bench", "describe_models", "import_checkpoint"],
     "api.predict": ["explain", "predict"],
     "api.study": ["StudyResult", "study"],
     "api.train": ["train"],
+    "ensembling.run": ["EnsembleResult"],
     "evaluation.result": ["Evaluation"],
     "exporting.run": ["ExportResult"],
     "inference": ["Classifier", "Prediction", "Predictions", "load"],

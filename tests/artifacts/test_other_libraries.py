@@ -92,6 +92,14 @@ def test_every_model_argument_takes_a_hub_name(on_hub, tmp_path, cli):
     assert planned(plan)[2][0].recipe.init == name
 
 
+def test_an_ensemble_opens_from_the_hub(on_hub, tmp_path):
+    joined = visionmlp.ensemble(["hf-hub:clinic/eyes", make_model(tmp_path / "other", seed=1)], tmp_path / "joined")
+    shutil.rmtree(on_hub)
+    shutil.copytree(joined.path / "model", on_hub)
+    image = make_sheet(tmp_path / "clinic", CLASSES).parent / "0.png"
+    assert visionmlp.load("hf-hub:clinic/eyes").predict(image) == visionmlp.load(joined).predict(image)
+
+
 @pytest.mark.parametrize("name", ["hf-hub:clinic/absent", "hf-hub:", "hf-hub:clinic/eyes@v9", "hf-hub:a/b/c"])
 def test_a_hub_name_that_cannot_be_fetched_is_explained(on_hub, name):
     with pytest.raises(visionmlp.UserError, match=r"Cannot fetch hf-hub:.*OWNER/NAME"):

@@ -26,7 +26,7 @@ def trained(tmp_path):
 def test_the_test_part_is_found_again_after_a_move_with_no_options(tmp_path, trained):
     moved = (tmp_path / "site").rename(tmp_path / "moved")
     found = for_scoring((moved / "a.csv").rename(moved / "b.csv"), trained, tmp_path / "run")
-    assert (found.chosen, found.trained_on_source) == ("the run's test part", True)
+    assert (found.chosen, bool(found.own_split)) == ("the run's test part", True)
     assert (ids(found.images), found.images.labels.tolist()) == (ids(trained.test), trained.test.labels.tolist())
     assert not found.seen_pictures.any()
     assert not found.seen_patients.any()
@@ -68,7 +68,7 @@ def test_another_source_with_the_same_names_has_other_patients(tmp_path, trained
     other = clinic(tmp_path / "other/a.csv")
     shutil.copy(trained.train.samples[0].image, tmp_path / "other/5.png")
     found = for_scoring(other, trained, tmp_path / "run", label_map=OPTIONS["label_map"])
-    assert (found.chosen, found.trained_on_source) == ("all images", False)
+    assert (found.chosen, bool(found.own_split)) == ("all images", False)
     assert np.flatnonzero(found.seen_pictures).tolist() == [5]
     assert not found.seen_patients.any()
     with pytest.raises(UserError, match="does not know: 'ill', 'well'"):

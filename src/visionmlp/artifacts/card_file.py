@@ -18,6 +18,8 @@ def card_fields(card: ModelCard) -> dict[str, Any]:
     fields = card.model_dump(mode="json", include={"classes", "preprocessing", "test_flips"})
     if card.class_order:
         fields["class_order"] = list(card.class_order)
+    if card.members:
+        fields |= card.model_dump(mode="json", include={"members"})
     details = {name: value for name, value in card.model_dump(include=_DETAILS).items() if value is not None}
     return {OUR_KEY: {"format_version": NEWEST["model folder"], **fields, "details": details}}
 

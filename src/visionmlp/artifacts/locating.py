@@ -9,6 +9,7 @@ from visionmlp.core.naming import command
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+MEMBERS = "members"  # In an ensemble's model folder, this takes the place of the weights.
 EXPORT_SUFFIX = ".onnx"
 _HUB = "hf-hub:"
 
@@ -26,7 +27,12 @@ def is_export(model: ModelPath) -> bool:
 
 def is_model(model: ModelPath) -> bool:
     path = Path(model).expanduser()
-    return is_on_hub(model) or is_export(model) or is_run_folder(path) or (path / WEIGHTS).is_file()
+    is_model_folder = (path / WEIGHTS).is_file() or _is_ensemble(path)
+    return is_on_hub(model) or is_export(model) or is_run_folder(path) or is_model_folder
+
+
+def _is_ensemble(folder: Path) -> bool:
+    return (folder / MEMBERS).is_dir() and (folder / CONFIG).is_file()
 
 
 def run_of(model: ModelPath) -> Path | None:
@@ -52,7 +58,7 @@ def find_model_folder(model: ModelPath) -> Path:
                 f"The run {path} has saved no model yet. Continue it: {command('train', out=path, resume=True)}"
             )
         path /= "model"
-    for name in (CONFIG, WEIGHTS):
+    for name in () if _is_ensemble(path) else (CONFIG, WEIGHTS):
         if not (path / name).is_file():
             shown = model if is_on_hub(model) else path
             raise UserError(f"{shown} is not a whole model folder: it has no {name}. Give a run or model folder.")
@@ -60,12 +66,13 @@ def find_model_folder(model: ModelPath) -> Path:
 
 
 def _download(model: str) -> Path:
-    """Only the two files of a model folder are fetched, into the Hub's own cache."""
+    """Only the files of a model folder are fetched, into the Hub's own cache."""
     from huggingface_hub import snapshot_download
 
     repository, _, revision = model.removeprefix(_HUB).replace(os.sep, "/").partition("@")
+    files = [CONFIG, WEIGHTS, f"{MEMBERS}/*/{CONFIG}", f"{MEMBERS}/*/{WEIGHTS}"]
     try:
-        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=[CONFIG, WEIGHTS]))
+        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=files))
     except Exception as error:  # The Hub's client raises its own errors, and those of its HTTP library.
         raise UserError(
             f"Cannot fetch {model}: {first_line(error)}. Check the name ({_HUB}OWNER/NAME, with @REVISION if you "

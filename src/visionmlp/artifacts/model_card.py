@@ -1,9 +1,10 @@
 """All that is known of a trained model but its weights. Model folders and exports both hold one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, model_validator
 
 from visionmlp.config.options import Stored
 from visionmlp.config.recipe import AugmentSettings, OptimisationSettings, Recipe
@@ -12,6 +13,9 @@ from visionmlp.tasks import Calibration, Task, task_for
 
 # An architecture with this prefix is a user's own module, which no name and arguments can build.
 CUSTOM = "custom:"
+ENSEMBLE = "ensemble"
+MOST_MEMBERS = 100
+UNCHANGED = "with its weights unchanged"
 
 # A model is safe to share, so it records only the settings that are known to hold no path.
 _SHAREABLE_SETTINGS = {
@@ -24,6 +28,20 @@ _SHAREABLE_SETTINGS = {
 StoredPreprocessing = Annotated[
     Preprocessing, BeforeValidator(lambda value: Preprocessing.from_dict(value) if isinstance(value, dict) else value)
 ]
+
+
+class Member(Stored):
+    """One network of an ensemble, whose logits are the sum of each member's times its weight."""
+
+    weight: PositiveFloat
+    architecture: str
+    preprocessing: StoredPreprocessing
+    test_flips: bool
+
+    @classmethod
+    def of(cls, card: "ModelCard", weight: float) -> Self:
+        fields = {name: getattr(card, name) for name in ("architecture", "preprocessing", "test_flips")}
+        return cls(weight=weight, **fields)
 
 
 class ModelCard(Stored):
@@ -40,6 +58,8 @@ class ModelCard(Stored):
     imported: Any = None  # the same about an imported checkpoint
     resizing: str | None = None  # in words, if it runs at another size than it was trained at
     precision: str | None = None  # of an export
+    # Of an ensemble. `preprocessing` and `test_flips` above are then the first member's.
+    members: tuple[Member, ...] = Field(default=(), max_length=MOST_MEMBERS)
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
@@ -50,11 +70,25 @@ class ModelCard(Stored):
         is_known = self.calibration.positive_class in (None, *self.classes)
         if not is_known or (self.calibration.threshold is not None and len(self.classes) != 2):
             raise ValueError("its calibration was made for other classes")
+        if self.members and _input_of(self.members[0]) != _input_of(self):
+            raise ValueError("its input is not its first member's")
         return self
 
     @property
     def task(self) -> Task:
         return task_for(self.classes, self.calibration.positive_class, class_order=self.class_order)
+
+    @property
+    def parts(self) -> list[Self]:
+        """A card for each different input, with the members that take it."""
+        by_input: dict[tuple[Preprocessing, bool], list[Member]] = {}
+        for member in self.members:
+            by_input.setdefault(_input_of(member), []).append(member)
+        parts = []
+        for (preprocessing, flips), members in by_input.items():
+            own = {"preprocessing": preprocessing, "test_flips": flips, "members": tuple(members)}
+            parts.append(self.model_copy(update=own))
+        return parts or [self]
 
     @property
     def positive_class_was_chosen(self) -> bool:
@@ -65,7 +99,21 @@ class ModelCard(Stored):
     def at_size(self, size: tuple[int, int], what_was_done: str) -> Self:
         height, width = self.preprocessing.size
         resizing = f"made at {height}×{width} px and run at {size[0]}×{size[1]}, {what_was_done}"
-        return self.model_copy(update={"preprocessing": replace(self.preprocessing, size=size), "resizing": resizing})
+        members = []
+        for member in self.members:
+            members.append(member.model_copy(update={"preprocessing": replace(member.preprocessing, size=size)}))
+        preprocessing = replace(self.preprocessing, size=size)
+        return self.model_copy(update={"preprocessing": preprocessing, "resizing": resizing, "members": tuple(members)})
+
+
+def _input_of(network: ModelCard | Member) -> tuple[Preprocessing, bool]:
+    return network.preprocessing, network.test_flips
+
+
+def ensemble_card(first: ModelCard, members: Sequence[Member]) -> ModelCard:
+    """With the classes of `first`, whose input is the first member's. It is yet to be calibrated."""
+    shared = {name: getattr(first, name) for name in ("classes", "class_order", "preprocessing", "test_flips")}
+    return ModelCard(architecture=ENSEMBLE, members=tuple(members), **shared)
 
 
 def shareable_settings(recipe: Recipe) -> dict[str, Any]:

@@ -2,19 +2,18 @@
 
 import copy
 import os
-import shutil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from visionmlp.artifacts.card_file import OUR_KEY, card_fields, read_card
-from visionmlp.artifacts.locating import CONFIG, WEIGHTS, ModelPath, find_model_folder
+from visionmlp.artifacts.locating import CONFIG, MEMBERS, WEIGHTS, ModelPath, find_model_folder
 from visionmlp.artifacts.model_card import CUSTOM, ModelCard
 from visionmlp.artifacts.timm_config import find_disagreement, spec_in, timm_fields
 from visionmlp.artifacts.weights import create_blank, fill, find_misfit, read_tensors, serialize
 from visionmlp.core.errors import UserError
-from visionmlp.core.files import PARTIAL_SUFFIX, contents_of, read_json, replacing, write_bytes, write_json
+from visionmlp.core.files import contents_of, new_folder, read_json, replacing, write_bytes, write_json
 from visionmlp.models import spec_of
 
 
@@ -33,7 +32,9 @@ def write_model_folder(path: Path, model: nn.Module, card: ModelCard) -> None:
         config = timm_fields(model, card) | card_fields(card)
     tensors = serialize(model)
     if not path.exists():
-        _write_new_folder(path, config, tensors)
+        with new_folder(path) as staged:
+            write_bytes(staged / WEIGHTS, tensors)
+            write_json(staged / CONFIG, config)
     elif is_vacant(path) or ((path / CONFIG).is_file() and OUR_KEY in read_json(path / CONFIG)):
         # Both files are whole before either takes the place of the old one.
         with replacing(path / CONFIG) as new_config:
@@ -47,23 +48,12 @@ def is_vacant(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and not contents_of(path))
 
 
-def _write_new_folder(path: Path, config: dict[str, Any], tensors: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
-    try:
-        partial.mkdir(parents=True, exist_ok=True)
-        write_bytes(partial / WEIGHTS, tensors)
-        write_json(partial / CONFIG, config)
-        partial.rename(path)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
 def read_model_folder(given: ModelPath, module: nn.Module | None = None) -> ModelFolder:
     """The network is on the CPU, in evaluation mode. With `module`, it is a copy of that with the stored weights."""
     folder = find_model_folder(given)
     card = read_card(folder / CONFIG)
+    if card.members:
+        raise UserError(f"{given} is an ensemble, and one network is needed. Give a member: {folder / MEMBERS / '1'}.")
     state = read_tensors(folder / WEIGHTS)
     if module is not None:
         model, described = _copy(module).cpu(), f"the {type(module).__name__} that was given"

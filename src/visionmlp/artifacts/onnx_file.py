@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from visionmlp.artifacts.card_file import OUR_KEY
 from visionmlp.artifacts.model_card import ModelCard
+from visionmlp.artifacts.onnx_parts import prefixes
 from visionmlp.artifacts.versions import NEWEST, check_version
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import command
@@ -23,7 +24,8 @@ def serialize_export(graph: "ModelProto", card: ModelCard) -> bytes:
     """The content of the file. This replaces the metadata of `graph`."""
     from onnx.helper import set_model_props
 
-    fields = {"format_version": NEWEST["export"], **card.model_dump(mode="json"), _CHECKSUM: _checksum(graph)}
+    version = NEWEST["export"] if len(card.parts) > 1 else 1  # which an earlier release can run too
+    fields = {"format_version": version, **card.model_dump(mode="json"), _CHECKSUM: _checksum(graph)}
     set_model_props(graph, {OUR_KEY: json.dumps(fields)})
     return graph.SerializeToString()
 
@@ -42,12 +44,12 @@ def read_export(content: bytes, path: Path) -> tuple[ModelCard, bool]:
     shapes = {}
     for value in (*graph.graph.input, *graph.graph.output):
         shapes[value.name] = [axis.dim_param or axis.dim_value for axis in value.type.tensor_type.shape.dim[1:]]
-    channels = card.preprocessing.channels
-    takes_any_size = shapes.get(INPUT) == [channels, *AXES[2:]]
-    if not takes_any_size and shapes.get(INPUT) != [channels, *card.preprocessing.size]:
-        raise UserError(f"{path} is damaged: its network does not take the images that its preprocessing gives.")
-    if shapes.get(OUTPUT) != [len(card.classes)]:
-        raise UserError(f"{path} is damaged: it does not have one class name for each output.")
+    takes_any_size = shapes.get(INPUT) == [card.preprocessing.channels, *AXES[2:]]
+    for part, prefix in zip(card.parts, prefixes(len(card.parts)), strict=True):
+        if not takes_any_size and shapes.get(prefix + INPUT) != [part.preprocessing.channels, *part.preprocessing.size]:
+            raise UserError(f"{path} is damaged: its network does not take the images that its preprocessing gives.")
+        if shapes.get(prefix + OUTPUT) != [len(card.classes)]:
+            raise UserError(f"{path} is damaged: it does not have one class name for each output.")
     return card, takes_any_size
 
 

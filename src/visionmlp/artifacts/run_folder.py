@@ -1,21 +1,32 @@
 """The run folder: its files, its lock, and what it was asked to be."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import NonNegativeInt
+
 from visionmlp.artifacts.locating import run_of
 from visionmlp.artifacts.model_card import StoredPreprocessing
-from visionmlp.artifacts.split_file import read_split
+from visionmlp.artifacts.split_file import read_split, write_split
 from visionmlp.artifacts.versions import NEWEST, check_version
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.options import Stored
 from visionmlp.config.recipe import Recipe
 from visionmlp.core.errors import UserError
-from visionmlp.core.files import LOCK_NAME, PARTIAL_SUFFIX, RUN_FILE, contents_of, locking, read_json, write_json
+from visionmlp.core.files import (
+    ENSEMBLE_FILE,
+    LOCK_NAME,
+    PARTIAL_SUFFIX,
+    RUN_FILE,
+    contents_of,
+    locking,
+    read_json,
+    write_json,
+)
 from visionmlp.core.naming import option
 from visionmlp.data import Seen
 
@@ -49,6 +60,13 @@ class RunInfo(Stored):
     result: StoredResult | None = None  # once the run is finished
 
 
+class EnsembleInfo(Stored):
+    """The content of ensemble.json: how many splits lie in the folder `seen`."""
+
+    runs: NonNegativeInt  # of the members
+    earlier_runs: NonNegativeInt  # behind their first weights
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -75,8 +93,10 @@ class RunFolder:
         content = info.model_dump(mode="json", exclude=None if info.result else {"result"})
         write_json(self.info, {"format_version": NEWEST["run"]} | content)
 
-    def read_seen(self) -> Seen:
+    def read_seen(self) -> Seen | None:
         """What this run has seen, and the runs behind its first weights, as far as their folders are still there."""
+        if not self.info.exists() and (self.path / ENSEMBLE_FILE).exists():
+            return self._read_seen_by_members()
         runs = [self.path.resolve()]
         earlier = []
         with suppress(UserError):
@@ -86,6 +106,23 @@ class RunFolder:
                 earlier.append(read_split(run))
                 runs.append(run.resolve())
         return Seen(read_split(self.path), tuple(earlier))
+
+    def write_seen_by_members(self, members: Sequence[Seen]) -> None:
+        """Make this the folder of an ensemble. The splits are copied, since the members' runs may be deleted."""
+        runs = [record for seen in members for record in seen.homes]
+        earlier = [record for seen in members for record in seen.earlier]
+        for number, record in enumerate([*runs, *earlier], 1):
+            write_split(self.path / "seen" / str(number), record)
+        info = EnsembleInfo(runs=len(runs), earlier_runs=len(earlier))
+        write_json(self.path / ENSEMBLE_FILE, {"format_version": NEWEST["ensemble"]} | info.model_dump())
+
+    def _read_seen_by_members(self) -> Seen | None:
+        file = self.path / ENSEMBLE_FILE
+        content = read_json(file)
+        check_version("ensemble", file, content.get("format_version"))
+        info = EnsembleInfo.parse(content, f"{file} is damaged")
+        records = [read_split(self.path / "seen" / str(index + 1)) for index in range(info.runs + info.earlier_runs)]
+        return Seen(records[0], tuple(records[info.runs :]), tuple(records[1 : info.runs])) if info.runs else None
 
     @contextmanager
     def claim(self, resume: bool) -> Iterator[None]:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from visionmlp.artifacts.model_card import StoredPreprocessing
+from visionmlp.artifacts.model_card import Member, StoredPreprocessing
 from visionmlp.artifacts.versions import check_version
 from visionmlp.config.options import Stored
 from visionmlp.core.files import read_json
@@ -106,6 +106,7 @@ class ScoredModel(Stored):
     resizing: str | None
     training: Any
     precision: str | None = None  # of an export
+    members: tuple[Member, ...] = ()  # of an ensemble
 
 
 class Intervals(Stored):

@@ -7,7 +7,8 @@ from visionmlp.data.cache import folder
 
 NEWEST = {
     "model folder": 2,
-    "export": 1,
+    "export": 2,  # An export with one input is still written as version 1.
+    "ensemble": 1,
     "run": 1,
     "checkpoint": 1,
     "split": 1,

@@ -21,6 +21,7 @@ _COMMANDS = {
     "predict": ("predict", "classify images, as CSV on standard output"),
     "check": ("check", "audit a data set before training"),
     "explain": ("explain", "draw class heat maps and feature maps"),
+    "ensemble": ("ensemble", "join models with the same classes into one"),
     "export": ("export", "write a model as one ONNX file, which runs without PyTorch"),
     "import": ("import_checkpoint", "turn a published Caterpillar checkpoint into a model folder"),
     "models": ("models", "list the models"),

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from visionmlp.core.naming import option
 PARTIAL_SUFFIX = ".partial"
 LOCK_NAME = ".lock"
 RUN_FILE = "run.json"  # It marks a run folder, which even the readers of images must recognise.
+ENSEMBLE_FILE = "ensemble.json"  # It takes that place in the folder that `ensemble` writes.
 
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
@@ -41,7 +43,7 @@ def refuse_overwriting(*paths: Path, setting: str = "out") -> None:
 
 
 def is_run_folder(path: Path) -> bool:
-    return (path / RUN_FILE).is_file()
+    return (path / RUN_FILE).is_file() or (path / ENSEMBLE_FILE).is_file()
 
 
 def contents_of(folder: Path) -> list[str]:
@@ -82,6 +84,23 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a folder to write in. Once it is whole, it becomes `path`, which must be absent or empty."""
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        partial.mkdir(parents=True, exist_ok=True)
+        yield partial
+        if target.is_dir():
+            target.rmdir()  # Windows renames nothing onto a folder.
+        partial.rename(target)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -30,7 +30,7 @@ _WORDS = {"train": "training", "val": "validation", "test": "test"}
 class EvaluationData:
     images: ImageSet
     chosen: str  # which of the source's images, in words
-    trained_on_source: bool
+    own_split: SplitRecord | None  # if the model was trained on this source
     excluded: list[tuple[str, str]]  # id, reason
     # These have an entry for each image. Of a model without its run, nothing is known to be seen.
     seen_pictures: np.ndarray
@@ -52,10 +52,8 @@ def prepare_evaluation(
 ) -> EvaluationData:
     """Take `split` (train, val, test or all). By default the test split, else the validation split, else all."""
     own = None
-    for candidate, record in _ways_to_be_own(source, seen.own) if seen else ():
-        if as_trained := _as_trained(candidate, record):
-            source, own = as_trained, _named_like(as_trained, record)
-            break
+    if seen and (found := _as_own(source, seen)):
+        source, own, seen = found
     manifest = source.manifest
     stop_if_fatal(manifest.findings)
     samples, split, chosen = _choose(source, own, split)
@@ -90,7 +88,16 @@ def prepare_evaluation(
             findings.append(Finding(summary, [listed(natural_order(familiar))]))
     announce(findings)
     images = scanned.image_set(range(len(samples)), task, preprocessing)
-    return EvaluationData(images, chosen, own is not None, excluded, seen_pictures, seen_patients, kinds)
+    return EvaluationData(images, chosen, own, excluded, seen_pictures, seen_patients, kinds)
+
+
+def _as_own(source: Source, seen: Seen) -> tuple[Source, SplitRecord, Seen] | None:
+    """If a run of the model read `source`: the source as it did, its split of it, and `seen` with that run first."""
+    for by_run in seen.with_each_as_own():
+        for candidate, record in _ways_to_be_own(source, by_run.own):
+            if as_trained := _as_trained(candidate, record):
+                return as_trained, _named_like(as_trained, record), by_run
+    return None
 
 
 def _ways_to_be_own(source: Source, record: SplitRecord) -> Iterator[tuple[Source, SplitRecord]]:

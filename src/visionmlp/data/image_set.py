@@ -42,6 +42,12 @@ class ImageSet:
         """uint8 (B, H, W, C) in the model's size, for each list of indices."""
         return map(self.batch, index_batches) if self.in_memory else in_threads(self.batch, index_batches)
 
+    def prepared_by(self, preprocessing: Preprocessing) -> "ImageSet":
+        """The same images for another model. They are decoded again, unless it resizes them alike."""
+        is_alike = preprocessing.pixel_settings == self.preprocessing.pixel_settings
+        resized = self.resized if is_alike else None
+        return ImageSet(self.samples, self.labels, preprocessing, resized=resized, audited=self.audited)
+
     def subset(self, rows: np.ndarray) -> "ImageSet":
         resized = None if self.resized is None else [self.resized[row] for row in rows]
         audited = None if self.audited is None else [self.audited[row] for row in rows]

@@ -1,7 +1,7 @@
 """Heat maps: a picture for each image, with a row for each model."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -51,10 +51,10 @@ def run_explanation(
     index = []
     with progress("Explaining", len(samples)) as report:
         for done, (sample, file) in enumerate(zip(samples, files, strict=True), 1):
-            rows = []
+            rows: list[Explanation] = []
             for name, classifier in classifiers.items():
-                row = _explain(name, classifier, sample, options.target_class)
-                rows.append(row)
+                rows += _explain(name, classifier, sample, options.target_class)
+                row = rows[-1]
                 index.append(Explained(sample.id, name, row.prediction, row.target, round(row.probability, 6), file))
             write_bytes(out / file, draw_explanations(sample.id, rows))
             report(done)
@@ -70,17 +70,19 @@ def _file_name(position: int, count: int, sample: Sample) -> str:
     return f"{position:0{len(str(count))}}-{safe}.png"
 
 
-def _explain(name: str, classifier: Classifier, sample: Sample, requested: str | None) -> Explanation:
-    preprocessing = classifier.preprocessing
-    pixels = preprocessing.pixels(sample.image)
+def _explain(name: str, classifier: Classifier, sample: Sample, requested: str | None) -> Iterator[Explanation]:
+    """A row for each part, since the members of an ensemble may be shown different crops of the image."""
     (answer,) = classifier.predict_each([sample])
     target = answer.prediction if requested is None else find_class(classifier.classes, requested, "target_class")
-    image = preprocessing.normalize(pixels[None])
-    try:
-        maps = compute_maps(classifier.model, image, classifier.classes.index(target), classifier.card.test_flips)
-    except UserError as error:
-        raise UserError(f"Cannot explain {name}: {error}.") from error
-    height, width = preprocessing.size
-    scale = max(1, _SHOWN_SIDE // max(height, width))
-    shown = replace(preprocessing, size=(height * scale, width * scale)).pixels(sample.image)
-    return Explanation(name, answer.prediction, target, answer.probabilities[target], shown, maps.heat, maps.stages)
+    for number, part in enumerate(classifier.parts, 1):
+        preprocessing = part.preprocessing
+        image = preprocessing.normalize(preprocessing.pixels(sample.image)[None])
+        try:
+            maps = compute_maps(part.model, image, part.classes.index(target), part.card.test_flips)
+        except UserError as error:
+            raise UserError(f"Cannot explain {name}: {error}.") from error
+        height, width = preprocessing.size
+        scale = max(1, _SHOWN_SIDE // max(height, width))
+        shown = replace(preprocessing, size=(height * scale, width * scale)).pixels(sample.image)
+        title = name if len(classifier.parts) == 1 else f"{name}, part {number}"
+        yield Explanation(title, answer.prediction, target, answer.probabilities[target], shown, *maps)

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from visionmlp.core.errors import UserError
+from visionmlp.models.ensemble import Ensemble
 from visionmlp.models.pyramid import Pyramid
 
 _MOST_STAGES = 5
@@ -27,6 +29,8 @@ def compute_maps(model: Any, image: np.ndarray, target: int, flips: bool = False
     The score s is the class's logit less the mean logit, since what raises every logit decides nothing. A is the
     deepest map that has more than one position and a gradient: a class-token model ignores its last patch tokens.
     """
+    if isinstance(model, Ensemble):
+        return _mean_over_members(model, image, target, flips)
     x = torch.from_numpy(image).to(next(model.parameters()))
     x = (torch.cat([x, x.flip(-1)]) if flips else x).requires_grad_()
     outputs: dict[str, Any] = {}
@@ -55,6 +59,15 @@ def compute_maps(model: Any, image: np.ndarray, target: int, flips: bool = False
         if (found := _as_map(output, model, x)) is not None:
             maps[name] = _contrast(found[0])
     return Maps(heat / (heat.max() or 1), maps if isinstance(model, Pyramid) else _spaced(maps))
+
+
+def _mean_over_members(model: Ensemble, image: np.ndarray, target: int, flips: bool) -> Maps:
+    """The members' stages have nothing in common, so there is only a heat map."""
+    total = torch.zeros(image.shape[2:])
+    for member, order in zip(model.members, model.orders, strict=True):
+        heat = torch.from_numpy(compute_maps(member, image, order[target], flips).heat).float()
+        total += functional.interpolate(heat[None, None], total.shape, mode="bilinear")[0, 0]
+    return Maps((total / (total.max() or 1)).numpy(), {})
 
 
 def _contrast(features: np.ndarray) -> np.ndarray:

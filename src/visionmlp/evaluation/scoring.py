@@ -91,7 +91,7 @@ def _stored(estimates: Estimates) -> dict[str, stored.Score]:
 
 def _describe_model(name: str, predictor: Predictor) -> stored.ScoredModel:
     card = predictor.card
-    fields = {name: value for name, value in card if name != "precision" or value}
+    fields = {name: value for name, value in card if name not in ("precision", "members") or value}
     rule = card.calibration.rule()
     return stored.ScoredModel(
         name=name, path=str(predictor.path), prediction_rule=rule, flips=card.test_flips, **fields

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from visionmlp.artifacts.onnx_file import AXES, INPUT, OUTPUT
 from visionmlp.core.errors import UserError, first_line
 from visionmlp.core.terminal import log
+from visionmlp.models.pyramid import Pyramid
 
 _OPSET = 20  # the first with Gelu
 _SETTINGS: dict[str, Any] = {
@@ -86,7 +87,8 @@ def _general_shape(model: nn.Module, shape: tuple[int, int, int]) -> tuple[int, 
 
     Every strided layer must pad it, and every map is longer than the one that AdaFC's basis was made for.
     """
-    stride = math.prod(layer.stride[0] for layer in model.modules() if isinstance(layer, nn.Conv2d))
+    networks = [module for module in model.modules() if isinstance(module, Pyramid)]
+    stride = math.lcm(*(math.prod(network.architecture.strides) for network in networks))
     side = (max(shape[1:]) // stride + 2) * stride + 1
     return shape[0], side, side + stride
 

@@ -29,7 +29,8 @@ class Int8Data:
 
     def calibration_batches(self, model: Predictor) -> Iterator[np.ndarray]:
         size = max(1, model.default_batch_size // _CALIBRATION_BATCH_DIVISOR)
-        batches = self.calibrating.batches(in_batches(range(len(self.calibrating)), size))
+        images = self.calibrating.prepared_by(model.preprocessing)
+        batches = images.batches(in_batches(range(len(images)), size))
         return map(model.preprocessing.normalize, batches)
 
 
@@ -44,8 +45,8 @@ def read_int8_data(model: Predictor, given: Any, reading: DataOptions, most: int
     data = prepare_evaluation(source, model.task, model.preprocessing, model.seen, split="all")
     samples = data.images.samples
     rows: Sequence[Sample | SplitRow] = samples
-    if model.seen and data.trained_on_source:
-        rows = model.seen.own.named_as([sample.id for sample in samples]).rows
+    if data.own_split:
+        rows = data.own_split.named_as([sample.id for sample in samples]).rows
     split_of = {row.id: row.split or "" for row in rows}
     splits = np.array([split_of.get(sample.id, "") for sample in samples])
     held_out = next((split for split in ("test", "val") if split in splits), None)

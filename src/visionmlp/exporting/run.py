@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from torch import nn
 
 from visionmlp.artifacts.locating import EXPORT_SUFFIX, is_export
 from visionmlp.artifacts.onnx_file import serialize_export
+from visionmlp.artifacts.onnx_parts import side_by_side
 from visionmlp.config.data import DataOptions
 from visionmlp.config.export import ExportOptions
 from visionmlp.core.errors import UserError
@@ -23,6 +25,7 @@ from visionmlp.exporting.quantization import quantize
 from visionmlp.inference import Classifier
 from visionmlp.inference.backend import TorchBackend
 from visionmlp.inference.loading import Model, as_classifier, check_is_model, open_export
+from visionmlp.models.ensemble import Ensemble
 from visionmlp.models.families.medmlp import MedMLP
 from visionmlp.speed.fusion import fuse
 
@@ -54,44 +57,55 @@ class ExportResult:
 def run_export(given: Model, out: Path, data: Any, options: ExportOptions, reading: DataOptions) -> ExportResult:
     _check_request(given, out, data, options, reading)
     model = as_classifier(given, "cpu", options.img_size)
-    model = replace(model, backend=TorchBackend(copy.deepcopy(model.model).cpu()))  # A caller's own may be on a GPU.
     int8_data = read_int8_data(model, data, reading, options.calibration_images) if options.int8 else None
-    is_free = isinstance(getattr(model.model, "architecture", None), MedMLP)
+    # Copies, since a caller's own module may be on a GPU.
+    parts = [replace(part, backend=TorchBackend(copy.deepcopy(part.model).cpu())) for part in model.parts]
+    is_free = len(parts) == 1 and _is_medmlp(parts[0].model)
     log.info(f"Converting {model.card.architecture} to ONNX.")
     try:
-        graph = to_onnx(
-            fuse(model.model, traceable=True), (model.preprocessing.channels, *model.preprocessing.size), is_free
-        )
-        content = _serialized(graph, model, "float32")
-        difference = _largest_difference(model, content, out, is_free)
+        graphs = [_graph_of(part, is_free) for part in parts]
+        content = _serialized(graphs, model, "float32")
+        difference = _largest_difference(parts, content, out, is_free)
     except UserError as error:
         raise UserError(f"Cannot export {model.path}: {str(error).rstrip('.')}. Nothing was written.") from error
     cost = None
     if int8_data:
         log.info("Quantising.")
         exact = open_export(content, out)
-        content = _serialized(quantize(graph, int8_data.calibration_batches(exact)), model, "int8")
+        graphs = [
+            quantize(graph, int8_data.calibration_batches(part)) for graph, part in zip(graphs, parts, strict=True)
+        ]
+        content = _serialized(graphs, model, "int8")
         cost = measure_cost(exact, open_export(content, out), int8_data)
     refuse_overwriting(out)
     write_bytes(out, content)
     return ExportResult(out, len(content) / 1e6, model.preprocessing.size, is_free, difference, cost)
 
 
-def _serialized(graph: onnx.ModelProto, model: Classifier, precision: str) -> bytes:
-    return serialize_export(graph, model.card.model_copy(update={"precision": precision}))
+def _is_medmlp(network: nn.Module) -> bool:
+    members = network.members if isinstance(network, Ensemble) else [network]
+    return all(isinstance(getattr(member, "architecture", None), MedMLP) for member in members)
 
 
-def _largest_difference(model: Classifier, content: bytes, out: Path, is_free: bool) -> float:
+def _graph_of(part: Classifier, is_free: bool) -> onnx.ModelProto:
+    shape = (part.preprocessing.channels, *part.preprocessing.size)
+    return to_onnx(fuse(part.model, traceable=True), shape, is_free)
+
+
+def _serialized(graphs: list[onnx.ModelProto], model: Classifier, precision: str) -> bytes:
+    return serialize_export(side_by_side(graphs), model.card.model_copy(update={"precision": precision}))
+
+
+def _largest_difference(parts: list[Classifier], content: bytes, out: Path, is_free: bool) -> float:
     """In a probability, between the export and the ordinary module."""
-    height, width = model.preprocessing.size
-    sizes = [(height, width)]
+    differences = list(map(check_agreement, parts, open_export(content, out).parts))
     if is_free:
+        (model,) = parts
+        height, width = model.preprocessing.size
         # One side shrinks and the other grows, since AdaFC blends its weights differently in the two cases.
-        sizes += [(height // 2 + 1, width + 5), (height + 3, width // 3 + 1)]
-    differences = []
-    for size in sizes:
-        resized = replace(model, card=model.card.at_size(size, "to check it"))
-        differences.append(check_agreement(resized, open_export(content, out, size)))
+        for size in ((height // 2 + 1, width + 5), (height + 3, width // 3 + 1)):
+            resized = replace(model, card=model.card.at_size(size, "to check it"))
+            differences.append(check_agreement(resized, open_export(content, out, size)))
     return max(differences)
 
 

@@ -20,6 +20,11 @@ class Classifier(Predictor):
         """The torch module, from normalised (B, C, H, W) to logits. An export has none."""
         return self.backend.model
 
+    @property
+    def parts(self) -> "tuple[Classifier, ...]":
+        """A classifier for each input, whose logits add up to this one's. Only an ensemble may have several."""
+        return (self,)
+
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         images = self.preprocessing.normalize(pixels)
         logits = self.backend.logits(images)

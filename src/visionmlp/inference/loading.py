@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from visionmlp.artifacts.card_file import read_card
-from visionmlp.artifacts.locating import CONFIG, ModelPath, is_export, run_of
-from visionmlp.artifacts.model_card import CUSTOM, ModelCard
+from visionmlp.artifacts.locating import CONFIG, ModelPath, is_export
+from visionmlp.artifacts.model_card import UNCHANGED, ModelCard
 from visionmlp.artifacts.onnx_file import read_export
+from visionmlp.artifacts.onnx_parts import taken_apart
 from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.config.evaluation import BackendName, LoadOptions
 from visionmlp.core.errors import UserError
@@ -18,18 +19,18 @@ from visionmlp.core.naming import command, option
 from visionmlp.core.processes import pick_device
 from visionmlp.core.terminal import log
 from visionmlp.images.preprocessing import check_input_size
-from visionmlp.inference.backend import Backend, FusedBackend
+from visionmlp.inference.backend import Backend
 from visionmlp.inference.classifier import Classifier
 from visionmlp.inference.onnx_backend import OnnxBackend, require_onnx
 from visionmlp.inference.openvino_backend import OpenVinoBackend
 from visionmlp.inference.openvino_import import import_openvino
+from visionmlp.inference.several_inputs import classifier_of
 
 if TYPE_CHECKING:
     from torch import nn
 
 Model = ModelPath | Classifier
 _EXPORT_BACKENDS = {"onnxruntime": OnnxBackend, "openvino": OpenVinoBackend}
-_UNCHANGED = "with its weights unchanged"
 
 
 def load(
@@ -59,7 +60,10 @@ def load(
                 f"{option('backend')} is for .onnx files, and {path} is not one. "
                 f"Leave it out, or give a file from `{command('export')}`."
             )
-        classifier = _load_folder(path, options, getattr(path, "module", None) if model is None else model)
+        from visionmlp.inference.from_folder import load_folder  # It imports torch, which an export does without.
+
+        module = getattr(path, "module", None) if model is None else model
+        classifier = load_folder(path, pick_device(options.device), options.img_size, module)
     elif model is None:
         classifier = _load_export(Path(path).expanduser(), options)
     else:
@@ -93,29 +97,6 @@ def as_classifier(
     return model
 
 
-def _load_folder(path: ModelPath, options: LoadOptions, module: "nn.Module | None") -> Classifier:
-    from visionmlp.artifacts.model_folder import read_model_folder
-    from visionmlp.models import adapt, takes_any_size
-    from visionmlp.models.own_modules import as_module, check_outputs
-    from visionmlp.speed import accelerate
-
-    device, size = pick_device(options.device), options.img_size
-    model, card = read_model_folder(path, None if module is None else as_module(module))
-    channels, class_count = card.preprocessing.channels, len(card.classes)
-    if size and size != card.preprocessing.size:
-        if card.architecture.startswith(CUSTOM):
-            check_outputs(model, (channels, *size), class_count)
-            card = card.at_size(size, _UNCHANGED)
-        elif takes_any_size(model):
-            card = card.at_size(size, _UNCHANGED)
-        else:
-            model = adapt(model, img_size=size, in_chans=channels, num_classes=class_count, keep_head=True)
-            card = card.at_size(size, "with the weights that depend on the size resampled")
-            card = card.model_copy(update={"parameters": sum(weight.numel() for weight in model.parameters())})
-    backend = FusedBackend(accelerate(model).to(device).eval())
-    return Classifier(card=card, path=Path(path).expanduser(), run=run_of(path), backend=backend)
-
-
 def _load_export(path: Path, options: LoadOptions) -> Classifier:
     if options.device not in ("auto", "cpu"):
         raise UserError(f"{path} is an export, which runs on the CPU. For {options.device}, give its model folder.")
@@ -137,20 +118,22 @@ def open_export(
     else:
         require_onnx("onnx", "onnxruntime")
     card, takes_any_size = read_export(content, path)
-    if size and size != card.preprocessing.size:
+    if size and any(size != part.preprocessing.size for part in card.parts):
         if not takes_any_size:
             height, width = card.preprocessing.size
             raise UserError(
                 f"{path} takes images of {height}×{width} px only. "
                 f"Export the model again with {option('img_size', f'{size[0]}x{size[1]}')}."
             )
-        card = card.at_size(size, _UNCHANGED)
-    running: Backend
-    if backend == "openvino":
-        running = OpenVinoBackend(content, (card.preprocessing.channels, *card.preprocessing.size), name=path)
-    else:
-        running = OnnxBackend(content, size=card.preprocessing.size, name=path)
-    return Classifier(card=card, path=path, backend=running)
+        card = card.at_size(size, UNCHANGED)
+    backends: list[Backend] = []
+    for part, graph in zip(card.parts, taken_apart(content, len(card.parts)), strict=True):
+        channels, size = part.preprocessing.channels, part.preprocessing.size
+        if backend == "openvino":
+            backends.append(OpenVinoBackend(graph, (channels, *size), name=path))
+        else:
+            backends.append(OnnxBackend(graph, size=size, name=path))
+    return classifier_of(card, backends, path=path)
 
 
 def _run_around(path: Path, card: ModelCard) -> Path | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from visionmlp.artifacts.onnx_file import AXES, INPUT, OUTPUT
+from visionmlp.artifacts.onnx_file import AXES
 from visionmlp.core.errors import UserError, first_line
 
 _FATAL_ONLY = 4
@@ -65,7 +65,7 @@ class OnnxBackend(ExportBackend):
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         try:
-            return self._session.run([OUTPUT], {INPUT: images})[0]
+            return self._session.run(None, {self._session.get_inputs()[0].name: images})[0]
         except Exception as error:
             raise UserError(f"{self._name} fails on a batch of shape {images.shape}: {first_line(error)}.") from error
 

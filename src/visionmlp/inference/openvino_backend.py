@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from visionmlp.artifacts.onnx_file import INPUT, OUTPUT
 from visionmlp.core.errors import UserError
 from visionmlp.inference.onnx_backend import ExportBackend, threads_asked_for
 from visionmlp.inference.openvino_import import import_openvino
@@ -55,10 +54,10 @@ class OpenVinoBackend(ExportBackend):
         count = len(images)
         if count not in self._requests:
             self._requests[count] = self._compile(count)
-        return self._requests[count].infer({INPUT: images})[OUTPUT]
+        return self._requests[count].infer([images])[0]
 
     def _compile(self, batch_size: int) -> Any:
-        self._graph.reshape({INPUT: [batch_size, *self._shape]})
+        self._graph.reshape({0: [batch_size, *self._shape]})
         return self._core.compile_model(self._graph, "CPU", self._settings).create_infer_request()
 
 

@@ -57,6 +57,13 @@ class Predictor(ABC):
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         """Resized uint8 (B, H, W, C) to float32 (B, K)."""
 
+    def input_for(self, image: Any) -> Any:
+        return self.preprocessing.pixels(image)
+
+    def logits_of_inputs(self, inputs: Sequence[Any]) -> np.ndarray:
+        """From what `input_for` gave for each image."""
+        return self.logits(np.stack(inputs))
+
     @property
     def classes(self) -> tuple[str, ...]:
         return self.card.classes
@@ -106,10 +113,10 @@ class Predictor(ABC):
     ) -> Iterator[Prediction]:
         """Works a batch at a time. With `skipped`, that is told of an unreadable image, and the rest go on."""
 
-        def decoded() -> Iterator[tuple[str, np.ndarray]]:
+        def decoded() -> Iterator[tuple[str, Any]]:
             for sample in samples:
                 try:
-                    yield sample.id, self.preprocessing.pixels(sample.image)
+                    yield sample.id, self.input_for(sample.image)
                 except UserError as error:
                     if skipped is None:
                         raise
@@ -118,8 +125,8 @@ class Predictor(ABC):
 
         remaining = decoded()
         while batch := list(islice(remaining, batch_size or self.default_batch_size)):
-            names, pixels = zip(*batch, strict=True)
-            for name, predicted, row in zip(names, *self.decide(self.logits(np.stack(pixels))), strict=True):
+            names, inputs = zip(*batch, strict=True)
+            for name, predicted, row in zip(names, *self.decide(self.logits_of_inputs(inputs)), strict=True):
                 yield Prediction(name, self.task.label(predicted), dict(zip(self.classes, row.tolist(), strict=True)))
 
     def decide(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -171,7 +171,8 @@ def _resolved(recipe: Recipe, name: str, data: TrainingData) -> Recipe:
 
 
 def _warn_of_seen_test_images(init: str, data: TrainingData) -> None:
-    if (run := run_of(init)) and (count := RunFolder(run).read_seen().count_in_test_split(data.record)):
+    seen = RunFolder(run).read_seen() if (run := run_of(init)) else None
+    if seen and (count := seen.count_in_test_split(data.record)):
         log.warning(
             f"{option('init', init)} was trained or validated on the picture or patient of {count:,} of this run's "
             f"test images, so the test score flatters. On the same data, give that run's {option('seed')} and its "

@@ -1,7 +1,7 @@
 """What a model has seen, which decides whether a score flatters it, and whether a site is external."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +29,16 @@ class Seen:
 
     own: SplitRecord
     earlier: tuple[SplitRecord, ...] = ()
+    peers: tuple[SplitRecord, ...] = ()  # in an ensemble: the runs of the other members
+
+    @property
+    def homes(self) -> tuple[SplitRecord, ...]:
+        """The runs whose sources and sites are internal to the model."""
+        return self.own, *self.peers
+
+    def with_each_as_own(self) -> Iterator["Seen"]:
+        for index, record in enumerate(self.homes):
+            yield Seen(record, self.earlier, self.homes[:index] + self.homes[index + 1 :])
 
     def overlap(
         self, pictures: Pictures, patients: Sequence[str | None], location: str | None, own_source: Source | None = None
@@ -37,7 +47,7 @@ class Seen:
         seen_pictures = np.zeros(len(patients), bool)
         seen_patients: set[str | None] = set()
         is_mostly_own = False
-        for record in (self.own, *self.earlier):
+        for record in (*self.homes, *self.earlier):
             is_same_place = location == record.location and (record is self.own or not is_in_memory(record.location))
             recogniser = Recogniser(record, pictures, own_source if is_same_place else None)
             is_seen = recogniser.find(_seen_rows(record))
@@ -46,7 +56,7 @@ class Seen:
                 is_known = is_seen | recogniser.find([row for row in record.rows if row.split not in _SEEN_SPLITS])
                 if 2 * is_known.sum() <= len(patients):
                     continue  # Another source numbers its patients in its own way.
-            is_mostly_own |= record is self.own
+            is_mostly_own |= any(record is home for home in self.homes)
             seen_patients.update(row.patient for row in _seen_rows(record))
         if own_source:
             # The source may be read with patient ids today that the run did not know of.
@@ -65,20 +75,20 @@ class Seen:
 
     def holds(self, source: Source) -> bool:
         """Whether `source` lies inside the run's."""
-        home = Path(self.own.location)
-        if not isinstance(source.data, Path) or not home.is_absolute():
+        if not isinstance(source.data, Path):
             return False
-        return source.data.resolve().is_relative_to(home.resolve())
+        places = [Path(home.location) for home in self.homes]
+        return any(place.is_absolute() and source.data.resolve().is_relative_to(place.resolve()) for place in places)
 
     def are_internal(self, samples: Sequence[Sample], is_own_source: bool) -> np.ndarray:
         """Internal: from a site that the run trained or validated on; without sites, from its source."""
-        sites = {folded(row.site) for row in _seen_rows(self.own) if row.site}
+        sites = {folded(row.site) for row in _seen_rows(*self.homes) if row.site}
         return np.array([folded(one.site) in sites if one.site and sites else is_own_source for one in samples], bool)
 
     def familiar_patients(self, samples: Sequence[Sample]) -> set[str]:
         """The ids in another source that may be the run's patients again, since no differing site rules that out."""
         sites = defaultdict(set)
-        for row in _seen_rows(self.own):
+        for row in _seen_rows(*self.homes):
             sites[row.patient].add(row.site)
         familiar = set()
         for one in samples:
@@ -87,5 +97,5 @@ class Seen:
         return familiar
 
 
-def _seen_rows(record: SplitRecord) -> list[SplitRow]:
-    return [row for row in record.rows if row.split in _SEEN_SPLITS]
+def _seen_rows(*records: SplitRecord) -> list[SplitRow]:
+    return [row for record in records for row in record.rows if row.split in _SEEN_SPLITS]

@@ -1,7 +1,9 @@
 """The names, formats and sentences that the terminal and the page share."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
+from visionmlp.artifacts.model_card import Member
 from visionmlp.artifacts.scores import GroupScores, Score, Scores, SetScores
 from visionmlp.core.errors import counted
 from visionmlp.tasks import METRICS
@@ -38,6 +40,15 @@ def score_text(metric: str, score: Score, signed: bool = False) -> str:
 def size_text(group: GroupScores) -> str:
     patients = f" of {counted(group.patients, 'patient')}" if group.patients else ""
     return counted(group.count, "image") + patients
+
+
+def members_text(members: Sequence[Member]) -> str:
+    kinds: Counter[str] = Counter()
+    for member in members:
+        height, width = member.preprocessing.size
+        flips = ", with its mirror image" if member.test_flips else ""
+        kinds[f"{member.architecture} on an image of {height}×{width} px{flips}"] += 1
+    return "; ".join(f"{count} × {kind}" for kind, count in kinds.items())
 
 
 def main_metrics(results: Scores) -> list[str]:

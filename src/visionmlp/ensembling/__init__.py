@@ -1,0 +1,1 @@
+"""Joining trained models into one."""
