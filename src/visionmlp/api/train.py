@@ -10,7 +10,7 @@ from torch import nn
 from visionmlp.api.arguments import UNSET, PathLike, Size, given, public
 from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe
 from visionmlp.artifacts.run_folder import RunFolder, RunInfo
-from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.data import DataOptions, FoldOptions, SplitOptions
 from visionmlp.config.recipe import MachineSettings, Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
@@ -21,7 +21,7 @@ from visionmlp.training.request import Callback, Request, new_request, resumed_r
 from visionmlp.training.run import run_training
 
 
-@public(Recipe, DataOptions, SplitOptions)
+@public(Recipe, DataOptions, SplitOptions, FoldOptions)
 def train(
     data: Any = None,
     out: PathLike | None = None,
@@ -34,7 +34,7 @@ def train(
     model_args: Mapping[str, Any] = UNSET,
     init: PathLike | None = UNSET,
     pretrained: bool = UNSET,
-    fine_tune: Literal["all", "head"] | None = UNSET,
+    fine_tune: Literal["all", "head", "probe"] | None = UNSET,
     img_size: Size | None = UNSET,
     train_sizes: Sequence[int] | str = UNSET,
     channels: Literal[1, 3] | None = UNSET,
@@ -63,6 +63,7 @@ def train(
     holdout_site: str | None = UNSET,
     allow_shared_patients: bool = UNSET,
     train_share: float = UNSET,
+    folds: int | None = UNSET,
     fold: tuple[int, int] | None = UNSET,
     test_on_val: bool = UNSET,
     # Optimisation
@@ -123,7 +124,7 @@ def train(
         fold: (k, n) tests on the k-th of n folds of all the images.
         test_on_val: a source's validation split serves as the test split, if it has none.
     """
-    settings = given(locals(), Recipe, DataOptions, SplitOptions)
+    settings = given(locals(), Recipe, DataOptions, SplitOptions, FoldOptions)
     if out is None:
         raise UserError("Name a new folder for the run with `out`.")
     if not (callback is None or callable(callback)):

@@ -8,13 +8,13 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, mode
 
 from visionmlp.config.options import Stored
 from visionmlp.config.recipe import AugmentSettings, OptimisationSettings, Recipe
+from visionmlp.core import limits
 from visionmlp.images import Preprocessing
 from visionmlp.tasks import Calibration, Task, task_for
 
 # An architecture with this prefix is a user's own module, which no name and arguments can build.
 CUSTOM = "custom:"
 ENSEMBLE = "ensemble"
-MOST_MEMBERS = 100
 UNCHANGED = "with its weights unchanged"
 
 # A model is safe to share, so it records only the settings that are known to hold no path.
@@ -59,7 +59,7 @@ class ModelCard(Stored):
     resizing: str | None = None  # in words, if it runs at another size than it was trained at
     precision: str | None = None  # of an export
     # Of an ensemble. `preprocessing` and `test_flips` above are then the first member's.
-    members: tuple[Member, ...] = Field(default=(), max_length=MOST_MEMBERS)
+    members: tuple[Member, ...] = Field(default=(), max_length=limits.MAX_MEMBERS)
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:

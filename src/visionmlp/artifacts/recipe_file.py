@@ -39,6 +39,8 @@ def override(recipe: Recipe, settings: Mapping[str, Any], where: Path | None = N
     for given, replaced in (("epochs", "time"), ("time", "epochs"), ("init", "model")):
         if settings.get(given):
             values[replaced] = None
+    if settings.get("init"):
+        values["pretrained"] = False
     values.update(settings)
     if isinstance(values["model_args"], dict):
         values["model_args"] = recipe.model_args | values["model_args"]

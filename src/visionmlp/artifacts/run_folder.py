@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from visionmlp.artifacts.locating import run_of
 from visionmlp.artifacts.model_card import StoredPreprocessing
@@ -16,6 +16,7 @@ from visionmlp.artifacts.versions import NEWEST, check_version
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.options import Stored
 from visionmlp.config.recipe import Recipe
+from visionmlp.core import limits
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import (
     ENSEMBLE_FILE,
@@ -47,6 +48,18 @@ class StoredResult(Stored):
     seconds: float
 
 
+class ReportedScores(Stored):
+    """By the model's own rule."""
+
+    validation: Scores
+    test: Scores | None
+
+
+class StoredFolds(Stored):
+    count: Annotated[int, Field(ge=2, le=limits.MAX_MEMBERS)]
+    reported: ReportedScores | None = None  # once the run is finished, since only the members could give them again
+
+
 class RunInfo(Stored):
     """The content of run.json."""
 
@@ -57,6 +70,7 @@ class RunInfo(Stored):
     recipe: Recipe  # with nothing left open
     model: StoredModel
     preprocessing: StoredPreprocessing
+    folds: StoredFolds | None = None
     result: StoredResult | None = None  # once the run is finished
 
 
@@ -84,14 +98,18 @@ class RunFolder:
     def model(self) -> Path:
         return self.path / "model"
 
+    def fold(self, number: int) -> "RunFolder":
+        """Where a member is trained. It has the checkpoint, history and model of a run, and no split of its own."""
+        return RunFolder(self.path / "folds" / str(number))
+
     def read_info(self) -> RunInfo:
         content = read_json(self.info)
         check_version("run", self.info, content.get("format_version"))
         return RunInfo.parse(content, f"{self.info} is damaged")
 
     def write_info(self, info: RunInfo) -> None:
-        content = info.model_dump(mode="json", exclude=None if info.result else {"result"})
-        write_json(self.info, {"format_version": NEWEST["run"]} | content)
+        content = info.model_dump(mode="json", exclude={name for name, value in info if value is None})
+        write_json(self.info, {"format_version": NEWEST["run"] if info.folds else 1} | content)
 
     def read_seen(self) -> Seen | None:
         """What this run has seen, and the runs behind its first weights, as far as their folders are still there."""

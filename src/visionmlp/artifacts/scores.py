@@ -13,6 +13,7 @@ from visionmlp.tasks import Calibration
 from visionmlp.tasks.classification.curves import ConfusionCell, ReliabilityBin, RocCurve
 from visionmlp.tasks.estimate import Estimate
 
+OUT_OF_FOLD = "out-of-fold predictions"  # as a set's `split`
 SCORES_FILE = "metrics.json"
 
 

@@ -9,7 +9,7 @@ NEWEST = {
     "model folder": 2,
     "export": 2,  # An export with one input is still written as version 1.
     "ensemble": 1,
-    "run": 1,
+    "run": 2,  # A run without folds is still written as version 1.
     "checkpoint": 1,
     "split": 1,
     "thumbnails": 1,

@@ -5,7 +5,7 @@ import argparse
 import visionmlp
 from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, packaged_recipes
 from visionmlp.cli.flags import add_options
-from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.data import DataOptions, FoldOptions, SplitOptions
 from visionmlp.config.recipe import AugmentSettings, MachineSettings, ModelSettings, OptimisationSettings
 from visionmlp.core.terminal import clock, is_first_process
 
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_options(parser, ModelSettings, "model and input")
     add_options(parser, DataOptions, "reading the data")
     add_options(parser, SplitOptions, "splitting the data")
+    add_options(parser, FoldOptions, "an ensemble of folds")
     add_options(parser, OptimisationSettings, "optimisation")
     add_options(parser, AugmentSettings, "augmentation (0 is off)")
     add_options(parser, MachineSettings, "this machine (may change on --resume)")
@@ -39,6 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     result = visionmlp.train(**vars(arguments))
     if is_first_process():
         weights = "EMA weights" if result.weights == "ema" else "weights"
-        print(f"Kept the {weights} of epoch {result.epoch} in {result.run / 'model'}, after {clock(result.seconds)}.")
-        print(f"validation: {describe(result.validation)}")
+        kept = f"ensemble of {result.folds} folds" if result.folds else f"{weights} of epoch {result.epoch}"
+        print(f"Kept the {kept} in {result.run / 'model'}, after {clock(result.seconds)}.")
+        print(f"{'out of fold' if result.folds else 'validation'}: {describe(result.validation)}")
         print(f"test: {describe(result.test) if result.test else 'this source has no test split'}")

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from visionmlp.config.options import Options
+from visionmlp.core import limits
 
 
 def _path_as_text(value: Any) -> Any:
@@ -127,3 +128,15 @@ class SplitOptions(Options):
         if self.fold and self.holdout_site:
             raise ValueError("Test on folds or on a held-out site, not both")
         return self
+
+
+class FoldOptions(Options):
+    """These folds lie inside the training and validation splits. A study's are test folds, over all images."""
+
+    folds: int | None = Field(
+        None,
+        ge=2,
+        le=limits.MAX_MEMBERS,
+        title="K",
+        description="train a network for each of K folds of the training and validation images, and join them",
+    )

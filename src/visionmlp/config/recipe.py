@@ -68,7 +68,9 @@ class ModelSettings(Options):
     )
     init: PathAsText = _flag(None, "start from this model, moved to the new size, channels and classes", "MODEL")
     pretrained: bool = _flag(False, "start from timm's published weights for the model")
-    fine_tune: Literal["all", "head"] | None = _flag(None, "what learns, in a model that does not start from scratch")
+    fine_tune: Literal["all", "head", "probe"] | None = _flag(
+        None, "what learns, in a model that does not start from scratch; probe fits the head on features computed once"
+    )
     img_size: ImageSize | None = _flag(None, "the input's size (default: from the data)", "N|HxW")
     train_sizes: Annotated[tuple[PositiveInt, ...], CommaSeparated] = _flag(
         (), "train a MedMLP at these shorter sides, one a step", "N,N,..."
@@ -165,6 +167,10 @@ class Recipe(MachineSettings, AugmentSettings, OptimisationSettings, ModelSettin
             setting = option("rand_augment")
             raise ValueError(f"{setting} cannot be {self.rand_augment!r}: write it like rand-m9-mstd0.5-inc1")
         return self
+
+    @property
+    def is_probe(self) -> bool:
+        return self.fine_tune == "probe"
 
     def drop_path_of(self, model: str) -> float:
         """A recipe may give stochastic depth by model. One that it does not name has none."""

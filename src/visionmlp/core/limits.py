@@ -18,6 +18,7 @@ MAX_SHEET_BYTES = 1 * GIB
 MAX_ARRAY_BYTES = 32 * GIB
 MAX_YAML_BYTES = 1_000_000
 MAX_YAML_DEPTH = 32
+MAX_MEMBERS = 100  # of an ensemble
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

@@ -1,8 +1,11 @@
 """From a source to its training, validation and test images."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from visionmlp.config.data import SplitOptions
 from visionmlp.config.recipe import Recipe
@@ -27,6 +30,23 @@ ScanCache = dict[tuple[Source, Preprocessing, int | None], Scan]
 
 
 @dataclass(frozen=True, repr=False)
+class Folds:
+    """The training and validation images together, in the source's order, and each one's fold from 1 up."""
+
+    images: ImageSet
+    numbers: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return int(self.numbers.max())
+
+    def __iter__(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each fold's number, the rows to train on, and its own."""
+        for number in range(1, self.count + 1):
+            yield number, np.flatnonzero(self.numbers != number), np.flatnonzero(self.numbers == number)
+
+
+@dataclass(frozen=True, repr=False)
 class TrainingData:
     task: Task
     preprocessing: Preprocessing
@@ -34,6 +54,7 @@ class TrainingData:
     val: ImageSet
     test: ImageSet | None
     record: SplitRecord
+    folds: Folds | None = None
 
     def normalised_by(self, preprocessing: Preprocessing) -> "TrainingData":
         """The same pixels, under another mean and std."""
@@ -53,6 +74,7 @@ def prepare_training(
     *,
     stored: SplitRecord | None = None,
     sibling: SplitRecord | None = None,
+    folds: int | None = None,
     processes: Processes = ALONE,
 ) -> TrainingData:
     """Several `processes` share the audit. They call this inside `on_each`."""
@@ -75,14 +97,18 @@ def prepare_training(
     graded = True if recipe.select_by == "kappa" else None
     task = task_for(audit.classes, recipe.positive_class, graded, source.options.class_order)
     preprocessing = audit.preprocessing
-    train = audit.scan.image_set(audit.rows_of("train"), task, preprocessing, _uncropped_side(recipe, preprocessing))
+    uncropped_side = _uncropped_side(recipe, preprocessing)
+    train = audit.scan.image_set(audit.rows_of("train"), task, preprocessing, uncropped_side)
     if request.base is None:
         preprocessing = with_statistics(preprocessing, train, audit.scan.audit_cache)
     val = audit.scan.image_set(audit.rows_of("val"), task, preprocessing)
     test = audit.scan.image_set(audit.rows_of("test"), task, preprocessing)
-    return TrainingData(
-        task, preprocessing, replace(train, preprocessing=preprocessing), val, test or None, audit.record
-    )
+    drawn = None
+    if folds:
+        pooled = audit.scan.image_set(audit.rows_of("train", "val"), task, preprocessing, uncropped_side)
+        drawn = Folds(pooled, np.array(audit.folds(folds, recipe.seed)))
+    train = replace(train, preprocessing=preprocessing)
+    return TrainingData(task, preprocessing, train, val, test or None, audit.record, drawn)
 
 
 def _uncropped_side(recipe: Recipe, preprocessing: Preprocessing) -> int | None:

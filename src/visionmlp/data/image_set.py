@@ -1,7 +1,8 @@
 """Labelled images as a model takes them, held in memory or decoded on demand. The pixels are the same."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -49,10 +50,11 @@ class ImageSet:
         return ImageSet(self.samples, self.labels, preprocessing, resized=resized, audited=self.audited)
 
     def subset(self, rows: np.ndarray) -> "ImageSet":
-        resized = None if self.resized is None else [self.resized[row] for row in rows]
-        audited = None if self.audited is None else [self.audited[row] for row in rows]
-        samples = [self.samples[row] for row in rows]
-        return ImageSet(samples, self.labels[rows], self.preprocessing, resized=resized, audited=audited)
+        taken: dict[str, Any] = {"labels": self.labels[rows]}
+        for name in ("samples", "resized", "uncropped", "audited"):
+            if (values := getattr(self, name)) is not None:
+                taken[name] = [values[row] for row in rows]
+        return replace(self, **taken)
 
     def batch(self, indices: Sequence[int]) -> np.ndarray:
         batch = np.empty((len(indices), *self.preprocessing.size, self.preprocessing.channels), np.uint8)

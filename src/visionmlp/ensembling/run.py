@@ -12,9 +12,10 @@ from typing import NamedTuple
 from visionmlp.artifacts.card_file import read_card
 from visionmlp.artifacts.ensemble_folder import member_folders, read_members, write_ensemble_folder
 from visionmlp.artifacts.locating import CONFIG, ModelPath, find_model_folder, is_export, run_of
-from visionmlp.artifacts.model_card import CUSTOM, MOST_MEMBERS, Member, ModelCard, ensemble_card
+from visionmlp.artifacts.model_card import CUSTOM, Member, ModelCard, ensemble_card
 from visionmlp.artifacts.model_folder import is_vacant, read_model_folder
 from visionmlp.artifacts.run_folder import RunFolder
+from visionmlp.core import limits
 from visionmlp.core.errors import UserError, counted
 from visionmlp.core.files import new_folder
 from visionmlp.core.naming import option
@@ -63,8 +64,8 @@ def run_ensemble(given: Sequence[ModelPath], out: Path) -> EnsembleResult:
         # Each model counts alike, with the logits that its own temperature gives.
         scale = 1 / (len(models) * model.card.calibration.temperature)
         members += [member.model_copy(update={"weight": scale * member.weight}) for member in model.members]
-    if len(members) > MOST_MEMBERS:
-        raise UserError(f"These models hold {len(members)} networks, and an ensemble may have {MOST_MEMBERS}.")
+    if len(members) > limits.MAX_MEMBERS:
+        raise UserError(f"These models hold {len(members)} networks, and an ensemble may have {limits.MAX_MEMBERS}.")
     card = _card(models, members)
     _warn_of_what_was_seen(models)
     with new_folder(out) as staged:

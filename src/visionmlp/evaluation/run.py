@@ -37,13 +37,17 @@ Sources = Mapping[str, tuple[str, Source]]
 def run_evaluation(
     models: Mapping[str, Model], sources: Sources, out: Path | None, options: EvaluateOptions
 ) -> Evaluation:
-    files = FileGroup(out, (_PREDICTIONS, SCORES_FILE, REPORT), "evaluation") if out else None
+    files = evaluation_files(out) if out else None
     processes, predictors = _load(models, options, files)
     task = _common_task(predictors, sources, options)
     sets: list[PredictedSet] = []
     for name, predictor in predictors.items():
         sets += _predict(name, predictor, sources, task, options, processes)
-    return processes.on_first(lambda: _finish(sets, task, options, files))
+    return processes.on_first(lambda: finish_evaluation(sets, task, options, files))
+
+
+def evaluation_files(folder: Path) -> FileGroup:
+    return FileGroup(folder, (_PREDICTIONS, SCORES_FILE, REPORT), "evaluation")
 
 
 def _load(
@@ -120,7 +124,9 @@ def _predict(
         yield from PredictedSet(model, predictor, written, name, replace(data, kinds=kinds), outcomes).divided_by_kind()
 
 
-def _finish(sets: list[PredictedSet], task: Task, options: EvaluateOptions, files: FileGroup | None) -> Evaluation:
+def finish_evaluation(
+    sets: list[PredictedSet], task: Task, options: EvaluateOptions, files: FileGroup | None
+) -> Evaluation:
     predictions = PredictionTable(sets, task)
     result = Evaluation(score_sets(sets, task, options), predictions)
     if files:

@@ -10,7 +10,7 @@ from torch import nn
 from visionmlp.config.options import ImageSize, Options
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.naming import command
-from visionmlp.models.baselines import timm_models
+from visionmlp.models.baselines import dinov2, timm_models
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.registry import VARIANTS
 from visionmlp.models.size_limits import check_numbers, check_size
@@ -53,7 +53,8 @@ def create_model(
     """A network from normalised (B, C, H, W) to logits: one of `list_models()`, or any of timm's.
 
     Args:
-        name: The model's name. One of timm's may end in a tag, as in `resnet18.a1_in1k`.
+        name: The model's name. One of timm's may end in a tag, as in `resnet18.a1_in1k`. `facebook/dinov2-small`,
+            `-base` and `-large` give timm's network, with the weights of that repository.
         img_size: One side or (height, width). By default, the model's own.
         in_chans: The number of input channels.
         num_classes: The number of outputs. With 0, the model gives its pooled features.
@@ -70,7 +71,14 @@ def create_model(
     if name in VARIANTS:
         check_size(name, arguments, lambda: timm.create_model(name, img_size=shape.img_size, **arguments))
         return timm.create_model(name, pretrained=pretrained, img_size=shape.img_size, **arguments)
-    return create_timm_model(name, shape.img_size, arguments, pretrained)
+    weights = None
+    if name in dinov2.TIMM_NAMES:
+        weights = {"state_dict": dinov2.published_weights(name)} if pretrained else None
+    return create_timm_model(_timm_name(name), shape.img_size, arguments, pretrained, weights)
+
+
+def _timm_name(name: str) -> str:
+    return dinov2.TIMM_NAMES.get(name, name)
 
 
 def create_timm_model(
@@ -91,7 +99,7 @@ def create_timm_model(
 
 
 def check_model_name(name: str) -> None:
-    if name in VARIANTS:
+    if name in VARIANTS or name in dinov2.TIMM_NAMES:
         return
     base, _, tag = name.partition(".")
     if not timm.is_model(base):
@@ -133,7 +141,7 @@ def timm_config(model: nn.Module) -> dict[str, Any]:
 def size_range(name: str) -> tuple[int, int]:
     """The shortest and longest side that suit a model, for when the size is taken from the data."""
     check_model_name(name)
-    return (1, VARIANTS[name].largest_side) if name in VARIANTS else timm_models.size_range(name)
+    return (1, VARIANTS[name].largest_side) if name in VARIANTS else timm_models.size_range(_timm_name(name))
 
 
 def takes_any_size(model: nn.Module) -> bool:
@@ -143,7 +151,7 @@ def takes_any_size(model: nn.Module) -> bool:
 def pretrained_input(name: str) -> dict[str, Any]:
     """The preprocessing that a model's published weights expect."""
     check_model_name(name)
-    config = timm_models.published_config(name)
+    config = timm_models.published_config(_timm_name(name))
     return {
         "size": tuple(config.input_size[1:]),
         "channels": config.input_size[0],

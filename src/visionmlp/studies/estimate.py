@@ -52,11 +52,13 @@ class _Line:
 
     @property
     def epochs(self) -> int:
-        return epochs_of(self.runs[0].recipe, self.images)
+        return 1 if self.runs[0].recipe.is_probe else epochs_of(self.runs[0].recipe, self.images)
 
     @property
     def multiply_adds(self) -> int:
-        return _PASSES_A_STEP * self.network.cost().multiply_adds * self.images * self.epochs * len(self.runs)
+        recipe = self.runs[0].recipe
+        passes = 1 + recipe.test_flips if recipe.is_probe else _PASSES_A_STEP
+        return passes * self.network.cost().multiply_adds * self.images * self.epochs * len(self.runs)
 
 
 @cache

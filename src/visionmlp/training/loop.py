@@ -86,7 +86,7 @@ class Loop:
                     callback(metrics)
                 show(self.done)
                 if stopping:
-                    again = command("train", out=self.outputs.folder.path, resume=True)
+                    again = command("train", out=self.outputs.run.path, resume=True)
                     log.info(f"Saved at step {record.step}. Continue with: {again}")
                     stop(signals)
 
@@ -168,7 +168,7 @@ class Loop:
         if folder.checkpoint.exists():
             kept = f"{folder.checkpoint} holds the last good state"
         if folder.model.exists():
-            kept += f", and {option('init', folder.path)} starts from the best model so far"
+            kept += f", and {option('init', self.outputs.best_model)} starts from the best model so far"
         advice = f"a lower {option('lr')} (it was {self.recipe.lr:g}), {option('clip_grad', 1)}"
         advice += f" or more {option('warmup_epochs')}"
         if self.state.dtype != torch.float32:

@@ -13,7 +13,7 @@ from visionmlp.artifacts.checkpoint import write_checkpoint
 from visionmlp.artifacts.model_card import CUSTOM, ModelCard, shareable_settings
 from visionmlp.artifacts.model_folder import write_model_folder
 from visionmlp.artifacts.recipe_file import write_recipe
-from visionmlp.artifacts.run_folder import RunFolder, RunInfo, StoredModel
+from visionmlp.artifacts.run_folder import RunFolder, RunInfo, StoredFolds, StoredModel
 from visionmlp.artifacts.split_file import write_split
 from visionmlp.config.recipe import Recipe
 from visionmlp.core.errors import UserError
@@ -29,11 +29,17 @@ _SECONDS_BETWEEN_PLOTS = 60.0
 
 
 class Outputs:
-    def __init__(self, folder: RunFolder, setup: Setup) -> None:
-        self.folder, self.setup = folder, setup
+    def __init__(self, run: RunFolder, setup: Setup, fold: int | None = None) -> None:
+        self.run, self.setup = run, setup
+        self.folder = run.fold(fold) if fold else run
         self._plotted_at = time.monotonic()
         self._tensorboard: TensorBoardLog | None = None
         self._held_open: set[Path] = set()
+
+    @property
+    def best_model(self) -> Path:
+        """What to give as MODEL. A fold's folder is no run."""
+        return self.run.path if self.folder == self.run else self.folder.model
 
     def begin(self, request: Request) -> None:
         setup, reading = self.setup, request.source.given_options
@@ -49,6 +55,7 @@ class Outputs:
             recipe=setup.recipe,
             model=StoredModel(name=setup.spec.name, arguments=setup.spec.arguments),
             preprocessing=setup.data.preprocessing,
+            folds=StoredFolds(count=request.folds) if request.folds else None,
         )
         self.folder.write_info(info)
         write_recipe(self.folder.path / "recipe.yaml", setup.recipe)
@@ -61,7 +68,7 @@ class Outputs:
         if best is None:
             return
         if best.step == record.step:
-            write_model_folder(self.folder.model, candidates[best.weights], self._card(best))
+            write_model_folder(self.folder.model, candidates[best.weights], self.card(best))
         self._update(path / "history.csv", lambda file: write_records(file, record.history), finished)
         if recipe.tensorboard:
             self._tensorboard = self._tensorboard or TensorBoardLog(path / "tensorboard")
@@ -91,7 +98,7 @@ class Outputs:
                 self._held_open.add(file)
                 log.warning(f"{problem} The run goes on, and will update it once it is closed.")
 
-    def _card(self, best: Best) -> ModelCard:
+    def card(self, best: Best) -> ModelCard:
         data, recipe = self.setup.data, self.setup.recipe
         training = {
             "recipe": shareable_settings(recipe),

@@ -52,6 +52,7 @@ class TrainResult:
     test: Scores | None
     seconds: float
     module: Any = field(default=None, compare=False, repr=False)  # the user's own, so that `load` can open the run
+    folds: int | None = None  # With them, `validation` is out of fold, and `epoch` the mean over the folds.
 
     def __fspath__(self) -> str:
         """So that the result can be passed wherever a model's path goes."""

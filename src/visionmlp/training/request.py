@@ -10,7 +10,7 @@ from torch import nn
 from visionmlp.artifacts.model_card import CUSTOM
 from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override
 from visionmlp.artifacts.run_folder import RunInfo
-from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.data import DataOptions, FoldOptions, SplitOptions
 from visionmlp.config.options import Options
 from visionmlp.config.recipe import MachineSettings, Recipe
 from visionmlp.config.recipe_changes import without_additions
@@ -37,13 +37,18 @@ class Request:
     module: nn.Module | None = None  # the user's own
     callback: Callback | None = None
     cache: ScanCache | None = None
+    folds: int | None = None
 
 
 def new_request(data: Any, recipe: str | Path | None, settings: dict[str, Any]) -> Request:
     settings, module = _take_module(settings)
     reading, splitting = DataOptions.take(settings), SplitOptions.take(settings)
+    folds = FoldOptions.take(settings).folds
+    if folds and module is not None:
+        raise UserError(f"{option('folds')} builds a network for each fold, so it needs a model's name, not a module.")
     chosen = override(load_recipe(recipe or DEFAULT_RECIPE), settings)
-    return Request(find_source(DEFAULT_DATA if data is None else data, reading), splitting, chosen, module)
+    source = find_source(DEFAULT_DATA if data is None else data, reading)
+    return Request(source, splitting, chosen, module, folds=folds)
 
 
 def resumed_request(
@@ -54,6 +59,9 @@ def resumed_request(
         raise UserError(f"{run} was trained on a {info.data} in Python. To resume it, give that again as `data`.")
     settings, module = _take_module(info.data_options.model_dump() | info.split_options.model_dump() | settings)
     reading, splitting = DataOptions.take(settings), SplitOptions.take(settings)
+    begun_in = FoldOptions(folds=info.folds.count if info.folds else None)
+    settings = begun_in.model_dump() | settings
+    folds = FoldOptions.take(settings)
     begun_with = info.requested_recipe.model_dump(exclude_defaults=True)
     asked = override(without_additions(load_recipe(recipe), begun_with) if recipe else info.requested_recipe, settings)
     if asked.init and not asked.model:  # Those weights say which model it is.
@@ -61,6 +69,7 @@ def resumed_request(
     # The data options are not compared: the images may have moved, and what they yield is compared file by file.
     changes = _changes(asked, info.requested_recipe, info.recipe)
     changes += _changes(splitting, info.split_options, info.split_options)
+    changes += _changes(folds, begun_in, begun_in)
     source = find_source(info.data if data is None else data, reading)
     if source.options.class_order != info.data_options.class_order:  # The network's outputs are in that order.
         changes.append(f"class_order was {info.data_options.class_order!r} and is now {source.options.class_order!r}")
@@ -75,9 +84,8 @@ def resumed_request(
             machine[name] = getattr(asked, name)
     if "class_order" not in info.data_options.model_fields_set:  # The first release did not have that setting.
         source = _as_released(source, info.recipe)
-    return Request(
-        replace(source, for_new_run=False), info.split_options, info.recipe.model_copy(update=machine), module
-    )
+    resolved = info.recipe.model_copy(update=machine)
+    return Request(replace(source, for_new_run=False), info.split_options, resolved, module, folds=folds.folds)
 
 
 def _as_released(source: Source, recipe: Recipe) -> Source:

@@ -3,37 +3,36 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from visionmlp.artifacts.card_file import read_card
-from visionmlp.artifacts.checkpoint import read_checkpoint
 from visionmlp.artifacts.locating import CONFIG, WEIGHTS
 from visionmlp.artifacts.run_folder import RunFolder, RunInfo, Scores, StoredResult
 from visionmlp.artifacts.split_file import read_split
-from visionmlp.artifacts.weights import find_misfit, read_tensors
-from visionmlp.core.errors import UserError, counted, indented
+from visionmlp.artifacts.weights import read_tensors
+from visionmlp.core.errors import UserError, indented
 from visionmlp.core.naming import option
 from visionmlp.core.processes import Processes, start_processes
-from visionmlp.core.terminal import clock, log
+from visionmlp.core.terminal import log
 from visionmlp.data import ImageSet
 from visionmlp.data.splits.record import SplitRecord
 from visionmlp.speed.accelerating import lacks_core
 from visionmlp.speed.compat import is_compile_error
 from visionmlp.tasks import doubt_about_positive_class, task_for
-from visionmlp.training.batches.plan import batch_count
 from visionmlp.training.batches.workers import WORKER_DIED
+from visionmlp.training.fitting import fit, last_checkpoint, refuse_other_module
+from visionmlp.training.folds import result_of_folds, train_folds
 from visionmlp.training.history import check_tensorboard
-from visionmlp.training.loop import Loop
-from visionmlp.training.memory import fitting_micro_batch
 from visionmlp.training.outputs import Outputs
-from visionmlp.training.record import Record, TrainResult
+from visionmlp.training.probe import fit_probe
+from visionmlp.training.record import TrainResult
 from visionmlp.training.request import Request
 from visionmlp.training.scoring import reported_scores, selection_scores
 from visionmlp.training.setup import Setup, set_up
-from visionmlp.training.state import TrainState, check_optimizer, seed_torch
+from visionmlp.training.state import check_optimizer, seed_torch
 
 _CHANGES_SHOWN = 10
 # These are told by their words, since only CUDA has an error class for it.
@@ -94,11 +93,13 @@ def _run(
     if request.recipe.tensorboard:
         check_tensorboard()
     finished = info.result if info else None
-    saved = None if finished else processes.on_first(lambda: _last_checkpoint(folder))
+    # A probe keeps no checkpoint, and starts again. In folds, each member has its own.
+    has_checkpoint = not (finished or request.folds or request.recipe.is_probe)
+    saved = processes.on_first(lambda: last_checkpoint(folder)) if has_checkpoint else None
     seed_torch(request.recipe.seed, processes.device)
     stored_split = processes.on_first(lambda: read_split(folder.path) if info else None)
     sibling_split = processes.on_first(lambda: read_split(sibling) if sibling and not info else None)
-    begun = info if saved or finished else None
+    begun = info if saved or finished or (request.folds and not request.recipe.is_probe) else None
     setup = processes.on_each(lambda: set_up(request, begun, stored_split, sibling_split, processes))
     data = setup.data
     processes.check_same_data([split.labels for split in (data.train, data.val, data.test) if split])
@@ -106,28 +107,27 @@ def _run(
         processes.on_first(lambda: _refuse_changed_data(folder, setup, stored_split))
     if finished:
         log.info(f"{folder.path} is finished already.")
+        if request.folds:
+            return result_of_folds(folder, processes)
         return replace(_result(folder, setup, processes, finished), module=request.module)
 
     if saved and (kept := saved["record"]["best"]):
         # An earlier release may have read the names of the classes otherwise, and a model keeps its positive class.
         task = task_for(data.task.classes, kept["calibration"]["positive_class"], class_order=data.task.class_order)
         setup = replace(setup, data=replace(data, task=task))
-    state, outputs = TrainState(setup.model, setup.recipe, processes), Outputs(folder, setup)
-    if saved:
-        _refuse_other_module(folder, saved["learner"]["weights"]["plain"], setup)
-    micro_batch_size = _micro_batch_size(setup, state)
-    processes.on_first(lambda: outputs.begin(request))
-    _announce(setup, processes, micro_batch_size)
-    loop = Loop(setup, state, outputs, Record.from_dict(saved["record"]) if saved else Record())
-    if saved:
-        state.restore(saved.pop("learner"))
-        loop.publish()
-        log.info(f"Resuming at step {loop.record.step}.")
-    loop.run(micro_batch_size, request.callback)
-
-    best = loop.record.best
+    _warn(setup, processes)
+    if request.folds:
+        train_folds(folder, request, setup, processes)
+        return result_of_folds(folder, processes)
+    outputs = Outputs(folder, setup)
+    begin = partial(outputs.begin, request)
+    if setup.recipe.is_probe:
+        record = fit_probe(outputs, processes, begin, request.callback)
+    else:
+        record = fit(outputs, processes, saved, begin, request.callback)
+    best = record.best
     assert best is not None
-    seconds = round(loop.record.seconds, 1)
+    seconds = round(record.seconds, 1)
     stored = StoredResult(epoch=best.epoch, weights=best.weights, validation=best.scores, test=None, seconds=seconds)
     return replace(_result(folder, setup, processes, stored, is_new=True), module=request.module)
 
@@ -139,7 +139,7 @@ def _result(
     data, validation, test = setup.data, stored.validation, stored.test
     weights = processes.on_first(lambda: read_tensors(folder.model / WEIGHTS))
     calibration = processes.on_first(lambda: read_card(folder.model / CONFIG).calibration)
-    _refuse_other_module(folder, weights, setup)
+    refuse_other_module(folder, weights, setup)
     setup.model.to(processes.device).eval().load_state_dict(weights)
 
     def score(images: ImageSet) -> tuple[Scores, Scores]:
@@ -159,15 +159,6 @@ def _result(
     return TrainResult(folder.path, stored.epoch, stored.weights, validation, test, stored.seconds)
 
 
-def _last_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
-    if folder.checkpoint.exists():
-        return read_checkpoint(folder.checkpoint)
-    if folder.model.exists():  # Starting over would replace it with the first epoch's.
-        advice = f"Restore it from a backup, or start a new run with {option('init', folder.path)}."
-        raise UserError(f"{folder.checkpoint} is gone. {advice}")
-    return None
-
-
 def _refuse_changed_data(folder: RunFolder, setup: Setup, stored_split: SplitRecord) -> None:
     if changes := setup.data.record.changes_since(stored_split):
         raise UserError(
@@ -176,41 +167,12 @@ def _refuse_changed_data(folder: RunFolder, setup: Setup, stored_split: SplitRec
         )
 
 
-def _refuse_other_module(folder: RunFolder, weights: dict[str, Any], setup: Setup) -> None:
-    if problem := find_misfit(weights, setup.model):
-        raise UserError(f"The weights in {folder.path} cannot serve this {setup.recipe.model}: {problem}.")
-
-
-def _micro_batch_size(setup: Setup, state: TrainState) -> int:
-    recipe, preprocessing, processes = setup.recipe, setup.data.preprocessing, state.processes
-    images = len(setup.data.train)
-    smallest_batch = images // batch_count(images, recipe.batch_size)
-    if smallest_batch < 2 * processes.count:
-        raise UserError(
-            f"Each process needs 2 images a step, and {processes.count} would share {smallest_batch}. "
-            f"Raise {option('batch_size')}, add images, or start fewer processes."
-        )
-    shape = (preprocessing.channels, *recipe.largest_size(preprocessing.size))
-    return recipe.micro_batch_size or min(processes.gather(fitting_micro_batch(state, shape)))
-
-
-def _announce(setup: Setup, processes: Processes, micro_batch_size: int) -> None:
-    data, recipe = setup.data, setup.recipe
+def _warn(setup: Setup, processes: Processes) -> None:
+    task = setup.data.task
     if processes.device.type == "cpu" and lacks_core(setup.model):
         log.warning(
             "The compiled core is not installed, so the PyTorch modules run, at about half its speed. "
             "To get it, install a C compiler (gcc or clang), and then visionmlp again."
         )
-    if not recipe.positive_class and (doubt := doubt_about_positive_class(data.task.classes, data.task.positive_class)):
+    if not setup.recipe.positive_class and (doubt := doubt_about_positive_class(task.classes, task.positive_class)):
         log.warning(doubt)
-    height, width = data.preprocessing.size
-    place = f"{processes.count} {processes.device.type} processes" if processes.count > 1 else processes.device
-    length = clock(recipe.time) if recipe.time else counted(recipe.epochs or 0, "epoch")
-    steps = batch_count(len(data.train), recipe.batch_size)
-    batches = counted(steps, "batch")
-    if micro_batch_size * processes.count < len(data.train) / steps:
-        batches += f", {micro_batch_size} at a time"
-    log.info(
-        f"Training {recipe.model} ({setup.card.parameters:,} parameters) at {height}×{width} px on {place} "
-        f"for {length}: {len(data.train):,} images in {batches}."
-    )

@@ -111,6 +111,11 @@ def set_up(
     return Setup(data, model, spec_of(model), _resolved(recipe, name, data))
 
 
+def fresh_network(recipe: Recipe, data: TrainingData) -> nn.Module:
+    name, start, _ = starting_point(recipe)
+    return _first_weights(name, recipe, data, start)
+
+
 def _set_up_own_module(
     recipe: Recipe,
     module: nn.Module,
@@ -151,6 +156,7 @@ def _prepare_data(
         request.cache,
         stored=stored,
         sibling=sibling,
+        folds=request.folds,
         processes=processes,
     )
 
@@ -162,7 +168,7 @@ def _resolved(recipe: Recipe, name: str, data: TrainingData) -> Recipe:
         "channels": data.preprocessing.channels,
         "resize": data.preprocessing.resize,
         "standardize": data.preprocessing.standardize,
-        "epochs": None if recipe.time else epochs_of(recipe, len(data.train)),
+        "epochs": recipe.epochs if recipe.time or recipe.is_probe else epochs_of(recipe, len(data.train)),
         "drop_path": recipe.drop_path_of(name),
     }
     if recipe.init and not is_on_hub(recipe.init):

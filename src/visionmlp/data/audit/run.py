@@ -15,7 +15,14 @@ from visionmlp.data.labels import classes_of, labels_of
 from visionmlp.data.manifest import SPLITS
 from visionmlp.data.scanning import Scan, sample_shapes, scan
 from visionmlp.data.sources.source import Source
-from visionmlp.data.splits.drawing import SplitKeys, beyond_fraction, copies_of_held_out, draw_splits, given_splits
+from visionmlp.data.splits.drawing import (
+    SplitKeys,
+    beyond_fraction,
+    copies_of_held_out,
+    draw_folds,
+    draw_splits,
+    given_splits,
+)
 from visionmlp.data.splits.record import EXCLUDED, SplitRecord, SplitRow
 from visionmlp.data.splits.resuming import stored_splits
 from visionmlp.images import Preprocessing
@@ -53,6 +60,10 @@ class Audit:
 
     def rows_of(self, *splits: str) -> list[int]:
         return [row for row, split in enumerate(self.splits) if split in splits]
+
+    def folds(self, count: int, seed: int) -> list[int]:
+        """A fold for each training and validation image."""
+        return draw_folds(self.rows_of("train", "val"), _split_keys(self.source, self.scan, None), count, seed)
 
 
 def _scan_plainly(source: Source, preprocessing: Preprocessing) -> Scan:

@@ -98,12 +98,17 @@ def assign_splits(keys: SplitKeys, given: Sequence[str | None], seed: int) -> li
     return splits
 
 
-def _fold_splits(keys: SplitKeys, fold: int, folds: int, seed: int) -> list[str | None]:
+def draw_folds(rows: Sequence[int], keys: SplitKeys, folds: int, seed: int) -> list[int]:
+    """Each row's fold, from 1 up."""
     fractions = {str(number): 1 / folds for number in range(1, folds + 1)}
-    drawn = _draw(range(len(keys.strata)), keys, fractions, f"folds {seed}")
+    drawn = _draw(rows, keys, fractions, f"folds {seed}")
     if drawn and len(set(drawn.values())) < folds:
         raise UserError(f"There are too few patients or different pictures for {folds} folds. Ask for fewer.")
-    return ["test" if drawn[row] == str(fold) else "train" for row in range(len(keys.strata))]
+    return [int(drawn[row]) for row in rows]
+
+
+def _fold_splits(keys: SplitKeys, fold: int, folds: int, seed: int) -> list[str | None]:
+    return ["test" if drawn == fold else "train" for drawn in draw_folds(range(len(keys.strata)), keys, folds, seed)]
 
 
 def _draw(

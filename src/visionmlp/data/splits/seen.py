@@ -67,11 +67,14 @@ class Seen:
 
     def count_in_test_split(self, other: SplitRecord) -> int:
         """How many test images of another run show a picture or a patient that was seen."""
-        rows = [row for row in other.rows if row.split == "test"]
+        overlap = self.overlap_with_splits(other, "test")
+        return int((overlap.pictures | overlap.patients).sum())
+
+    def overlap_with_splits(self, other: SplitRecord, *splits: str) -> Overlap:
+        rows = [row for row in other.rows if row.split in splits]
         location = None if is_in_memory(other.location) else other.location
         pictures = Pictures([other.fingerprints_of(row) for row in rows], other.thumbnails and other.thumbnails())
-        overlap = self.overlap(pictures, [row.patient for row in rows], location)
-        return int((overlap.pictures | overlap.patients).sum())
+        return self.overlap(pictures, [row.patient for row in rows], location)
 
     def holds(self, source: Source) -> bool:
         """Whether `source` lies inside the run's."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from visionmlp.artifacts.model_card import Member
-from visionmlp.artifacts.scores import GroupScores, Score, Scores, SetScores
+from visionmlp.artifacts.scores import OUT_OF_FOLD, GroupScores, Score, Scores, SetScores
 from visionmlp.core.errors import counted
 from visionmlp.tasks import METRICS
 
@@ -73,5 +73,11 @@ def cautions(one: SetScores) -> Iterator[str]:
             if count:
                 phrases.append(f"{count:,} of {counted(one.count, 'image')} {words}")
         yield f"{' and '.join(phrases)} that the model was trained or validated on, so these figures flatter it."
+    if one.split == OUT_OF_FOLD:
+        yield (
+            "Each image was predicted by the one member that did not train on it. The temperature and any threshold "
+            "were fitted on these predictions, and a member's best epoch is chosen on them, so these figures are "
+            "somewhat optimistic. The test split has had no part in any of that."
+        )
     if one.excluded:
         yield f"{counted(len(one.excluded), 'image')} of the source could not be scored: see what was excluded."

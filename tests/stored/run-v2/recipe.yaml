@@ -1,0 +1,56 @@
+format_version: 1
+model: caterpillar_nano
+model_args:
+  widths: [4]
+  depths: [1]
+init: null
+pretrained: false
+fine_tune: null
+img_size: [4, 4]
+train_sizes: []
+channels: 1
+resize: squash
+standardize: dataset
+crop_fraction: null
+intensity: null
+test_flips: false
+epochs: 2
+time: null
+batch_size: 128
+seed: 0
+optimizer: sgd
+lr: 0.02
+min_lr: 0.0
+schedule: linear
+warmup_epochs: 1.0
+warmup_lr: 0.0
+weight_decay: 0.05
+clip_grad: 0.0
+loss: cross_entropy
+bce_threshold: 0.0
+label_smoothing: 0.1
+drop_path: 0.0
+ema_decay: 0.0
+balance: false
+select_by: accuracy
+keep_last: false
+positive_class: null
+precision: auto
+crop_scale: 0.0
+rand_augment: null
+flip: 0.0
+translate: 0.05
+rotate: 0.0
+zoom: 0.0
+noise: 0.0
+erasing: 0.0
+mixup: 0.0
+cutmix: 0.0
+repeats: 1
+device: cpu
+micro_batch_size: null
+grad_checkpointing: false
+compile: false
+workers: null
+checkpoint_every: 300s
+tensorboard: false
