@@ -141,7 +141,7 @@ class PooledCaterpillar(Caterpillar):
 
     def default_strides(self, map_side: int) -> tuple[int, ...]:
         halves = [True] * (len(self.widths) - 1)
-        return pyramid_strides(min(self.img_size), halves, map_side, smallest_halved_side=6)
+        return pyramid_strides(min(self.img_size), halves, map_side, smallest_halved_side=4)
 
 
 @torch.no_grad()
