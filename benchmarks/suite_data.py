@@ -1,6 +1,7 @@
 """Writes the sites of benchmarks/suite.yaml: each as it is, and as another clinic's equipment might have changed it.
 
     python benchmarks/suite_data.py DATA OUT
+    visionmlp study OUT/suite.yaml --out runs/suite
 
 DATA holds glaucoma/{acrima,hygd}, breast/{busi,poland} and blood/{tecom,cellavision}, each with a folder for each
 class. docs/results.md says where they come from.
@@ -17,6 +18,7 @@ SITES = {"glaucoma": ("acrima", "hygd"), "breast": ("busi", "poland"), "blood": 
 # One site of the pair has only a few of these.
 LEFT_OUT = {"breast": "normal", "blood": "basophil"}
 CHANGES = ("cropped", "padded", "blurred", "recompressed")
+CHANGED_IMAGES = 150  # of each site, since scoring them all four times over would take longer than the training
 
 
 def changed(image: Image.Image, change: str, random: np.random.Generator) -> Image.Image:
@@ -35,13 +37,13 @@ def changed(image: Image.Image, change: str, random: np.random.Generator) -> Ima
 
 def write_site(source: Path, out: Path, left_out: str | None) -> None:
     random = np.random.default_rng(0)
-    for file in sorted(source.glob("*/*")):
+    files = [file for file in sorted(source.glob("*/*")) if file.parent.name != left_out]
+    sample = {files[index] for index in random.permutation(len(files))[:CHANGED_IMAGES]}
+    for file in files:
         label = file.parent.name
-        if label == left_out:
-            continue
         (out / label).mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, out / label / file.name)
-        for change in CHANGES:
+        for change in CHANGES if file in sample else ():
             folder = out.with_name(f"{out.name}-{change}") / label
             folder.mkdir(parents=True, exist_ok=True)
             with Image.open(file) as image:
@@ -55,6 +57,7 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a new folder")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True)
+    shutil.copy(Path(__file__).with_name("suite.yaml"), arguments.out)
     for task, sites in SITES.items():
         for site in sites:
             write_site(arguments.data / task / site, arguments.out / site, LEFT_OUT.get(task))

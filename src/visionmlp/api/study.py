@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from visionmlp.api.arguments import UNSET, PathLike, given, public
 from visionmlp.api.train import train
@@ -17,6 +17,7 @@ from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
 from visionmlp.data.sources.source import is_source
 from visionmlp.studies.adjusting import adjust
+from visionmlp.studies.choice import ranking
 from visionmlp.studies.results import Table
 from visionmlp.studies.running import estimate_study, run_study
 from visionmlp.studies.tables import arm_records, as_markdown, run_records
@@ -29,6 +30,12 @@ class StudyResult:
     failures: dict[str, str]  # the cause, by the run's name
     _summary: str = field(repr=False)
     _table: Table | None = field(default=None, repr=False)
+
+    @property
+    def chosen(self) -> str | None:
+        """The name of the best arm, if the plan chooses one."""
+        ranked = ranking(self._table) if self._table and self._table.study.plan.choose else {}
+        return next(iter(ranked), None)
 
     def rows(self) -> list[dict[str, object]]:
         """The rows of table.csv, for `pandas.DataFrame`."""
@@ -56,6 +63,7 @@ def study(
     seeds: Sequence[int] = (),
     recipe: PathLike = UNSET,
     metric: str | None = None,
+    split: Literal["test", "val"] = "test",
     folds: int | None = None,
     leave_one_site_out: bool = False,
     test_on_others: bool | None = None,

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from visionmlp.artifacts.locating import is_on_hub
 from visionmlp.artifacts.recipe_file import packaged_recipes
 from visionmlp.artifacts.versions import check_version
-from visionmlp.config.data import DataOptions, SplitOptions
+from visionmlp.config.data import DataOptions
 from visionmlp.config.recipe import Recipe
 from visionmlp.config.study import MEANS, Arm, DataSet, Plan
 from visionmlp.config.yaml_files import read_yaml
@@ -19,7 +19,7 @@ from visionmlp.core.files import absolute
 _PACKAGED = Path(__file__).parents[1] / "config" / "plans"
 # All arms meet the same images in the same splits, so only a data set says how it is read and split.
 _ARM_SETTINGS = {"recipe", "train_share", *Recipe.model_fields} - {"seed"}
-_DATA_SETTINGS = {*_ARM_SETTINGS, *DataOptions.model_fields, *SplitOptions.model_fields} - {"fold", "test_on_val"}
+_DATA_SETTINGS = {*_ARM_SETTINGS, *DataOptions.model_fields, "holdout_site", "allow_shared_patients"}
 
 Entry = TypeVar("Entry", Arm, DataSet)
 
@@ -49,6 +49,9 @@ def load_plan(name: str) -> Plan:
     titles = [arm.title or name for name, arm in plan.arms.items()]
     if repeated := next((title for title in titles if titles.count(title) > 1), None):
         raise UserError(f"{path}: two arms have the title {repeated!r}, so the table could not tell them apart.")
+    for name, data_set in plan.data.items():
+        for other in data_set.tested_on or ():
+            check_name(other, plan.data, "data set", f"{path}, data set {name}")
     for arm in plan.arms:
         _check_references(plan, arm, f"{path}, arm {arm}")
     return plan
@@ -136,9 +139,17 @@ def _check_references(plan: Plan, name: str, where: str) -> None:
         check_name(block, blocks, "test set", f"{where}, paper")
     if arm.init_from and (clash := arm.settings.keys() & {"init", "pretrained", "model", "model_args"}):
         raise UserError(f"{where}: init_from brings its own model, so leave out {', '.join(sorted(clash))}.")
+    for member in arm.ensemble_of:
+        check_name(member, [one for one in plan.arms if not plan.arms[one].ensemble_of], "arm to join named", where)
+        if not set(plan.data_of(name)) <= set(plan.data_of(member)):
+            raise UserError(f"{where}: {member} is not trained on all of this arm's data sets.")
+    if arm.ensemble_of and (arm.settings or arm.init_from or len(set(arm.ensemble_of)) < 2):
+        raise UserError(f"{where}: ensemble_of names two arms or more. It trains nothing, so it takes no settings.")
     chain = [name]
     while parent := plan.arms[chain[-1]].init_from:
         check_name(parent, plan.arms, "arm", where)
+        if plan.arms[parent].ensemble_of:
+            raise UserError(f"{where}: init_from needs one network, and {parent} is an ensemble.")
         if parent in chain:
             raise UserError(f"{where}: init_from goes in a circle: {', '.join([*chain, parent])}.")
         chain.append(parent)

@@ -117,9 +117,12 @@ class SplitOptions(Options):
     train_share: float = Field(
         1.0, gt=0, le=1, title="FRACTION", description="train on this fraction of the training split, such as 0.1"
     )
-    # These two have no description, and so no flag: a study sets them.
+    # These have no description, and so no flag: a study sets them.
     fold: tuple[PositiveInt, PositiveInt] | None = None  # test on this one of so many folds of all the images
     test_on_val: bool = False  # a given validation split serves as the test split, if there is none
+    # Leave out the test split that `train` has with seed 0, and with `spared_site` as its held-out site.
+    spares_test: bool = False
+    spared_site: str | None = None
 
     @model_validator(mode="after")
     def _check_fold(self) -> Self:

@@ -42,6 +42,7 @@ class DataSet(Options):
     role: Literal["train", "pretraining", "external"] = "train"
     folds: Folds | None = None
     leave_one_site_out: bool = False
+    tested_on: Names | None = None  # in place of the external sets and, with `test_on_others`, the others
     expect: Expected | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
 
@@ -50,10 +51,16 @@ class Arm(Options):
     title: str | None = None
     data: Names = ()  # by default, all whose role is train
     init_from: str | None = None
+    ensemble_of: Names = ()
     # These are dropped when a flag changes the model or its input's size.
     full_size_args: dict[str, Any] = Field(default_factory=dict)
     paper: dict[str, Figure | dict[Metric, Figure]] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The arms that must be trained first."""
+        return (self.init_from,) if self.init_from else self.ensemble_of
 
 
 class Plan(Options):
@@ -63,6 +70,7 @@ class Plan(Options):
     metric: Metric = "accuracy"
     seeds: Seeds = (0,)
     test_on_others: bool = False
+    choose: bool = False  # set the test split aside, rank the arms on the rest, and name the best
     settings: dict[str, Any] = Field(default_factory=dict)
     data: dict[str, DataSet]
     arms: dict[str, Arm]
@@ -86,6 +94,7 @@ class StudyOptions(Options):
     metric: Metric | None = Field(
         None, title="NAME", description="the metric in the table, such as accuracy, balanced_accuracy or auroc"
     )
+    split: Literal["test", "val"] = Field("test", description="tabulate the test sets, or each run's validation split")
     folds: Folds | None = Field(None, description="cross-validate in this many folds, grouped by patient")
     leave_one_site_out: bool = Field(False, description="test on each site in turn, and train on the others")
     test_on_others: bool | None = Field(None, description="also test each data set's models on the other data sets")

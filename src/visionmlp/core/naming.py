@@ -35,7 +35,7 @@ def flag_with_value(setting: str, value: Any) -> str:
     if isinstance(value, bool):
         return flag(setting if value else f"no_{setting}")
     if isinstance(value, dict):
-        value = [f"{key}={item}" for key, item in value.items()]
+        value = [f"{key}={_with_commas(item)}" for key, item in value.items()]
     words = value if isinstance(value, list | tuple) else [value]
     return " ".join([flag(setting), *(_quoted(str(word)) for word in words)])
 
@@ -54,6 +54,10 @@ def command(name: str, **settings: Any) -> str:
         return " ".join(["visionmlp", name, *options])
     function = f"visionmlp.{_PYTHON_NAMES.get(name, name)}"
     return f"{function}({', '.join(options)})" if options else function
+
+
+def _with_commas(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _quoted(word: str) -> str:

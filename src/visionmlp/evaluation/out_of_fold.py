@@ -25,4 +25,4 @@ def report_out_of_fold(run: Path, predictor: Predictor, source: Source, images: 
     predicted = PredictedSet(run.resolve().name, predictor, source.origin, source.name, data, outcomes)
     folder = run / "out-of-fold"
     shutil.rmtree(folder, ignore_errors=True)  # A run that was killed just after this step has left one.
-    finish_evaluation([predicted], predictor.task, EvaluateOptions(), evaluation_files(folder))
+    finish_evaluation([predicted], predictor.task, EvaluateOptions.parse({}), evaluation_files(folder))

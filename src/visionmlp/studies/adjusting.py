@@ -1,6 +1,6 @@
 """What the flags make of a plan, and the words that say so in every output."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import MachineSettings, ModelSettings
 from visionmlp.config.study import MEANS, Arm, DataSet, Expected, Metric, Plan, StudyOptions
 from visionmlp.core.errors import UserError
-from visionmlp.core.naming import flag_with_value, option
+from visionmlp.core.naming import command, flag_with_value, option
 from visionmlp.data import Source, find_source
 
 # These say where and how a run is made, and not what is run.
@@ -26,6 +26,11 @@ class Study:
     caveat: str
     expected: dict[str, Expected]  # what the plan expects of the data sets that the user has supplied
     objects: Mapping[str, Any]  # sources that are Python objects, by the word in <> that stands for each
+    split: str = "test"  # of a run, that the table is about
+
+    def held_out_site(self, data: str) -> str | None:
+        site = (self.plan.settings | self.plan.data[data].settings | self.settings).get("holdout_site")
+        return None if site is None else str(site)
 
     def reading_of(self, data: str) -> DataOptions:
         settings = self.plan.settings | self.plan.data[data].settings | self.settings
@@ -56,13 +61,25 @@ def adjust(plan: Plan, flags: Mapping[str, Any], objects: Mapping[str, Any] | No
         _refuse_one_start_for_other_models(plan)
     others = plan.test_on_others if options.test_on_others is None else options.test_on_others
     used = {name for arm in plan.arms for name in plan.data_of(arm)}
-    data = {name: one for name, one in plan.data.items() if name in used or one.role == "external"}
+    data = {name: one for name, one in plan.data.items() if name in used or _is_tested_on(plan, name, used)}
     seeds_once = tuple(dict.fromkeys(options.seeds or plan.seeds))
     plan = plan.model_copy(update={"seeds": seeds_once, "test_on_others": others, "data": data})
+    if plan.choose and (len(data) > 1 or options.split != "test"):
+        raise UserError(
+            "This plan chooses on one source's own validation data, so it takes no second source, no external set "
+            f"and no {option('split')}. Join sites in a label sheet, and `{command('evaluate')}` the chosen model."
+        )
     metric = options.metric or plan.metric
     if metric == "real_accuracy" and not options.real_labels:
         raise UserError(f"The metric real_accuracy needs {option('real_labels')}.")
-    return Study(plan, anchored(settings, Path()), metric, options.real_labels, caveat, expected, objects or {})
+    return Study(
+        plan, anchored(settings, Path()), metric, options.real_labels, caveat, expected, objects or {}, options.split
+    )
+
+
+def _is_tested_on(plan: Plan, name: str, trained_on: Iterable[str]) -> bool:
+    lists = [plan.data[one].tested_on for one in trained_on]
+    return any(plan.data[name].role == "external" if tests is None else name in tests for tests in lists)
 
 
 def _caveat(plan: Plan, options: StudyOptions, settings: Mapping[str, Any]) -> str:
@@ -79,9 +96,10 @@ def _caveat(plan: Plan, options: StudyOptions, settings: Mapping[str, Any]) -> s
     is_other_data = own or any(plan.data[name].source for name in supplied)
     sentences = [
         plan.caveat,
+        "Scores are on each run's validation split, which also chose its epoch." if options.split == "val" else "",
         f"Scaled down or changed from the plan: {' '.join(changes)}." if changes else "",
         f"Runs chosen with {' '.join(map(words, chosen, chosen.values()))}." if chosen else "",
-        "Run on other data than the plan's." if is_other_data else "",
+        "Run on other data than the plan's." if is_other_data and not plan.choose else "",
     ]
     return " ".join(filter(None, sentences))
 
@@ -120,7 +138,14 @@ def _with_data(plan: Plan, options: StudyOptions) -> Plan:
             return not own and name in (options.datasets or data)
         return data[name].role == "pretraining" or name in supplied or not (own or options.external)
 
-    data = {name: one for name, one in data.items() if stays(name)}
+    staying = {name: one for name, one in data.items() if stays(name)}
+    # A data set that is no longer trained on may still be another's test set.
+    tested = {name for one in staying.values() if not options.external for name in one.tested_on or ()}
+    for name in tested - staying.keys():
+        staying[name] = data[name].model_copy(update={"role": "external"})
+    data = {name: staying[name] for name in data if name in staying}
+    if options.external:
+        data = {name: one.model_copy(update={"tested_on": None}) for name, one in data.items()}
     for role, sources in (("train", own), ("external", options.external)):
         for source in dict.fromkeys(located(word, Path()) for word in sources):
             data[_free_name(source, [*plan.data, *data, *MEANS])] = DataSet.parse({"source": source, "role": role})
@@ -130,7 +155,7 @@ def _with_data(plan: Plan, options: StudyOptions) -> Plan:
 
     arms = {}
     for name, arm in plan.arms.items():
-        kept = tuple(one for one in arm.data if one in data)
+        kept = tuple(one for one in arm.data if one in data and data[one].role != "external")
         # An arm that is tied to some of the plan's data sets goes with them, unless the user's replace them all.
         if kept or not arm.data or own:
             arms[name] = arm.model_copy(update={"data": kept})
@@ -158,8 +183,8 @@ def _with_arms(plan: Plan, options: StudyOptions) -> Plan:
         if arm.init_from in options.trained:
             init = anchored({"init": options.trained[arm.init_from]}, Path())
             arm = arm.model_copy(update={"init_from": None, "settings": arm.settings | init})
-        elif arm.init_from:
-            waiting.append(arm.init_from)
+        else:
+            waiting += arm.needs
         chosen[name] = arm
     if not chosen:
         raise UserError("The flags leave no arm to run.")
@@ -170,7 +195,7 @@ def _with_model(plan: Plan, model: str | None, arguments: Mapping[str, Any]) -> 
     """Arms that differ by their model would become one and the same, so those that name a model keep it."""
     if not model and not arguments:
         return plan
-    own_weights = [name for name, arm in plan.arms.items() if not arm.init_from and not arm.settings.get("init")]
+    own_weights = [name for name, arm in plan.arms.items() if not arm.needs and not arm.settings.get("init")]
     sharing = [name for name in own_weights if "model" not in plan.arms[name].settings]
     if model and not sharing:
         advice = f"Choose small ones with {option('arms')}."

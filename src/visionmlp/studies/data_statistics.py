@@ -17,6 +17,7 @@ from visionmlp.data.splits.drawing import FRACTIONS, given_splits, validation_fr
 from visionmlp.studies.adjusting import Study
 
 _SAME_SIZE = 0.75  # Published copies of a data set are split in different ways.
+_FOLDS_FOR_CHOOSING = 3  # More would cost more runs, and score the same images.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class DataStatistics:
     classes: int
     shapes: list[Shape]
     sites: list[str] = field(default_factory=list)  # those that are left out in turn
+    folds: int | None = None
     content: str | None = None  # a digest by which a user's source is known, wherever it lies
     earlier_contents: tuple[str, ...] = ()  # what an earlier release may have made of the same source
 
@@ -37,7 +39,8 @@ def gather_statistics(study: Study, may_assume: bool) -> dict[str, DataStatistic
         if may_assume and data.role == "external":  # Nothing is trained on it.
             assumed[name] = DataStatistics(0, 0, [])
         elif may_assume and (expect := data.expect) and not data.leave_one_site_out:
-            assumed[name] = DataStatistics(expect.images, expect.classes, [(*expect.size, expect.channels)])
+            shapes = [(*expect.size, expect.channels)]
+            assumed[name] = DataStatistics(expect.images, expect.classes, shapes, folds=data.folds)
     needed = [name for name in sets if name not in assumed]
     if missing := [name for name in needed if sets[name].source is None]:
         wanted = option("data", dict.fromkeys(missing, "SRC"))
@@ -83,13 +86,26 @@ def _read_statistics(study: Study, name: str) -> DataStatistics:
     manifest = study.source_of(name).manifest
     stop_if_fatal(manifest.findings)
     samples = manifest.samples
-    sites = _sites(samples, name) if data.leave_one_site_out else []
-    held_out = (study.plan.settings | data.settings | study.settings).get("holdout_site")
-    if sum(map(bool, (data.folds, sites, held_out))) > 1:
+    held_out, folds = study.held_out_site(name), data.folds
+    given = Counter(splits := given_splits(samples, held_out))
+    usable, count = samples, float(len(samples))
+    if study.plan.choose:
+        usable = [sample for sample, split in zip(samples, splits, strict=True) if split in (None, "train", "val")]
+        count, held_out = len(usable) * (1 - FRACTIONS["test"] if set(given) == {None} else 1), None
+    sites = _sites(usable)
+    if data.leave_one_site_out and len(sites) < 2:
+        raise UserError(
+            f"Leaving one site out needs two sites or more, and {name} has {len(sites)}. "
+            f"Give a label sheet with a site column, and name that with {option('site_column')} if need be."
+        )
+    if study.plan.choose and not folds and len(sites) < 2:
+        folds = _FOLDS_FOR_CHOOSING
+    if not (data.leave_one_site_out or (study.plan.choose and not folds)):
+        sites = []
+    if sum(map(bool, (folds, sites, held_out))) > 1:
         raise UserError(f"The data set {name}: choose one of folds, leaving one site out, and a held-out site.")
-    given = Counter(given_splits(samples, held_out and str(held_out)))
-    if rounds := data.folds or len(sites):
-        images = _less_validation(len(samples) * (1 - 1 / rounds))
+    if rounds := folds or len(sites):
+        images = _less_validation(count * (1 - 1 / rounds))
     elif set(given) == {None}:
         images = len(samples) * FRACTIONS["train"]
     elif given["val"] and given["test"]:
@@ -98,7 +114,7 @@ def _read_statistics(study: Study, name: str) -> DataStatistics:
         images = _less_validation(given["train"] + given[None])
     else:
         raise UserError(f"{data.source} marks no image for testing. Mark some, or add {option('folds', 5)}.")
-    statistics = DataStatistics(round(images), len(set(labels_of(samples))), sample_shapes(samples), sites)
+    statistics = DataStatistics(round(images), len(set(labels_of(samples))), sample_shapes(samples), sites, folds)
     if builtin_named(data.source or ""):
         return statistics
     content, *earlier = _digests(samples)
@@ -128,12 +144,6 @@ def _less_validation(images: float) -> float:
     return images * (1 - validation_fraction(max(round(images), 1)))
 
 
-def _sites(samples: list[Sample], name: str) -> list[str]:
+def _sites(samples: list[Sample]) -> list[str]:
     spellings = natural_order({sample.site for sample in samples if sample.site})
-    sites = list({folded(site): site for site in spellings}.values())
-    if len(sites) < 2:
-        raise UserError(
-            f"Leaving one site out needs two sites or more, and {name} has {len(sites)}. "
-            f"Give a label sheet with a site column, and name that with {option('site_column')} if need be."
-        )
-    return sites
+    return list({folded(site): site for site in spellings}.values())

@@ -82,7 +82,8 @@ def network_of(run: Run, statistics: Mapping[str, DataStatistics]) -> Network:
 def describe_cost(runs: Sequence[Run], statistics: Mapping[str, DataStatistics], processes: Processes) -> str:
     groups: dict[tuple[str, str], list[Run]] = {}
     for run in runs:
-        groups.setdefault((run.data, run.arm), []).append(run)
+        if not run.members:  # An ensemble trains nothing.
+            groups.setdefault((run.data, run.arm), []).append(run)
     lines, problems = [], []
     for (data, arm), own in groups.items():
         try:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from visionmlp.artifacts.model_card import ENSEMBLE
 from visionmlp.studies.adjusting import Study
 from visionmlp.studies.runs import Run
 from visionmlp.tasks import METRICS
@@ -99,7 +100,9 @@ def build_table(study: Study, runs: Sequence[Run], outcomes: Outcomes) -> Table:
 def _block(study: Study, run: Run, test: str) -> Block:
     if test != run.data:
         return Block(f"{run.data} to {test}", "external")
-    if site := run.splitting.holdout_site:
+    if (site := run.splitting.holdout_site) and study.split == "val":
+        return Block(f"{run.data} without {site}", "internal")
+    if site:
         return Block(f"{run.data} at {site}", "external")
     return Block(run.data, "internal" if study.plan.data[test].role == "train" else "pretraining")
 
@@ -124,10 +127,11 @@ def _row(study: Study, block: Block, name: str, scores: Sequence[_Score], is_onl
         values = _means_by_seed(scores)
     paper = arm.paper.get(block.name) or (arm.paper.get("mean", {}) if is_only_mean else {})
     figures = {study.plan.metric: paper} if isinstance(paper, str) else paper
+    planned_model = ENSEMBLE if arm.ensemble_of else scores[0].run.ancestry[0].recipe.model or ""
     return ArmRow(
         block,
         arm.title or name,
-        finished[0].model if finished else scores[0].run.ancestry[0].recipe.model or "",
+        finished[0].model if finished else planned_model,
         _typical(outcome.parameters for outcome in finished),
         _typical(outcome.multiply_adds for outcome in finished),
         values,

@@ -78,6 +78,8 @@ def _attempt(runner: Runner, run: Run, outcomes: dict[str, Outcome | Failure]) -
     try:
         if run.parent and isinstance(outcomes[run.parent.name], Failure):
             raise UserError(f"It starts from {run.parent.name}, which failed.")
+        if failed := [member.name for member in run.members if isinstance(outcomes[member.name], Failure)]:
+            raise UserError(f"Its member {failed[0]} failed.")
         runner.finish(run)
         return processes.on_first(lambda: runner.outcome(run))
     except (KeyboardInterrupt, SystemExit):

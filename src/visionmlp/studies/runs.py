@@ -39,6 +39,7 @@ class Run:
     splitting: SplitOptions
     tests: tuple[TestSet, ...]  # its own source comes first
     parent: "Run | None" = None
+    members: "tuple[Run, ...]" = ()  # If it has any, it is their ensemble, and its recipe is the first one's.
 
     @property
     def name(self) -> str:
@@ -69,6 +70,8 @@ class Run:
         settings = recipe | self.splitting.model_dump(mode="json", exclude_defaults=True)
         if self.parent:
             settings["init_from"] = self.parent.name
+        if self.members:
+            settings = {member.name: member.identity().settings for member in self.members}
         return RunIdentity(settings=settings, tests=tests)
 
 
@@ -83,6 +86,8 @@ def list_runs(study: Study, statistics: Mapping[str, DataStatistics], as_first_r
     by_arm: dict[str, list[Run]] = {}
 
     def runs_of(arm: str) -> list[Run]:
+        if members := study.plan.arms[arm].ensemble_of:
+            return _ensembles(arm, study.plan.data_of(arm), list(map(runs_of, members)))
         if arm not in by_arm:
             runs: list[Run] = []
             for data in study.plan.data_of(arm):
@@ -93,14 +98,29 @@ def list_runs(study: Study, statistics: Mapping[str, DataStatistics], as_first_r
 
     data, seeds = list(study.plan.data), study.plan.seeds
     runs = [run for arm in study.plan.arms for run in runs_of(arm)]
-    return sorted(runs, key=lambda run: (len(run.ancestry), data.index(run.data), seeds.index(run.recipe.seed)))
+
+    def place(run: Run) -> tuple[int, ...]:
+        generation = max(len(one.ancestry) for one in (run, *run.members))
+        return generation, data.index(run.data), seeds.index(run.recipe.seed), len(run.members)
+
+    return sorted(runs, key=place)
+
+
+def _ensembles(arm: str, data: list[str], by_member: list[list[Run]]) -> list[Run]:
+    """Every arm lists its runs on a data set in the same order, so those in one place hold out the same images."""
+    runs = []
+    for name in data:
+        on_data = [[run for run in own if run.data == name] for own in by_member]
+        for members in zip(*on_data, strict=True):
+            runs.append(replace(members[0], arm=arm, parent=None, members=members))
+    return runs
 
 
 def _runs_on(
     study: Study, arm: str, name: str, statistics: Mapping[str, DataStatistics], as_first_released: bool
 ) -> Iterator[Run]:
     plan, data, where = study.plan, study.plan.data[name], f"The arm {arm} on {name}"
-    settings = _layered(study, arm, name)
+    settings = layered(study, arm, name)
     shared = {key: settings.pop(key) for key in SplitOptions.model_fields if key in settings} | {"test_on_val": True}
     try:
         recipe = load_recipe(settings.pop("recipe", None) or FIRST_DEFAULT_RECIPE)
@@ -108,19 +128,24 @@ def _runs_on(
     except UserError as error:
         raise UserError(f"{where}: {error}") from None
     others = [*(plan.with_role("train") if plan.test_on_others else ()), *plan.with_role("external")]
-    tested = dict.fromkeys([name, *(others if data.role == "train" else ())])
+    if data.tested_on is not None:
+        others = list(data.tested_on)
+    tested = dict.fromkeys([name, *(others if data.role == "train" and study.split == "test" else ())])
     tests = tuple(
         TestSet(test, plan.data[test].source or "", study.reading_of(test), statistics[test].content) for test in tested
     )
     rounds: list[dict[str, Any]] = [{"holdout_site": site} for site in statistics[name].sites]
-    rounds += [{"fold": (fold + 1, data.folds)} for fold in range(data.folds or 0)]
+    folds = statistics[name].folds
+    rounds += [{"fold": (fold + 1, folds)} for fold in range(folds or 0)]
+    if plan.choose:
+        shared |= {"spares_test": True, "spared_site": study.held_out_site(name), "holdout_site": None}
     for seed in plan.seeds:
         for held_out in rounds or [{}]:
             splitting = SplitOptions.parse(shared | held_out, where)
             yield Run(arm, name, recipe.model_copy(update={"seed": seed}), splitting, tests)
 
 
-def _layered(study: Study, name: str, data: str) -> dict[str, Any]:
+def layered(study: Study, name: str, data: str) -> dict[str, Any]:
     """The plan's settings, the data set's, the arm's and the flags, each over those before."""
     arm = study.plan.arms[name]
     shared = (study.plan.settings, study.plan.data[data].settings)

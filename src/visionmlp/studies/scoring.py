@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from visionmlp.artifacts.locating import run_of
+from visionmlp.artifacts.model_card import ENSEMBLE
 from visionmlp.artifacts.run_folder import RunInfo
 from visionmlp.artifacts.scores import SCORES_FILE, Scores
 from visionmlp.artifacts.split_file import read_split
@@ -17,6 +18,7 @@ from visionmlp.core.files import absolute
 from visionmlp.core.processes import Processes
 from visionmlp.data import Seen, Source
 from visionmlp.data.for_training import ScanCache
+from visionmlp.ensembling.run import run_ensemble
 from visionmlp.evaluation.run import REPORT, run_evaluation
 from visionmlp.studies.adjusting import Study
 from visionmlp.studies.estimate import Network
@@ -41,7 +43,9 @@ class Runner:
         return all(self._is_scored(run, test) for test in run.tests)
 
     def finish(self, run: Run) -> None:
-        if not self.processes.on_first(lambda: self._is_scored(run, run.tests[0])):
+        if run.members:
+            self.processes.on_first(lambda: self._join(run))
+        elif not self.processes.on_first(lambda: self._is_scored(run, run.tests[0])):
             sibling = self.processes.on_first(lambda: self.folder.sibling_of(run))
             run_training(self.folder.of(run.name), True, run.recipe.device, partial(self._request, run), sibling)
         for test in run.tests:
@@ -50,10 +54,11 @@ class Runner:
 
     def outcome(self, run: Run) -> Outcome:
         folder = self.folder.of(run.name)
-        info = folder.read_info()
+        infos = [self.folder.of(one.name).read_info() for one in run.members or [run]]
         multiply_adds = None
         with suppress(RuntimeError, UserError):  # A few of timm's models cannot run without real weights.
-            multiply_adds = Network(info.model.name, info.model.arguments, info.preprocessing.size).cost().multiply_adds
+            networks = [Network(info.model.name, info.model.arguments, info.preprocessing.size) for info in infos]
+            multiply_adds = sum(network.cost().multiply_adds for network in networks)
         scores, seen = {}, {}
         for test in run.tests:
             try:
@@ -62,9 +67,15 @@ class Runner:
                 raise UserError(f"The scores in {folder.path} are damaged. Delete its folder `scores`.") from error
             one = stored.sets[0]
             scores[test.name] = {name: score.value for name, score in one.metrics.items()}
-            seen[test.name] = bool(one.seen and one.seen.pictures) or self._was_seen_by_ancestors(run, test)
-        seconds = info.result.seconds if info.result else 0.0
-        return Outcome(info.model.name, stored.models[0].parameters, multiply_adds, seconds, scores, seen)
+            by_ancestors = any(self._was_seen_by_ancestors(own, test) for own in run.members or [run])
+            seen[test.name] = self.study.split == "test" and (bool(one.seen and one.seen.pictures) or by_ancestors)
+        seconds = sum(info.result.seconds for info in infos if info.result)
+        name = ENSEMBLE if run.members else infos[0].model.name
+        return Outcome(name, stored.models[0].parameters, multiply_adds, seconds, scores, seen)
+
+    def _join(self, run: Run) -> None:
+        if not (path := self.folder.of(run.name).path).exists():
+            run_ensemble([self.folder.of(member.name).path for member in run.members], path)
 
     def _request(self, run: Run, info: RunInfo | None) -> Request:
         recipe = run.recipe_with_model
@@ -92,6 +103,7 @@ class Runner:
 
     def _scores(self, run: Run, test: TestSet) -> Path:
         suffix = ".real" if self.study.real_labels and test.name == run.data else ""
+        suffix += ".val" if self.study.split == "val" else ""
         return self.folder.of(run.name).path / "scores" / (slug(test.name) + suffix)
 
     def _is_scored(self, run: Run, test: TestSet) -> bool:
@@ -100,10 +112,11 @@ class Runner:
     def _score(self, run: Run, test: TestSet) -> None:
         out, is_own, source = self._scores(run, test), test.name == run.data, self._source(test.name)
         self.processes.on_first(lambda: shutil.rmtree(out, ignore_errors=True))  # what a kill has left
+        is_other_site = run.splitting.holdout_site and self.study.split == "test"
         options = {
             # Named, so that the validation split, which chose the model, never stands in for it.
-            "split": "test" if is_own else None,
-            "kind": "internal" if is_own and not run.splitting.holdout_site else "external",
+            "split": self.study.split if is_own else None,
+            "kind": "internal" if is_own and not is_other_site else "external",
             "real_labels": self.study.real_labels if is_own else None,
             "device": run.recipe.device,
             "resamples": 0,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from visionmlp.core.files import write_records, write_text
 from visionmlp.core.tables import markdown_text, text_table
+from visionmlp.studies.choice import describe_choice
 from visionmlp.studies.results import ArmRow, Block, Failure, Outcome, Table
 from visionmlp.tasks import METRICS, MODEL_METRICS
 
@@ -49,12 +50,14 @@ def as_markdown(table: Table) -> str:
     study = table.study
     rows = [[row.block.name, *_cells(table, row)] for row in table.rows]
     failures = (f"- {markdown_text(f'{name} failed: {_first_line(cause)}')}" for name, cause in table.failures.items())
+    is_validation = study.plan.choose or study.split == "val"
     paragraphs = [
         f"# {markdown_text(study.plan.title)}",
         study.caveat and f"**{markdown_text(study.caveat)}**",
-        text_table(["Test set", *_header(table)], rows, text_columns=3),
+        text_table(["Validation set" if is_validation else "Test set", *_header(table)], rows, text_columns=3),
         *map(markdown_text, (_legend(table), study.plan.notes, _copies(table))),
         "\n".join(failures),
+        describe_choice(table) if study.plan.choose else "",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 

@@ -38,6 +38,7 @@ class Request:
     callback: Callback | None = None
     cache: ScanCache | None = None
     folds: int | None = None
+    has_default_recipe: bool = False
 
 
 def new_request(data: Any, recipe: str | Path | None, settings: dict[str, Any]) -> Request:
@@ -48,7 +49,7 @@ def new_request(data: Any, recipe: str | Path | None, settings: dict[str, Any]) 
         raise UserError(f"{option('folds')} builds a network for each fold, so it needs a model's name, not a module.")
     chosen = override(load_recipe(recipe or DEFAULT_RECIPE), settings)
     source = find_source(DEFAULT_DATA if data is None else data, reading)
-    return Request(source, splitting, chosen, module, folds=folds)
+    return Request(source, splitting, chosen, module, folds=folds, has_default_recipe=recipe is None)
 
 
 def resumed_request(

@@ -22,6 +22,7 @@ from visionmlp.data.splits.record import SplitRecord
 from visionmlp.speed.accelerating import lacks_core
 from visionmlp.speed.compat import is_compile_error
 from visionmlp.tasks import doubt_about_positive_class, task_for
+from visionmlp.training.advice import recipe_advice
 from visionmlp.training.batches.workers import WORKER_DIED
 from visionmlp.training.fitting import fit, last_checkpoint, refuse_other_module
 from visionmlp.training.folds import result_of_folds, train_folds
@@ -116,6 +117,8 @@ def _run(
         task = task_for(data.task.classes, kept["calibration"]["positive_class"], class_order=data.task.class_order)
         setup = replace(setup, data=replace(data, task=task))
     _warn(setup, processes)
+    if request.has_default_recipe and (advice := recipe_advice(setup)):
+        log.info(advice)
     if request.folds:
         train_folds(folder, request, setup, processes)
         return result_of_folds(folder, processes)

@@ -22,6 +22,7 @@ from visionmlp.data.splits.drawing import (
     draw_folds,
     draw_splits,
     given_splits,
+    spared_rows,
 )
 from visionmlp.data.splits.record import EXCLUDED, SplitRecord, SplitRow
 from visionmlp.data.splits.resuming import stored_splits
@@ -33,6 +34,7 @@ Scanner = Callable[[Source, Preprocessing], Scan]
 # These are stored in split.csv, so they are worded alike for a command and for Python.
 _UNUSED = "it is in the given test split, which --holdout-site replaces"
 _BEYOND_FRACTION = "it is not among the share that --train-share keeps"
+_SPARED = "it is in the test split, which has no part in choosing a model"
 _HELD_OUT_COPY = "it is a copy of a picture of the held-out site"
 
 
@@ -99,8 +101,8 @@ def audit_source(
     else:
         keys = _split_keys(source, scanned, None if joins_near_copies else sibling)
         leaks = copies_of_held_out(samples, keys, splitting) if joins_near_copies else []
-        splits = draw_splits(samples, keys, splitting, seed, leaks)
-        reasons = dict.fromkeys(leaks, _HELD_OUT_COPY)
+        reasons = dict.fromkeys(leaks, _HELD_OUT_COPY) | dict.fromkeys(spared_rows(samples, keys, splitting), _SPARED)
+        splits = draw_splits(samples, keys, splitting, seed, reasons)
         for row in beyond_fraction(keys, splits, splitting.train_share, seed):
             splits[row], reasons[row] = "unused", _BEYOND_FRACTION
     if stored or not joins_near_copies:  # Patients that were not known at the draw are reported, and stop nothing.

@@ -62,6 +62,14 @@ def copies_of_held_out(samples: Sequence[Sample], keys: SplitKeys, options: Spli
     return [row for row, split in enumerate(given) if split in ("train", "val") and keys.copies[row] in held_out]
 
 
+def spared_rows(samples: Sequence[Sample], keys: SplitKeys, options: SplitOptions) -> list[int]:
+    """The images that a later `train` will test on, or leave unused."""
+    if not options.spares_test:
+        return []
+    later = draw_splits(samples, keys, SplitOptions.parse({"holdout_site": options.spared_site}), seed=0)
+    return [row for row, split in enumerate(later) if split not in ("train", "val")]
+
+
 def draw_splits(
     samples: Sequence[Sample], keys: SplitKeys, options: SplitOptions, seed: int, left_out: Iterable[int] = ()
 ) -> list[str]:

@@ -1,0 +1,14 @@
+# Which model suits your data? Add --data SRC.
+format_version: 1
+title: Which model to use
+caveat: >-
+  Scores are on validation data: the test split was set aside, and each site of the rest was left out in turn, or with one
+  site, each fold.
+choose: true
+metric: auroc
+data: {own: {}}
+arms:
+  robust: {title: "MedMLP, robust", recipe: robust}
+  fast: {title: "Caterpillar, fast", recipe: fast-v2, model: caterpillar_nano_v2}
+  probe: {title: DINOv2 probe, recipe: probe}
+  both: {title: MedMLP and the probe joined, ensemble_of: [robust, probe]}
