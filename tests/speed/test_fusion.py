@@ -197,3 +197,13 @@ def test_mistakes_are_explained():
         fuse(caterpillar())(noise(1, 3, 8, 8))
     with pytest.raises(UserError, match="not a str"):
         fuse("caterpillar_nano")
+
+
+@pytest.mark.parametrize("make", [caterpillar, small_medmlp])
+def test_it_gives_the_same_after_its_weights_have_moved_in_memory(make):
+    fused, images = fuse(make()), noise(2, 3, 9, 14)
+    before = fused(images)
+    # Handing a model to another process does this too.
+    fused.share_memory()
+    overwriting = [torch.full_like(weight, torch.nan) for weight in fused.parameters() for _ in range(4)]
+    assert fused(images).equal(before), len(overwriting)

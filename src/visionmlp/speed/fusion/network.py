@@ -43,7 +43,7 @@ def fuse(model: nn.Module, *, traceable: bool = False) -> nn.Module:
 
     Args:
         model: Any module. It is left as it is.
-        traceable: Use PyTorch's operations alone, which an exporter can record, and not the compiled core.
+        traceable: Fold the blocks into PyTorch's own operations, which an exporter can record.
     """
     if not isinstance(model, nn.Module):
         raise UserError(

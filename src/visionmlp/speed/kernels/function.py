@@ -57,11 +57,12 @@ class PackedBranch:
 
     def __init__(self, library: Library, branch: Branch) -> None:
         self._library, self._name, self.out_shape = library, f"{branch.kernel}_forward", branch.out_shape
-        weights = [_contiguous(weight) for weight in branch.weights]
-        for index in branch.matrices:
-            weights[index] = library.packed(weights[index])
-        # The call holds only addresses, so the tensors are kept here.
-        self._inputs = Inputs(torch.empty(0, *branch.shape), None, None, *_running_statistics(branch), weights)
+        # The call holds only addresses. They are those of copies, since `share_memory` and `to` move a module's own.
+        weights: list[Any] = list(branch.weights)
+        for index, weight in enumerate(weights):
+            weights[index] = library.packed(weight) if index in branch.matrices else _copy(weight)
+        mean, variance = map(_copy, _running_statistics(branch))
+        self._inputs = Inputs(torch.empty(0, *branch.shape), None, None, mean, variance, weights)
         self._call = _call(branch, False, self._inputs, saved=())
         self._call.is_packed = True
 
@@ -188,6 +189,10 @@ def _update_running_statistics(norm: Any, inputs: Any) -> None:
     norm.running_mean.lerp_(inputs.mean, norm.momentum)
     norm.running_var.lerp_(inputs.variance * (count / (count - 1)), norm.momentum)
     norm.num_batches_tracked.add_(1)
+
+
+def _copy(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
 def _contiguous(tensor: Any) -> Any:
