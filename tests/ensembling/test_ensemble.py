@@ -98,6 +98,16 @@ def test_it_knows_what_each_member_has_seen_after_the_runs_are_gone(tmp_path):
     assert {(row["kind"], row["flattered"]) for row in rows if row["set"] == "c"} == {("external", False)}
 
 
+def test_it_says_when_a_member_may_have_seen_more_and_passes_on_what_the_others_have(models, tmp_path):
+    sheet = make_sheet(tmp_path / "clinic", CLASSES * 15)
+    joined = visionmlp.ensemble([make_run(tmp_path / "run", sheet), models[0]], tmp_path / "joined")
+    scores = visionmlp.evaluate(joined, sheet, resamples=0)
+    assert "came without its run folder" in scores.summary()
+    assert {row["flattered"] for row in scores.rows()} == {None}
+    child = visionmlp.train(sheet, tmp_path / "child", init=joined.path / "model/members/1", epochs=1, seed=5)
+    assert visionmlp.evaluate(child, sheet, resamples=0)["sets"][0]["seen"]["pictures"] > 0
+
+
 def test_what_cannot_be_joined_is_refused_and_nothing_is_written(models, tmp_path):
     other = make_model(tmp_path / "other", ("glaucoma", "suspect"))
     causes = {

@@ -203,7 +203,8 @@ def test_mistakes_are_explained():
 def test_it_gives_the_same_after_its_weights_have_moved_in_memory(make):
     fused, images = fuse(make()), noise(2, 3, 9, 14)
     before = fused(images)
-    # Handing a model to another process does this too.
-    fused.share_memory()
-    overwriting = [torch.full_like(weight, torch.nan) for weight in fused.parameters() for _ in range(4)]
-    assert fused(images).equal(before), len(overwriting)
+    # `to` moves them, as does handing a model to another process. The old memory may then hold anything.
+    for weight in fused.parameters():
+        old, weight.data = weight.data, weight.data.clone()
+        old.fill_(torch.nan)
+    assert fused(images).equal(before)

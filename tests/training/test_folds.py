@@ -99,14 +99,17 @@ def test_evaluate_finds_its_test_split_and_it_needs_its_folds_no_more(trained, s
     assert f"out of fold: accuracy {trained[0].validation['accuracy']:.4f}" in printed
 
 
-def test_it_resumes_bit_for_bit_from_within_a_fold(trained, sheet, tmp_path, caplog):
+def test_it_resumes_bit_for_bit_between_folds_and_within_one(trained, sheet, tmp_path):
     def stop(metrics):
-        if metrics["fold"] == 2:
+        if (metrics["fold"], metrics["epoch"]) in ((1, 2), (2, 1)):
             signal.raise_signal(signal.SIGINT)
 
     run = tmp_path / "run"
     with pytest.raises(KeyboardInterrupt):
         visionmlp.train(sheet, run, folds=3, callback=stop, **SETTINGS)
+    assert not (run / "folds/2").exists()  # It was the first fold's last epoch.
+    with pytest.raises(KeyboardInterrupt):
+        visionmlp.train(out=run, resume=True, callback=stop)
     with pytest.raises(UserError, match="no model yet"):
         visionmlp.load(run)
     with pytest.raises(UserError, match="folds was 3 and is now 4"):
@@ -128,6 +131,12 @@ def test_what_the_first_weights_have_seen_is_flagged_out_of_fold(sheet, tmp_path
     # Random crops are cut from pictures that are kept beside the resized ones.
     run = visionmlp.train(sheet, tmp_path / "run", init=first, folds=2, epochs=1, crop_scale=0.5, device="cpu").run
     assert json.loads((run / "out-of-fold/metrics.json").read_text())["sets"][0]["seen"]["pictures"] == 48
+
+
+@pytest.mark.parametrize("member", ["model/members/2", "folds/2/model"])
+def test_a_member_is_known_to_have_seen_what_its_run_has(trained, sheet, member):
+    (scored,) = visionmlp.evaluate(trained[0].run / member, sheet, split="all", resamples=0)["sets"]
+    assert scored["seen"]["pictures"] == 48
 
 
 def test_what_cannot_be_folded_is_refused_and_nothing_is_written(sheet, tmp_path, cli):

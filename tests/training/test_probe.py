@@ -19,7 +19,7 @@ from tests.training.helpers import write_npz
 from visionmlp import UserError
 from visionmlp.training import probe
 
-PROBE = {"recipe": "probe", "img_size": 16, "weight_decay": 2, "device": "cpu"}
+PROBE = {"recipe": "probe", "img_size": 16, "probe_penalty": 2, "device": "cpu"}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def features_of(run, images):
 
 
 def regression(features, labels):
-    model = LogisticRegression(C=1 / PROBE["weight_decay"], class_weight="balanced")
+    model = LogisticRegression(C=1 / PROBE["probe_penalty"], class_weight="balanced")
     return make_pipeline(StandardScaler(), model).fit(features, labels.ravel())
 
 
@@ -81,10 +81,13 @@ def test_a_stopped_probe_starts_again(backbone, data, tmp_path, monkeypatch):
 
 def test_it_says_what_it_leaves_out_and_what_it_cannot_take(backbone, data, tmp_path, cli):
     flags = ["--recipe", "probe", "--init", backbone, "--img-size", 16, "--epochs", 3, "--mixup", 1]
-    assert "leaves out --epochs, --mixup" in cli("train", "--data", data, "--out", tmp_path / "idle", *flags)[2]
+    assert (
+        "leaves out the settings --epochs, --mixup"
+        in cli("train", "--data", data, "--out", tmp_path / "idle", *flags)[2]
+    )
     headless = nn.Sequential(nn.Flatten(), nn.Linear(64, 2))
     with pytest.raises(UserError, match="ends in one linear layer"):
-        visionmlp.train(data, tmp_path / "run", model=headless, fine_tune="probe", img_size=8)
+        visionmlp.train(data, tmp_path / "run", model=headless, recipe="probe", img_size=8)
     with pytest.raises(UserError, match="needs weights to start from"):
         visionmlp.train(data, tmp_path / "run", fine_tune="probe")
     assert not (tmp_path / "run").exists()

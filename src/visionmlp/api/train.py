@@ -78,6 +78,7 @@ def train(
     warmup_epochs: float = UNSET,
     warmup_lr: float = UNSET,
     weight_decay: float = UNSET,
+    probe_penalty: float = UNSET,
     clip_grad: float = UNSET,
     loss: Literal["cross_entropy", "bce"] = UNSET,
     bce_threshold: float = UNSET,

@@ -36,12 +36,15 @@ def _is_ensemble(folder: Path) -> bool:
 
 
 def run_of(model: ModelPath) -> Path | None:
-    """The run folder that `model` is, or whose own model folder it is."""
+    """The run folder that `model` is, or whose own model, member or fold it is."""
     path = Path(model).expanduser()
     if is_run_folder(path):
         return path
     path = path.resolve()
-    return path.parent if path.name == "model" and is_run_folder(path.parent) else None
+    for place in ("model", f"model/{MEMBERS}/*", "folds/*/model"):
+        if path.match(place) and is_run_folder(run := path.parents[place.count("/")]):
+            return run
+    return None
 
 
 def find_model_folder(model: ModelPath) -> Path:

@@ -30,6 +30,7 @@ from visionmlp.core.files import (
 )
 from visionmlp.core.naming import option
 from visionmlp.data import Seen
+from visionmlp.data.splits.record import SplitRecord
 
 # Stored scores of a run are by the largest probability, whatever the model's threshold. None is undefined.
 Scores = dict[str, float | None]
@@ -79,6 +80,7 @@ class EnsembleInfo(Stored):
 
     runs: NonNegativeInt  # of the members
     earlier_runs: NonNegativeInt  # behind their first weights
+    is_partial: bool = False  # A member came without its run.
 
 
 @dataclass(frozen=True)
@@ -113,25 +115,36 @@ class RunFolder:
 
     def read_seen(self) -> Seen | None:
         """What this run has seen, and the runs behind its first weights, as far as their folders are still there."""
-        if not self.info.exists() and (self.path / ENSEMBLE_FILE).exists():
+        if self._is_joined:
             return self._read_seen_by_members()
         runs = [self.path.resolve()]
-        earlier = []
+        earlier: list[SplitRecord] = []
         with suppress(UserError):
             while (init := RunFolder(runs[-1]).read_info().recipe.init) and (run := run_of(init)):
                 if run.resolve() in runs:
+                    break
+                if RunFolder(run)._is_joined:
+                    seen = RunFolder(run)._read_seen_by_members()
+                    earlier += [*seen.homes, *seen.earlier] if seen else []
                     break
                 earlier.append(read_split(run))
                 runs.append(run.resolve())
         return Seen(read_split(self.path), tuple(earlier))
 
-    def write_seen_by_members(self, members: Sequence[Seen]) -> None:
+    @property
+    def _is_joined(self) -> bool:
+        """Whether `ensemble` wrote this folder."""
+        return not self.info.exists() and (self.path / ENSEMBLE_FILE).exists()
+
+    def write_seen_by_members(self, members: Sequence[Seen | None]) -> None:
         """Make this the folder of an ensemble. The splits are copied, since the members' runs may be deleted."""
-        runs = [record for seen in members for record in seen.homes]
-        earlier = [record for seen in members for record in seen.earlier]
+        known = [seen for seen in members if seen]
+        runs = [record for seen in known for record in seen.homes]
+        earlier = [record for seen in known for record in seen.earlier]
         for number, record in enumerate([*runs, *earlier], 1):
             write_split(self.path / "seen" / str(number), record)
-        info = EnsembleInfo(runs=len(runs), earlier_runs=len(earlier))
+        is_partial = any(seen is None or seen.is_partial for seen in members)
+        info = EnsembleInfo(runs=len(runs), earlier_runs=len(earlier), is_partial=is_partial)
         write_json(self.path / ENSEMBLE_FILE, {"format_version": NEWEST["ensemble"]} | info.model_dump())
 
     def _read_seen_by_members(self) -> Seen | None:
@@ -140,7 +153,9 @@ class RunFolder:
         check_version("ensemble", file, content.get("format_version"))
         info = EnsembleInfo.parse(content, f"{file} is damaged")
         records = [read_split(self.path / "seen" / str(index + 1)) for index in range(info.runs + info.earlier_runs)]
-        return Seen(records[0], tuple(records[info.runs :]), tuple(records[1 : info.runs])) if info.runs else None
+        if not info.runs:
+            return None
+        return Seen(records[0], tuple(records[info.runs :]), tuple(records[1 : info.runs]), info.is_partial)
 
     @contextmanager
     def claim(self, resume: bool) -> Iterator[None]:

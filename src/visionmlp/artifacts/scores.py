@@ -52,6 +52,7 @@ class ClassScores(GroupScores):
 class SeenCounts(Stored):
     pictures: int
     images_of_patients: int
+    is_partial: bool = False  # What some member of an ensemble has seen is not known.
 
 
 class Excluded(Stored):

@@ -35,12 +35,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from visionmlp.training.probe import PROBE
     from visionmlp.training.scoring import describe
 
     result = visionmlp.train(**vars(arguments))
     if is_first_process():
         weights = "EMA weights" if result.weights == "ema" else "weights"
         kept = f"ensemble of {result.folds} folds" if result.folds else f"{weights} of epoch {result.epoch}"
+        if result.weights == PROBE:
+            kept = f"mean probe of {result.folds} folds" if result.folds else "probe"
         print(f"Kept the {kept} in {result.run / 'model'}, after {clock(result.seconds)}.")
         print(f"{'out of fold' if result.folds else 'validation'}: {describe(result.validation)}")
         print(f"test: {describe(result.test) if result.test else 'this source has no test split'}")

@@ -107,6 +107,7 @@ class OptimisationSettings(Options):
     warmup_epochs: Amount = _flag(0.0, "length of the warm-up; never more than a tenth of the run")
     warmup_lr: Amount = _flag(0.0, "the first learning rate")
     weight_decay: Amount = _flag(0.05, "not applied to biases and norms")
+    probe_penalty: Annotated[float, Field(gt=0)] = _flag(300.0, "on a probe's squared weights; scikit-learn's 1 / C")
     clip_grad: Amount = _flag(0.0, "the largest gradient norm; 0 is no limit")
     loss: Literal["cross_entropy", "bce"] = _flag("cross_entropy", "softmax or binary cross-entropy")
     bce_threshold: Fraction = _flag(0.0, "with bce, targets above this become 1 and the others 0; 0 is off")

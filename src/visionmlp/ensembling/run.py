@@ -71,7 +71,7 @@ def run_ensemble(given: Sequence[ModelPath], out: Path) -> EnsembleResult:
     with new_folder(out) as staged:
         folder = RunFolder(staged)
         write_ensemble_folder(folder.model, card, [path for model in models for path in model.folders])
-        folder.write_seen_by_members([model.seen for model in models if model.seen])
+        folder.write_seen_by_members([model.seen for model in models])
     return EnsembleResult(out, tuple(member.architecture for member in members), card.calibration.rule())
 
 
@@ -146,5 +146,5 @@ def _warn_of_what_was_seen(models: Sequence[_Model]) -> None:
         if model.seen and other.seen and (count := model.seen.count_in_test_split(other.seen.own)):
             log.warning(
                 f"{model.name} was trained or validated on the picture or patient of {count:,} of the test images of "
-                f"{other.name}, so those no longer test the ensemble. Runs on the same data need the same seed."
+                f"{other.name}, so those no longer test the ensemble. Runs on the same data need the same split."
             )

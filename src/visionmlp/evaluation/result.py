@@ -27,6 +27,8 @@ class Evaluation(dict[str, Any]):
             if len(one.sites) > 1:
                 groups += [(site.site or "", site) for site in one.sites]
             flattered = bool(one.seen.pictures or one.seen.images_of_patients) if one.seen else None
+            if one.seen and one.seen.is_partial:
+                flattered = flattered or None
             for site, group in groups:
                 place = {"model": one.model, "set": one.set, "kind": one.kind, "site": site, "images": group.count}
                 place["flattered"] = flattered

@@ -103,6 +103,8 @@ def _describe_set(one: PredictedSet, estimates: Estimates, scorer: Any, scoring:
     has_id = np.array([sample.patient is not None for sample in one.samples])
     unseen = np.flatnonzero(~(data.seen_pictures | data.seen_patients))
     seen = stored.SeenCounts(pictures=data.seen_pictures.sum(), images_of_patients=data.seen_patients.sum())
+    if one.predictor.seen and one.predictor.seen.is_partial:
+        seen = seen.model_copy(update={"is_partial": True})
     by_class = []
     for name, (count, own) in zip(task.classes, task.by_class(scorer), strict=False):
         by_class.append(stored.ClassScores.model_validate({"class": name, "count": count, "metrics": _stored(own)}))

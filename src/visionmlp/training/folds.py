@@ -28,11 +28,11 @@ from visionmlp.tasks import Task
 from visionmlp.training.augment.draws import generator
 from visionmlp.training.fitting import fit, last_checkpoint
 from visionmlp.training.outputs import Outputs
-from visionmlp.training.probe import Head, features_of, fit_head, set_head
+from visionmlp.training.probe import PROBE, Head, features_of, fit_head, set_head
 from visionmlp.training.record import Best, Record, TrainResult
 from visionmlp.training.request import Callback, Request
 from visionmlp.training.scoring import reported_scores, selection_scores
-from visionmlp.training.setup import Setup, fresh_network
+from visionmlp.training.setup import Setup, fresh_network, starting_point
 from visionmlp.training.state import seed_torch
 
 
@@ -67,7 +67,8 @@ def train_folds(folder: RunFolder, request: Request, setup: Setup, processes: Pr
     scores = selection_scores(task, images.labels, fitted.logits, setup.recipe.select_by)
     calibration = task.calibrate(images.labels, fitted.logits)
     card = Outputs(folder, setup).card(Best(0, fitted.epoch, fitted.weights, scores, calibration))
-    card = card.model_copy(update={"training": card.training | {"folds": folds.count}})
+    counts = {"in_folds": len(images), "test": len(setup.data.test or ())}
+    card = card.model_copy(update={"training": card.training | {"images": counts, "folds": folds.count}})
     processes.on_first(lambda: fitted.write_model(card))
 
     classifier = processes.on_each(lambda: load_folder(folder.path, processes.device))
@@ -118,6 +119,10 @@ def _fit_networks(
 ) -> _Fitted:
     logits = np.empty((len(folds.images), len(setup.data.task.classes)), np.float32)
     kept, seconds = [], 0.0
+    if processes.on_first(lambda: not run.fold(folds.count).checkpoint.exists()):
+        processes.on_each(
+            lambda: starting_point(setup.recipe)
+        )  # If those weights are gone, say so before any training.
     for number, train, val in folds:
         log.info(f"Fold {number} of {folds.count}.")
         # The members share the run's preprocessing, so that they are one module with one input.
@@ -179,4 +184,4 @@ def _fit_probes(run: RunFolder, setup: Setup, folds: Folds, processes: Processes
         logits[val] = heads[-1].logits(features[val])
     weights, biases = zip(*heads, strict=True)
     set_head(setup, Head(np.mean(weights, axis=0), np.mean(biases, axis=0)))
-    return _Fitted(logits, 1, "plain", time.monotonic() - began, partial(write_model_folder, run.model, setup.model))
+    return _Fitted(logits, 1, PROBE, time.monotonic() - began, partial(write_model_folder, run.model, setup.model))

@@ -85,6 +85,9 @@ class Loop:
                 if metrics and callback and processes.is_first:
                     callback(metrics)
                 show(self.done)
+                # A signal during a fold's last validation would otherwise be lost, with the other folds yet to train.
+                if self.done == 1 and self.outputs.folder != self.outputs.run:
+                    (stopping,) = processes.sum([len(signals)])
                 if stopping:
                     again = command("train", out=self.outputs.run.path, resume=True)
                     log.info(f"Saved at step {record.step}. Continue with: {again}")

@@ -22,7 +22,11 @@ from visionmlp.training.request import Callback
 from visionmlp.training.scoring import reported_scores, selection_scores
 from visionmlp.training.setup import Setup
 
-_WITHOUT_EFFECT = ("epochs", "time", "lr", "train_sizes", "label_smoothing", "ema_decay", *AugmentSettings.model_fields)
+PROBE = "probe"  # as a result's `weights`
+_WITHOUT_EFFECT = (
+    *("epochs", "time", "optimizer", "lr", "weight_decay", "loss", "label_smoothing", "ema_decay", "train_sizes"),
+    *AugmentSettings.model_fields,
+)
 _MOST_ITERATIONS = 2000
 
 
@@ -56,7 +60,7 @@ def fit_probe(outputs: Outputs, processes: Processes, begin: Callable[[], None],
     set_head(setup, head)
     logits = head.logits(val_features)
     scores = selection_scores(task, val.labels, logits, setup.recipe.select_by)
-    best = Best(0, 1, "plain", scores, task.calibrate(val.labels, logits))
+    best = Best(0, 1, PROBE, scores, task.calibrate(val.labels, logits))
     processes.on_first(lambda: write_model_folder(outputs.folder.model, setup.model, outputs.card(best)))
     if callback and processes.is_first:
         reported = reported_scores(task, val.labels, logits, scores, best.calibration)
@@ -70,7 +74,8 @@ def features_of(
     """With `test_flips` they are the mean over each image and its mirror image, as the model's logits will be."""
     recipe, layer = setup.recipe, _last_layer(setup)
     if idle := [name for name in _WITHOUT_EFFECT if getattr(recipe, name) != Recipe.model_fields[name].default]:
-        log.warning(f"A probe is fitted once, without augmentation, so it leaves out {', '.join(map(option, idle))}.")
+        names = ", ".join(map(option, idle))
+        log.warning(f"A probe is fitted once, without augmentation, so it leaves out the settings {names}.")
     processes.on_first(begin)
     height, width = setup.data.preprocessing.size
     log.info(
@@ -87,13 +92,13 @@ def features_of(
 
 
 def fit_head(features: np.ndarray, labels: np.ndarray, recipe: Recipe) -> Head:
-    """Minimise the summed log loss plus `weight_decay` / 2 times the squared weights, on standardised features."""
+    """Minimise the summed log loss plus `probe_penalty` / 2 times the squared weights, on standardised features."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import StandardScaler
 
     scaler = StandardScaler().fit(features)
     regression = LogisticRegression(
-        C=1 / recipe.weight_decay if recipe.weight_decay else np.inf,
+        C=1 / recipe.probe_penalty,
         class_weight="balanced" if recipe.balance else None,
         max_iter=_MOST_ITERATIONS,
     ).fit(scaler.transform(features.astype(np.float64)), labels)

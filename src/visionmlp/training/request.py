@@ -110,7 +110,8 @@ def _take_module(settings: dict[str, Any]) -> tuple[dict[str, Any], nn.Module | 
     if isinstance(settings.get("model"), str | None):
         return dict(settings), None
     module = as_module(settings["model"])
-    return settings | {"model": CUSTOM + type(module).__name__}, module
+    # A recipe's `pretrained` is about the recipe's own model.
+    return {"pretrained": False} | settings | {"model": CUSTOM + type(module).__name__}, module
 
 
 def _changes(now: Options, requested: Options, resolved: Options) -> list[str]:

@@ -7,6 +7,5 @@ pretrained: true
 fine_tune: probe
 img_size: 224
 resize: squash
-weight_decay: 100
 balance: true
 select_by: auroc

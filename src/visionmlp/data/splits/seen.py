@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ class Seen:
     own: SplitRecord
     earlier: tuple[SplitRecord, ...] = ()
     peers: tuple[SplitRecord, ...] = ()  # in an ensemble: the runs of the other members
+    is_partial: bool = False  # Of some member, nothing is known.
 
     @property
     def homes(self) -> tuple[SplitRecord, ...]:
@@ -38,7 +39,7 @@ class Seen:
 
     def with_each_as_own(self) -> Iterator["Seen"]:
         for index, record in enumerate(self.homes):
-            yield Seen(record, self.earlier, self.homes[:index] + self.homes[index + 1 :])
+            yield replace(self, own=record, peers=self.homes[:index] + self.homes[index + 1 :])
 
     def overlap(
         self, pictures: Pictures, patients: Sequence[str | None], location: str | None, own_source: Source | None = None

@@ -73,11 +73,13 @@ def cautions(one: SetScores) -> Iterator[str]:
             if count:
                 phrases.append(f"{count:,} of {counted(one.count, 'image')} {words}")
         yield f"{' and '.join(phrases)} that the model was trained or validated on, so these figures flatter it."
+    if seen and seen.is_partial:
+        yield "A member came without its run folder, so it may have been trained on these images or at this site."
     if one.split == OUT_OF_FOLD:
         yield (
-            "Each image was predicted by the one member that did not train on it. The temperature and any threshold "
-            "were fitted on these predictions, and a member's best epoch is chosen on them, so these figures are "
-            "somewhat optimistic. The test split has had no part in any of that."
+            "Each image was predicted by the one fold's model that did not train on it. The temperature, any threshold "
+            "and any best epoch were chosen on these predictions, so these figures are somewhat optimistic. The test "
+            "split has had no part in any of that."
         )
     if one.excluded:
         yield f"{counted(len(one.excluded), 'image')} of the source could not be scored: see what was excluded."
