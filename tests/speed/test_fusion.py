@@ -201,7 +201,7 @@ def test_mistakes_are_explained():
 
 @pytest.mark.parametrize("make", [caterpillar, small_medmlp])
 def test_it_gives_the_same_after_its_weights_have_moved_in_memory(make):
-    fused, images = fuse(make()), noise(2, 3, 9, 14)
+    fused, images = fuse(make().float()), noise(2, 3, 9, 14).float()  # The compiled core takes float32 alone.
     before = fused(images)
     # `to` moves them, as does handing a model to another process. The old memory may then hold anything.
     for weight in fused.parameters():
