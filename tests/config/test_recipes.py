@@ -5,6 +5,7 @@ import timm
 
 from visionmlp import UserError, list_models
 from visionmlp.artifacts.recipe_file import load_recipe, override, packaged_recipes, write_recipe
+from visionmlp.models.baselines import dinov2
 
 
 @pytest.mark.parametrize("name", packaged_recipes())
@@ -20,7 +21,7 @@ def test_every_model_that_a_packaged_recipe_names_exists():
     for recipe in map(load_recipe, packaged_recipes()):
         named.update([recipe.model] if recipe.model else [])
         named.update(recipe.drop_path if isinstance(recipe.drop_path, dict) else [])
-    assert named - {*list_models(), *timm.list_models()} == set()
+    assert named - {*list_models(), *timm.list_models(), *dinov2.TIMM_NAMES} == set()
 
 
 @pytest.fixture

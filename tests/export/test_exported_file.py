@@ -12,6 +12,7 @@ from PIL import Image
 
 import visionmlp
 from tests.inference.helpers import make_sheet, noise
+from visionmlp.artifacts.versions import NEWEST
 from visionmlp.inference import onnx_backend
 
 
@@ -68,7 +69,7 @@ def zero_a_weight(graph):
         (lambda graph: graph.Clear(), "not an ONNX file"),
         (lambda graph: graph.ClearField("metadata_props"), "not written by visionmlp"),
         (zero_a_weight, "weights have changed"),
-        (described(format_version=2), "pgrade"),
+        (described(format_version=NEWEST["export"] + 1), "pgrade"),
         (described(classes=list("abcde"), calibration={}), "one class name for each output"),
         (described(preprocessing={"size": [8, 8]}), "preprocessing is not valid"),
         (described(test_flips="perhaps"), "is damaged"),

@@ -134,7 +134,7 @@ def test_mistakes_are_explained(name, arguments, words):
         create_model(name, **arguments)
 
 
-@pytest.mark.parametrize(("side", "strides"), [(8, (1, 2, 1)), (28, (2, 2, 2)), (32, (2, 2, 2)), (64, (4, 2, 2))])
+@pytest.mark.parametrize(("side", "strides"), [(8, (1, 2, 2)), (28, (2, 2, 2)), (32, (2, 2, 2)), (64, (4, 2, 2))])
 def test_the_pooled_nano_starts_by_looking_at_each_position_s_neighbours(side, strides):
     model = create_model("caterpillar_nano_v2", img_size=side)
     assert model.architecture.strides == strides

@@ -25,7 +25,7 @@ def parameters_of():
     return count
 
 
-@pytest.mark.parametrize("name", packaged_plans())
+@pytest.mark.parametrize("name", [name for name in packaged_plans() if name != "choose"])  # It has its own tests.
 def test_a_packaged_plan_builds_all_its_arms_and_no_two_are_alike(name, parameters_of):
     study, statistics, runs = planned(name)
     last = {run.arm: run for run in runs}

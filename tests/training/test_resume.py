@@ -127,7 +127,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(interrupted, monkeypatch):
 def test_a_changed_recipe_is_named(interrupted):
     with pytest.raises(UserError, match=r"epochs was 4 and is now 9; lr was 0\.\d+ and is now 0\.5"):
         visionmlp.train(out=interrupted, resume=True, epochs=9, lr=0.5)
-    with pytest.raises(UserError, match="optimizer was 'muon' and is now 'adamw'"):
+    with pytest.raises(UserError, match="optimizer was 'nmuon' and is now 'adamw'"):
         visionmlp.train(out=interrupted, resume=True, recipe="caterpillar", **SETTINGS)
     assert visionmlp.train(out=interrupted, resume=True, recipe=interrupted / "recipe.yaml", micro_batch_size=4).test
 

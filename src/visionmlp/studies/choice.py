@@ -63,8 +63,9 @@ def _commands(table: Table, name: str) -> Iterator[str]:
     arm = study.plan.arms[name]
     for needed in arm.needs:
         yield from _commands(table, needed)
+    out = flag_with_value("out", _folder(name))
     if arm.ensemble_of:
-        yield f"visionmlp ensemble {' '.join(map(_folder, arm.ensemble_of))} --out {_folder(name)}"
+        yield f"visionmlp ensemble {' '.join(map(_folder, arm.ensemble_of))} {out}"
         return
     run = next(run for run, _ in table.runs if run.arm == name)
     settings = {"data": run.tests[0].source, "recipe": FIRST_DEFAULT_RECIPE} | layered(study, name, run.data)
@@ -74,7 +75,7 @@ def _commands(table: Table, name: str) -> Iterator[str]:
     elif not run.recipe.model and not run.recipe.init:
         settings["model"] = run.recipe_with_model.model
     flags = [flag_with_value(key, value) for key, value in settings.items() if value not in (None, {})]
-    yield f"visionmlp train {' '.join(flags)} --out {_folder(name)}"
+    yield f"visionmlp train {' '.join(flags)} {out}"
 
 
 def _folder(arm: str) -> str:
