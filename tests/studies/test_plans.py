@@ -25,12 +25,12 @@ def parameters_of():
     return count
 
 
-@pytest.mark.parametrize("name", [name for name in packaged_plans() if name != "choose"])  # It has its own tests.
+@pytest.mark.parametrize("name", packaged_plans())
 def test_a_packaged_plan_builds_all_its_arms_and_no_two_are_alike(name, parameters_of):
-    study, statistics, runs = planned(name)
+    study, statistics, runs = planned(name, **({"data": ["digits"]} if name == "choose" else {}))
     last = {run.arm: run for run in runs}
     assert last.keys() == study.plan.arms.keys()
-    assert all(parameters_of(network_of(run, statistics)) > 50_000 for run in last.values())
+    assert all(parameters_of(network_of(run, statistics)) > 50_000 for run in last.values() if not run.members)
     assert len({repr(run.identity()) for run in runs}) == len(runs)
 
 
