@@ -30,7 +30,8 @@ def test_a_packaged_plan_builds_all_its_arms_and_no_two_are_alike(name, paramete
     study, statistics, runs = planned(name, **({"data": ["digits"]} if name == "choose" else {}))
     last = {run.arm: run for run in runs}
     assert last.keys() == study.plan.arms.keys()
-    assert all(parameters_of(network_of(run, statistics)) > 50_000 for run in last.values() if not run.members)
+    trained = [member for run in last.values() for member in run.members or [run]]
+    assert all(parameters_of(network_of(run, statistics)) > 50_000 for run in trained)
     assert len({repr(run.identity()) for run in runs}) == len(runs)
 
 

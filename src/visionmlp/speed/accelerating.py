@@ -54,8 +54,9 @@ def accelerate(model: Model) -> Model:
 
 
 def lacks_core(model: nn.Module) -> bool:
-    """Whether an accelerated model would use the core on a CPU, had it been built."""
-    return core() is None and not is_turned_off() and any(isinstance(part, Accelerated) for part in model.modules())
+    """Whether a model, accelerated now or later, would use the core on a CPU, had it been built."""
+    classes = (_FASTER_CLASSES.get(type(part), type(part)) for part in model.modules())
+    return core() is None and not is_turned_off() and any(issubclass(one, Accelerated) for one in classes)
 
 
 class PackedBranches(dict[Shape, PackedBranch | None]):

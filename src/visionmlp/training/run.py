@@ -19,7 +19,7 @@ from visionmlp.core.processes import Processes, start_processes
 from visionmlp.core.terminal import log
 from visionmlp.data import ImageSet
 from visionmlp.data.splits.record import SplitRecord
-from visionmlp.speed.accelerating import accelerate, lacks_core
+from visionmlp.speed.accelerating import lacks_core
 from visionmlp.speed.compat import is_compile_error
 from visionmlp.tasks import doubt_about_positive_class, task_for
 from visionmlp.training.advice import recipe_advice
@@ -116,7 +116,6 @@ def _run(
         # An earlier release may have read the names of the classes otherwise, and a model keeps its positive class.
         task = task_for(data.task.classes, kept["calibration"]["positive_class"], class_order=data.task.class_order)
         setup = replace(setup, data=replace(data, task=task))
-    accelerate(setup.model)  # Only then can we tell whether it has a use for the compiled core.
     _warn(setup, processes)
     if request.has_default_recipe and (advice := recipe_advice(setup)):
         log.info(advice)
