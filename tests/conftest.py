@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ def shared():
     """Real files that are too large, or not ours, to commit."""
     folder = Path(__file__).parents[2] / "shared"
     if not (folder / "spec").is_dir():
-        pytest.skip("needs the real data in ../shared")
+        pytest.skip("needs real files that are not ours to commit")
     return folder
 
 
@@ -59,3 +60,19 @@ def audit_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("audits")
     monkeypatch.setenv("VISIONMLP_AUDIT_CACHE", str(folder))
     return folder
+
+
+_BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+_BROWSER_FLAGS += ["--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("needs chromium on PATH")
+    api = pytest.importorskip("playwright.sync_api", reason="needs playwright, from the `test` extra")
+    with api.sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=program, args=_BROWSER_FLAGS, timeout=180_000)
+        yield launched
+        launched.close()

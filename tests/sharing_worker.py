@@ -5,6 +5,7 @@ import os
 import sys
 import zlib
 from pathlib import Path
+from unittest.mock import patch
 
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import Recipe
@@ -15,6 +16,7 @@ from visionmlp.images import Preprocessing, decode
 REQUEST = PreprocessingRequest(64, base=Preprocessing((16, 16), 1, (0,), (1,)))
 
 
+@patch("visionmlp.data.audit.run.sample_shapes", lambda _: [])  # Every process looks at the same few pictures first.
 def start(root, processes):
     decoded = []
     scanning.decode = lambda path: decoded.append(Path(path).name) or decode(path)

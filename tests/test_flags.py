@@ -1,9 +1,10 @@
+import re
 import sys
 
 import pytest
 
 from visionmlp import UserError
-from visionmlp.cli import _parse
+from visionmlp.cli import COMMANDS, _parse
 from visionmlp.core.naming import flag_with_value
 
 EVALUATE = ["evaluate", "--data", "d", "--out", "o"]
@@ -38,3 +39,11 @@ def test_train_takes_several_sources():
 def test_on_windows_a_printed_flag_suits_cmd(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     assert flag_with_value("exclude", [r"C:\masks", "my masks", "*_gt*"]) == r'--exclude C:\masks "my masks" "*_gt*"'
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_example_in_each_commands_help_is_a_valid_command(name, capsys):
+    with pytest.raises(SystemExit):
+        _parse([name, "--help"])
+    (example,) = re.findall(r"example:\n  visionmlp ([^>\n]*)", capsys.readouterr().out)
+    assert _parse(example.split()).run.__module__.endswith(COMMANDS[name][0])

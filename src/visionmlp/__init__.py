@@ -1,6 +1,6 @@
 """Train and externally validate Caterpillar and MedMLP image classifiers.
 
-What this module and `visionmlp.layers` export is public. Every other module is internal.
+What this module and `visionmlp.layers` export is public, and so is `visionmlp.example`. The rest is internal.
 """
 
 from importlib import import_module
@@ -10,14 +10,17 @@ from visionmlp.core.errors import UserError
 from visionmlp.version import __version__
 
 if TYPE_CHECKING:
+    from visionmlp.api.calibrate import calibrate
     from visionmlp.api.check import CheckResult, check
     from visionmlp.api.ensemble import ensemble
     from visionmlp.api.evaluate import evaluate
     from visionmlp.api.export import export
     from visionmlp.api.models import BenchResult, bench, describe_models, import_checkpoint
     from visionmlp.api.predict import explain, predict
+    from visionmlp.api.serve import serve
     from visionmlp.api.study import StudyResult, study
     from visionmlp.api.train import train
+    from visionmlp.calibrating.run import CalibrationResult
     from visionmlp.ensembling.run import EnsembleResult
     from visionmlp.evaluation.result import Evaluation
     from visionmlp.exporting.run import ExportResult
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BenchResult",
+    "CalibrationResult",
     "CheckResult",
     "Classifier",
     "EnsembleResult",
@@ -42,6 +46,7 @@ __all__ = [
     "__version__",
     "accelerate",
     "bench",
+    "calibrate",
     "check",
     "create_model",
     "describe_models",
@@ -55,20 +60,24 @@ __all__ = [
     "load",
     "predict",
     "replace_convolutions",
+    "serve",
     "study",
     "train",
 ]
 
 # A name is imported on first use, so that importing the package does not import torch.
 _NAMES_BY_MODULE = {
+    "api.calibrate": ["calibrate"],
     "api.check": ["CheckResult", "check"],
     "api.ensemble": ["ensemble"],
     "api.evaluate": ["evaluate"],
     "api.export": ["export"],
     "api.models": ["BenchResult", "bench", "describe_models", "import_checkpoint"],
     "api.predict": ["explain", "predict"],
+    "api.serve": ["serve"],
     "api.study": ["StudyResult", "study"],
     "api.train": ["train"],
+    "calibrating.run": ["CalibrationResult"],
     "ensembling.run": ["EnsembleResult"],
     "evaluation.result": ["Evaluation"],
     "exporting.run": ["ExportResult"],

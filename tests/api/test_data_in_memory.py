@@ -154,7 +154,7 @@ class Flipping(TensorDataset):
         ((IMAGES.reshape(24, -1), LABELS), "has the shape"),
         ((IMAGES, [None, *"ab" * 11, "a"]), "blank labels"),
         ((IMAGES, [np.nan, *"ab" * 11, "a"]), "blank labels"),
-        ((IMAGES, LABELS + 0.5), "whole numbers"),
+        ((IMAGES, LABELS + np.nan), "labels that are missing"),
         (IMAGES, r"\(images, labels\)"),
         (DataLoader(TensorDataset(TENSORS)), r"give its `\.dataset`"),
         (TensorDataset(TENSORS), r"must be \(image, label\)"),
@@ -176,7 +176,7 @@ def test_predict_takes_a_series_an_array_and_a_tensor(sheet, trained):
     tensor = torch.from_numpy(pixels).permute(0, 3, 1, 2)
     classifier = visionmlp.load(trained)
     expected = pd.DataFrame(visionmlp.predict(trained, list(paths)).rows())
-    assert list(expected) == ["id", "prediction", "p_glaucoma", "p_normal"]
+    assert list(expected) == ["id", "prediction", "p_glaucoma", "p_normal", "unfamiliar"]
     forms = paths, paths.astype(str), paths.to_numpy(str), pixels, tensor, (tensor / 255).requires_grad_(), list(tensor)
     for form in forms:
         found = pd.DataFrame(classifier.predict(form).rows())
@@ -226,7 +226,7 @@ def test_labels_mean_the_same_beside_paths_as_beside_arrays(sheet):
     for form in (LABELS[:, None], np.eye(2)[LABELS], labels, list(labels), pd.DataFrame({"y": LABELS})):
         assert [row[0] for row in audited((paths, form))] == list(map(str, LABELS))
     with pytest.raises(UserError, match="several labels"):
-        visionmlp.check((paths, np.ones((24, 2))))
+        visionmlp.check((paths, np.full((24, 2), 2)))
     grades = pd.Series(pd.Categorical(["none", "mild"] * 12, ["none", "mild"], ordered=True))
     assert visionmlp.check((IMAGES, grades)).classes == ("none", "mild")
 

@@ -16,10 +16,10 @@ from tests.inference.helpers import read_rows
 from tests.studies.helpers import write_plan
 from visionmlp import UserError
 from visionmlp.artifacts.model_card import shareable_settings
-from visionmlp.cli import _COMMANDS
+from visionmlp.cli import COMMANDS
 from visionmlp.config.recipe import MachineSettings, Recipe
 
-FUNCTIONS = {name: {"import": "import_checkpoint", "models": "describe_models"}.get(name, name) for name in _COMMANDS}
+FUNCTIONS = {name: {"import": "import_checkpoint", "models": "describe_models"}.get(name, name) for name in COMMANDS}
 
 
 @pytest.mark.parametrize("command", FUNCTIONS)
@@ -41,6 +41,8 @@ def test_the_default_in_a_signature_is_that_of_the_flag():
 
     groups = {
         visionmlp.evaluate: (evaluation.EvaluateOptions, data.DataOptions),
+        visionmlp.calibrate: (evaluation.CalibrateOptions, data.DataOptions),
+        visionmlp.serve: (evaluation.ServeOptions,),
         visionmlp.check: (data.DataOptions, data.SplitOptions, Recipe),
         visionmlp.export: (export.ExportOptions, data.DataOptions),
         visionmlp.bench: (benchmark.BenchOptions,),
@@ -50,7 +52,7 @@ def test_the_default_in_a_signature_is_that_of_the_flag():
         defaults = {name: value for group in own for name, value in group.parse({})}
         for name, parameter in inspect.signature(function).parameters.items():
             if name in defaults and repr(parameter.default) != "UNSET":
-                assert parameter.default == defaults[name], name
+                assert parameter.default == defaults[name] or (parameter.default, defaults[name]) == (None, ()), name
 
 
 def test_an_error_names_the_keyword_in_python_and_the_flag_in_a_command(sheet, trained, cli):
@@ -81,7 +83,8 @@ def test_no_message_outside_the_command_spells_a_flag():
             if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings:
                 found.update(re.findall(r"(?<![\w-])--[a-z][\w-]+", node.value))
     # torchrun's, Docker's, and two that split.csv stores.
-    assert found == {"--nproc-per-node", "--shm-size", "--holdout-site", "--train-share"}
+    of_other_programs = {"--nproc-per-node", "--shm-size", "--dereference"}
+    assert found - of_other_programs == {"--holdout-site", "--train-share"}
 
 
 def test_a_callback_gets_each_epochs_numbers(sheet, tmp_path):

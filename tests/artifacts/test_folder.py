@@ -28,7 +28,12 @@ def saved(tmp_path):
 def test_a_folder_opens_as_it_was_written_with_us_and_with_timm(name, tmp_path):
     written, path, x = tiny_folder(name), tmp_path / "a folder" / "model", ramps()
     write_model_folder(path, *written)
-    assert sorted(file.name for file in path.parent.rglob("*")) == ["config.json", "model", "model.safetensors"]
+    assert sorted(file.name for file in path.parent.rglob("*")) == [
+        "README.md",
+        "config.json",
+        "model",
+        "model.safetensors",
+    ]
 
     read = read_model_folder(path)
     assert read.card.model_dump(exclude={"parameters"}) == written.card.model_dump(exclude={"parameters"})
@@ -58,6 +63,18 @@ def test_a_folder_of_the_first_format_still_gives_its_logits(family):
     folder = read_model_folder(STORED / family)
     assert folder.card.classes == ("naïve", "=1+1", "007")
     assert_close(folder.model(ramps()), torch.tensor(json.loads((STORED / "logits.json").read_text())[family]))
+
+
+@pytest.mark.parametrize("form", ["dynamic", "depthwise"])
+def test_a_folder_with_other_forms_of_spc_still_gives_its_logits(form):
+    stored = STORED.with_name("model-folder-v2-spc-forms")
+    logits = json.loads((stored / "logits.json").read_text())
+    through_timm = timm.create_model(f"local-dir:{stored / form}", pretrained=True).eval()
+    for model in (read_model_folder(stored / form).model, through_timm):
+        assert_close(model(ramps()), torch.tensor(logits[form]))
+        assert takes_any_size(model) == (form == "dynamic")
+        if form == "dynamic":
+            assert_close(model(ramps().repeat(1, 1, 1, 2)[:, :, :20]), torch.tensor(logits["dynamic at 20x96"]))
 
 
 def test_a_later_default_does_not_change_a_saved_model(saved, monkeypatch):
@@ -90,7 +107,7 @@ def test_a_better_model_replaces_the_last_and_a_failed_write_leaves_it(saved):
     with pytest.raises(ValueError, match="JSON"):
         write_model_folder(saved, model, card.model_copy(update={"training": {"loss": float("nan")}}))
     assert read_model_folder(saved).card.classes == ("a", "b")
-    assert len(list(saved.iterdir())) == 2
+    assert len(list(saved.iterdir())) == 3
 
 
 def test_nothing_else_is_written_over(tmp_path):

@@ -128,7 +128,7 @@ def test_code_in_a_checkpoint_is_not_run(imported, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda state: torch.nn.Linear(2, 2).state_dict(), "no tensor patch_embed.proj.weight"),
+        (lambda state: torch.nn.Linear(2, 2).state_dict(), "none of the layouts"),
         (lambda state: [state], "holds a list"),
         (lambda state: state | {"blocks.1.0.localMix.fuse_tr.weight": torch.ones(1, 8, 1, 1)}, "9 directions"),
         (lambda state: state | {"head_10.weight": torch.ones(10, 64)}, "two names"),

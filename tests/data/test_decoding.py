@@ -13,7 +13,7 @@ from visionmlp import UserError
 from visionmlp.artifacts.split_file import write_split
 from visionmlp.core import limits
 from visionmlp.data import PreprocessingRequest
-from visionmlp.images import decode, fingerprint, fingerprints, render
+from visionmlp.images import Preprocessing, decode, fingerprint, fingerprints, render
 
 RAMP = np.linspace(0, 4095, 16 * 24).round().astype(np.uint16).reshape(16, 24)
 
@@ -100,13 +100,14 @@ def test_a_tiff_gives_its_first_page_and_a_warning(tmp_path, capsys):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 @pytest.mark.parametrize(("bands", "photometric"), [(5, "rgb"), (6, "rgb"), (13, "minisblack"), (2, "minisblack")])
-def test_a_tiff_with_many_bands_is_refused(tmp_path, dtype, bands, photometric):
+def test_a_tiff_with_many_bands_keeps_them_and_is_refused_by_a_model_of_colour(tmp_path, dtype, bands, photometric):
     path = tmp_path / "bands.tif"
     values = noise(0, (8, 8, bands)).astype(dtype)
     extra = ["unspecified"] * (bands - (3 if photometric == "rgb" else 1))
     tifffile.imwrite(path, values, photometric=photometric, planarconfig="contig", extrasamples=extra)
+    np.testing.assert_array_equal(decode(path).values, values)
     with pytest.raises(UserError, match=f"bands.tif cannot be read: it has {bands} bands"):
-        render(decode(path))
+        Preprocessing((8, 8), 3, (0,) * 3, (1,) * 3).pixels(path)
 
 
 def test_damaged_files_are_named_and_skipped_only_on_request(tmp_path, capsys):
@@ -163,8 +164,8 @@ def test_arrays_keep_their_brightness_in_any_type_and_layout():
     pixels = noise(0, (8, 6, 3)) // 2
     for form in (pixels / 255, pixels.astype(np.float32), pixels.astype(np.int64), pixels.transpose(2, 0, 1)):
         np.testing.assert_array_equal(render(decode(form)), pixels)
-    for wrong in (np.zeros(5), np.zeros((8, 8, 7)), np.zeros((0, 8)), np.array([["a"]]), 5):
-        with pytest.raises(UserError, match=r"image|7 bands"):
+    for wrong in (np.zeros(5), np.zeros((0, 8)), np.array([["a"]]), 5):
+        with pytest.raises(UserError, match="image"):
             render(decode(wrong))
 
 

@@ -81,10 +81,9 @@ def test_one_wild_value_does_not_turn_a_source_black():
 def test_further_bands_of_an_array_are_not_opacity(tmp_path, bands, is_first):
     stack = noise(0, (6, bands, 16, 16) if is_first else (6, 16, 16, bands))
     np.savez(tmp_path / "a.npz", images=stack, labels=np.arange(6) % 2)
-    with pytest.raises(UserError, match=f"a.npz.* it has {bands} bands"):
-        read(tmp_path / "a.npz")
+    assert prepare(tmp_path / "a.npz").preprocessing.channels == bands
     with pytest.raises(UserError, match=f"it has {bands} bands"):
-        shown(stack[0])
+        GREY.pixels(stack[0])
 
 
 @pytest.mark.parametrize("scale", [np.uint8(1), np.int64(1), 1.0, 1 / 255])
@@ -184,7 +183,7 @@ def test_a_window_keeps_two_thermal_frames_apart_in_training(tmp_path, cache_gb)
     request = PreprocessingRequest.of(Recipe(intensity=(20000, 26000)), (1, 64))
     data = prepare(tmp_path / "a.npz", request, cache_gb=cache_gb)
     assert data.preprocessing.high_depth == "20000:26000"
-    np.testing.assert_array_equal(all_pixels(data.train).mean(axis=(1, 2, 3)) > 128, data.train.labels)
+    np.testing.assert_array_equal(all_pixels(data.train).mean(axis=(1, 2, 3)) > 0.5, data.train.labels)
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ def folder(tmp_path_factory):
 
 
 def rows_of(path, encoding=None):
-    """Random labels may look like lists, which is asked about and changes no sample."""
-    manifest = manifest_of(path, encoding=encoding)
+    """Random labels may look like lists."""
+    manifest = manifest_of(path, encoding=encoding, task="classification")
     stop_if_fatal([finding for finding in manifest.findings if not isinstance(finding, Question)])
     return [[sample.id, sample.label, sample.patient] for sample in manifest.samples]
 

@@ -74,7 +74,7 @@ def test_it_is_evaluated_explained_and_exported_without_its_models(models, tmp_p
     predicted = visionmlp.predict(joined, [sheet.parent / f"{row}.png" for row in range(10)]).rows()
     column = next(name for name in predicted[0] if name.endswith("glaucoma"))
     assert [row[column] for row in rows] == pytest.approx([row[column] for row in predicted] * 2, abs=1e-3)
-    assert "<b>ensemble</b> of 2 networks" in (tmp_path / "scores/report.html").read_text()
+    assert "ensemble of 2 networks" in (tmp_path / "scores/report.html").read_text()
     assert cli("explain", joined.path, sheet.parent / "0.png", "--out", tmp_path / "maps").status == 0
     assert len(list((tmp_path / "maps").glob("*.png"))) == 1
 

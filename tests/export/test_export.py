@@ -101,7 +101,7 @@ def test_a_graph_that_differs_from_its_model_is_not_written(runs, cli, tmp_path,
     graph = onnx.load(runs / "caterpillar/model.onnx")
     largest = max(graph.graph.initializer, key=lambda weight: len(weight.raw_data))
     largest.raw_data = bytes(len(largest.raw_data))
-    monkeypatch.setattr(exporting, "to_onnx", lambda *_: graph)
+    monkeypatch.setattr(exporting, "to_onnx", lambda *_, **__: graph)
     status, _, message = cli("export", runs / "caterpillar", "--out", tmp_path / "wrong.onnx")
     assert status == 2
     assert "differs" in message

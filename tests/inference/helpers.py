@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from visionmlp.artifacts.card_file import replace_card
+from visionmlp.artifacts.familiarity import Looks, fit_familiarity
 from visionmlp.artifacts.model_card import ModelCard
 from visionmlp.artifacts.model_folder import write_model_folder
 from visionmlp.artifacts.split_file import write_split
@@ -15,6 +17,7 @@ from visionmlp.config.recipe import Recipe
 from visionmlp.core.files import write_csv, write_json
 from visionmlp.data import PreprocessingRequest, find_source, prepare_training
 from visionmlp.images import Preprocessing
+from visionmlp.inference import load
 from visionmlp.models import create_model
 
 CLASSES = ("glaucoma", "normal")
@@ -70,3 +73,22 @@ def make_sheet(folder, labels, *, seed=0, **columns):
 
 def read_rows(text):
     return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+def make_checking_model(path, classes=CLASSES, **model):
+    """An untrained model that holds the statistics of the pictures that `noise` gives."""
+    classifier = load(make_model(path, classes, **model), "cpu")
+    pixels = np.stack([noise(seed) for seed in range(5000, 5300)])
+    _, features = classifier.logits_and_features(pixels)
+    replace_card(
+        path,
+        classifier.card.model_copy(
+            update={"familiarity": fit_familiarity(features[:200], features[200:], Looks.of(pixels))}
+        ),
+    )
+    return path
+
+
+def stripes():
+    """A picture unlike any that `noise` gives."""
+    return np.tile(np.array([[[0, 255, 0], [255, 0, 255]]], np.uint8), (SIDE, SIDE // 2, 1))

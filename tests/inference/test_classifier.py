@@ -101,7 +101,7 @@ def test_predict_names_unreadable_files_and_classifies_the_rest(model, sheet, cl
     assert outcome.status == 2
     assert "3.png" in outcome.err
     assert "1 of 30" in outcome.err
-    assert outcome.out.startswith("id,prediction,p_glaucoma,p_normal\n")
+    assert outcome.out.startswith("id,prediction,p_glaucoma,p_normal,unfamiliar\n")
     assert len(read_rows(outcome.out)) == 29
     accepted = cli("predict", model, sheet.parent, "--skip-unreadable")
     assert (accepted.status, accepted.out) == (0, outcome.out)
@@ -113,7 +113,7 @@ def test_predict_names_unreadable_files_and_classifies_the_rest(model, sheet, cl
 def test_predict_keeps_formulas_text(sheet, cli, tmp_path):
     model = make_model(tmp_path / "model", ("=1+1", "-1"), always="=1+1")
     (row,) = read_rows(cli("predict", model, sheet.parent / "0.png").out)
-    assert (row["prediction"], list(row)[2:]) == ("'=1+1", ["p_=1+1", "p_-1"])
+    assert (row["prediction"], list(row)[2:]) == ("'=1+1", ["p_=1+1", "p_-1", "unfamiliar"])
 
 
 def test_a_missing_path_prints_no_csv(model, cli, tmp_path):

@@ -34,6 +34,23 @@ def test_parameters(name):
         assert parameters(name, img_size=side, num_classes=classes, **stem) == expected
 
 
+# From the code of each family's own authors, with 1,000 classes.
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("cyclemlp_b3", 38_385_720),
+        ("cyclemlp_b4", 51_796_552),
+        ("cyclemlp_b5", 75_747_280),
+        ("wavemlp_t_dw", 15_286_472),
+        ("wavemlp_m", 44_056_632),
+        ("cct_7_7x2", 4_804_521),
+        ("resnet18_spc_published", 3_161_576),
+    ],
+)
+def test_parameters_of_the_other_published_variants(name, expected):
+    assert parameters(name) == expected
+
+
 @pytest.mark.parametrize("name", ["cyclemlp_b1", "hiremlp_t", "wavemlp_t"])
 def test_the_default_stem_is_the_models_own_at_224_px_and_a_small_patch_at_32(name):
     assert parameters(name) == PARAMETERS[name][0]

@@ -15,7 +15,7 @@ from visionmlp.models.registry import VARIANTS
 from visionmlp.speed import accelerate
 
 SIZE = (113, 130)
-FEWER_LEVELS = {"vip": [7, 14], "dynamixer": [7, 14], "cct_7": [2], "cct_14": [16]}
+FEWER_LEVELS = {"vip": [7, 14], "dynamixer": [7, 14], "cct_7_3x1": [2], "cct_7_7x2": [16], "cct_14": [16]}
 
 
 def build(name, **arguments):
@@ -87,7 +87,9 @@ def check_intermediates(name, model, x):
     backbone = build(name, features_only=True).eval()
     assert_close(backbone(x), maps)
     levels = zip(backbone.feature_info.channels(), backbone.feature_info.reduction(), strict=True)
-    assert [level.shape[1:] for level in maps] == [(c, -(-SIZE[0] // r), -(-SIZE[1] // r)) for c, r in levels]
+    # The published ResNet-SPC's stem lacks padding, so its maps are those of an image 8 px smaller.
+    height, width = (side - 8 for side in SIZE) if name == "resnet18_spc_published" else SIZE
+    assert [level.shape[1:] for level in maps] == [(c, -(-height // r), -(-width // r)) for c, r in levels]
     assert_close(build(name, features_only=True, out_indices=(-1, 0)).eval()(x), [maps[-1], maps[0]])
     pruned = build(name, features_only=True, out_indices=(0,))
     pruned(x)[0].sum().backward()

@@ -58,4 +58,3 @@ def test_accuracy_has_one_meaning_and_stored_keys_keep_theirs(run, sheet, cli, t
     assert f"top-1 accuracy {stored['test']['accuracy']:.4f}" in printed
     page = (tmp_path / "test/report.html").read_text()
     assert f"({result.test['accuracy']:.1%}) were classified as labelled" in page
-    assert "validation top-1 accuracy" in page

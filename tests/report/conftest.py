@@ -1,21 +1,4 @@
-import shutil
-
 import pytest
-
-_FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-_FLAGS += ["--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        pytest.skip("needs chromium on PATH")
-    api = pytest.importorskip("playwright.sync_api", reason="needs playwright, from the `test` extra")
-    with api.sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=program, args=_FLAGS, timeout=180_000)
-        yield launched
-        launched.close()
 
 
 @pytest.fixture

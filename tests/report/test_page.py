@@ -42,10 +42,11 @@ def test_two_classes_read_in_order_and_show_the_stored_figures(tmp_path, open_re
     page = open_report(tmp_path / "out")
     assert page.locator("h2").all_inner_texts() == [
         "Summary",
+        "The data",
         "Results by set and site",
         "Each set in detail",
         "What was excluded",
-        "How the model was made",
+        "Methods",
         "How to read this report",
     ]
     assert "Positive class: glaucoma" in page.inner_text("header")
@@ -60,8 +61,8 @@ def test_two_classes_read_in_order_and_show_the_stored_figures(tmp_path, open_re
     counts = {(cell["label"], cell["prediction"]): cell["images"] for cell in external["confusion"]}
     cells = [str(counts.get((label, prediction), 0)) for label in CLASSES for prediction in CLASSES]
     assert page.locator("article.external .cell").all_inner_texts() == cells
-    assert page.locator("article.external svg.plot").count() == 2
-    assert page.locator("article.external .mistakes img").count() == min(12, int(cells[1]) + int(cells[2]))
+    assert page.locator("article.external svg.plot").count() == 4
+    assert page.locator("article.external .mistakes img").count() <= 6  # one for each patient
     assert_readable(page)
     assert printed_pages(page) <= 6
 

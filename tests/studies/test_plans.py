@@ -179,7 +179,8 @@ def test_a_small_ablation_has_the_figure_of_the_same_change_at_full_size(shared)
     arms = load_plan("ablations-nano").arms
     for run in planned("ablations-nano")[2]:
         arguments = run.recipe.model_args
-        if arguments.get("local") == "identity":  # The paper shows only its feature maps.
+        # The paper shows only the feature maps of the first, and the second is ours.
+        if arguments.get("local") == "identity" or arguments.get("merge") == "depthwise":
             assert arms[run.arm].paper == {}
             continue
         if arguments.get("local") == "dwconv":
@@ -205,7 +206,7 @@ def test_no_other_packaged_plan_claims_a_figure():
 
 
 def test_every_arm_runs_once_before_any_gets_its_next_seed():
-    assert [run.recipe.seed for run in planned("ablations-nano")[2]] == [0] * 9 + [1] * 9 + [2] * 9
+    assert [run.recipe.seed for run in planned("ablations-nano")[2]] == [0] * 10 + [1] * 10 + [2] * 10
 
 
 def test_flags_scale_a_plan_down_and_the_study_says_so():

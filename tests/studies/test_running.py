@@ -163,7 +163,7 @@ def test_a_study_that_began_before_its_recipe_gained_settings_goes_on_without_th
     assert cli("study", plan, "--out", out).status == 0
     write_plan(plan, {"one": arm})
     status, _, progress = cli("study", plan, "--out", out, "--seeds", 1)
-    assert (status, "goes on without them" in progress) == (0, True)
+    assert (status, "goes on as it began" in progress) == (0, True)
     assert read_json(out / "runs/one/data.seed1/run.json")["recipe"]["bce_threshold"] == 0
     status, _, message = cli("study", plan, "--out", out, "--bce-threshold", 0.2)
     assert (status, "bce_threshold was not set and is now 0.2" in message) == (2, True)

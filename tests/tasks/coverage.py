@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.tasks.helpers import figures, outcomes
-from visionmlp.tasks import Calibration, Classification
+from visionmlp.core.tables import text_table
+from visionmlp.tasks import METRICS, MODEL_METRICS, Calibration, Classification
 from visionmlp.tasks.estimate import differences, mean_over_sets
 
 
@@ -33,6 +34,11 @@ STUDIES = {
     "60 patients, one image each, few mistakes": Study(60, 1, 2.8),
     "200 patients, 5 grades": Study(200, 5, 1.5, (0.4, 0.2, 0.2, 0.1, 0.1)),
 }
+DERIVED = {
+    "auroc_difference": "Difference in AUROC",
+    "accuracy_difference": "Difference in accuracy",
+    "mean_auroc": "Mean AUROC of two sets",
+}
 
 
 def simulate(study, random):
@@ -55,7 +61,7 @@ def estimates(study, random, resamples):
     first, second = (figures(found, study.task, resamples, seed) for found in simulate(study, random))
     elsewhere = simulate(study._replace(separation=study.separation / 2), random)[0]
     found = {name: figure for name, figure in first.items() if name not in ("calibration_error", "top1_accuracy")}
-    paired = differences(first, second)
+    paired = differences(first, second, MODEL_METRICS)
     return found | {
         "auroc_difference": paired["auroc"],
         "accuracy_difference": paired["accuracy"],
@@ -75,6 +81,10 @@ def coverage(study, repeats, resamples=1000, population=300_000):
 
 
 if __name__ == "__main__":
-    for title, one in STUDIES.items():
-        found = coverage(one, int(sys.argv[1]) if sys.argv[1:] else 1000)
-        print(title, *(f"  {name:<20} {share:.1%}" for name, share in found.items()), sep="\n", flush=True)
+    found = {title: coverage(one, int(sys.argv[1]) if sys.argv[1:] else 1000) for title, one in STUDIES.items()}
+    titles = {name: metric.title for name, metric in METRICS.items()} | DERIVED
+    rows = [
+        [titles[name], *(f"{100 * shares[name]:.1f}" if name in shares else "" for shares in found.values())]
+        for name in dict.fromkeys(name for shares in found.values() for name in shares)
+    ]
+    print(text_table(["Coverage, %", *found], rows, 1))

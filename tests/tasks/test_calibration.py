@@ -8,8 +8,8 @@ from visionmlp import UserError
 from visionmlp.artifacts.model_card import ModelCard
 from visionmlp.images import Preprocessing
 from visionmlp.tasks import Calibration
-from visionmlp.tasks.classification.calibration import fit_calibration
 from visionmlp.tasks.classification.class_names import choose_positive_class
+from visionmlp.tasks.classification.fitting import fit_calibration
 from visionmlp.tasks.classification.grades import find_grades
 
 CLASSES = ("normal", "ill")

@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 from tests.tasks.coverage import Study, coverage
 from tests.tasks.helpers import figures, outcomes, random_outcomes
 from visionmlp.artifacts.scores import Score
-from visionmlp.tasks import Classification
+from visionmlp.tasks import MODEL_METRICS, Classification
 from visionmlp.tasks.estimate import Estimate, differences, mean_over_sets
 
 BINARY = Classification(("normal", "ill"), positive=1)
@@ -37,7 +37,7 @@ def test_copies_of_a_patients_image_do_not_narrow_the_interval():
 
 def test_a_model_does_not_differ_from_itself():
     first, second = (figures(random_outcomes(0, 80, 2), BINARY, 200) for _ in range(2))
-    assert Score.of(differences(first, second)["auroc"]).model_dump(exclude_unset=True) == {
+    assert Score.of(differences(first, second, MODEL_METRICS)["auroc"]).model_dump(exclude_unset=True) == {
         "value": 0,
         "low": 0,
         "high": 0,
@@ -47,7 +47,9 @@ def test_a_model_does_not_differ_from_itself():
 def test_two_models_that_agree_on_40_images_may_still_differ():
     labels = np.arange(40) % 2
     first, second = (figures(outcomes(labels, floor + 0.6 * labels), BINARY, 200) for floor in (0.1, 0.2))
-    assert differences(first, second)["accuracy"].interval() == pytest.approx((-1.96 / 40, 1.96 / 40), abs=1e-5)
+    assert differences(first, second, MODEL_METRICS)["accuracy"].interval() == pytest.approx(
+        (-1.96 / 40, 1.96 / 40), abs=1e-5
+    )
 
 
 def test_the_mean_over_sets_skips_the_undefined():

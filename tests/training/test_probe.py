@@ -102,7 +102,7 @@ def test_dinov2_gives_the_features_of_transformers_and_opens_without_the_hub(dat
         nn.init.normal_(weight, std=0.1)
     theirs.save_pretrained(tmp_path / "hub")
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: tmp_path / "hub" / name)
-    settings = {"recipe": "probe", "img_size": 28, "model_args": {"depth": 1}, "device": "cpu"}
+    settings = {"recipe": "probe-v1", "img_size": 28, "model_args": {"depth": 1}, "device": "cpu"}
     result = visionmlp.train(data, tmp_path / "run", **settings)
     shutil.rmtree(tmp_path / "hub")
 

@@ -6,7 +6,7 @@ import torch
 
 import visionmlp
 from tests.training.helpers import TINY, as_flags, write_npz
-from visionmlp.cli import _COMMANDS
+from visionmlp.cli import COMMANDS
 
 
 @pytest.mark.parametrize(
@@ -101,10 +101,10 @@ def test_help_does_not_import_torch():
     script = f"""
 import contextlib, sys
 from visionmlp.cli import main
-for command in [[], *([name] for name in {list(_COMMANDS)})]:
+for command in [[], *([name] for name in {list(COMMANDS)})]:
     with contextlib.suppress(SystemExit):
         main([*command, "--help"])
 assert "torch" not in sys.modules
 """
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert shown.count("usage: ") == len(_COMMANDS) + 1
+    assert shown.count("usage: ") == len(COMMANDS) + 1

@@ -164,8 +164,8 @@ def test_workers_decode_each_validation_image_once_for_the_weights_and_their_ave
     monkeypatch.setattr(image_set, "decode", noting)
     visionmlp.train(root, tmp_path / "streamed", **settings)
     notes = [line.split(" ", 1) for line in (tmp_path / "decoded").read_text().splitlines() if "data/val/" in line]
-    assert list(Counter(path for _, path in notes).values()) == [1] * 9
-    assert str(os.getpid()) not in {process for process, _ in notes}
+    # The training process reads them once too, at the end, for the statistics of the features.
+    assert list(Counter((process == str(os.getpid()), path) for process, path in notes).values()) == [1] * 18
     assert_same_run(tmp_path / "streamed", tmp_path / "held")
 
 

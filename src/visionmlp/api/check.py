@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from visionmlp.api.arguments import UNSET, PathLike, Size, given, public
 from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override
@@ -13,6 +13,7 @@ from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import refuse_overwriting
 from visionmlp.core.naming import option
+from visionmlp.core.task_names import TaskName
 from visionmlp.core.terminal import log
 from visionmlp.data import PreprocessingRequest, find_source
 from visionmlp.data.audit.contact_sheet import write_contact_sheet
@@ -20,11 +21,11 @@ from visionmlp.data.audit.coverage import coverage_of
 from visionmlp.data.audit.run import Audit, audit_source
 from visionmlp.data.audit.shortcuts import audit_shortcuts
 from visionmlp.data.audit.summary import summarize
+from visionmlp.data.choosing_preprocessing import with_statistics
 from visionmlp.data.findings import Finding
 from visionmlp.data.manifest import SPLITS
 from visionmlp.data.splits.record import SplitRow
 from visionmlp.images.preprocessing import Resize, Standardize
-from visionmlp.tasks import task_for
 
 # The default model's size_range, which would take seconds to look up, since that imports torch.
 DEFAULT_SIZE_RANGE = (1, 64)
@@ -63,12 +64,15 @@ def check(
     init: PathLike | None = UNSET,
     pretrained: bool = UNSET,
     img_size: Size | None = UNSET,
-    channels: Literal[1, 3] | None = UNSET,
+    channels: int | None = UNSET,
+    bands: Sequence[int] | str = UNSET,
+    show_bands: Sequence[int] | str = UNSET,
     resize: Resize | None = UNSET,
     standardize: Standardize | None = UNSET,
     crop_fraction: float | None = UNSET,
     intensity: str | tuple[float, float] | None = UNSET,
     seed: int = UNSET,
+    task: TaskName | None = None,
     images: PathLike | None = None,
     image_column: str | Sequence[str] | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -100,6 +104,8 @@ def check(
         pretrained: as you will train.
         img_size: as you will train.
         channels: as you will train.
+        bands: as you will train.
+        show_bands: as you will train.
         resize: as you will train.
         standardize: as you will train.
         crop_fraction: as you will train.
@@ -149,8 +155,11 @@ def _draw(page: Path, audit: Audit) -> Path | None:
     rows = audit.rows_of(*SPLITS)
     if not rows:
         return None
+    images = audit.scan.image_set(rows, audit.task, audit.preprocessing)
+    if audit.preprocessing.floats:  # Floats are shown by their mean and deviation.
+        images = replace(images, preprocessing=with_statistics(audit.preprocessing, images))
     try:
-        write_contact_sheet(page, audit.scan.image_set(rows, task_for(audit.classes), audit.preprocessing))
+        write_contact_sheet(page, images, [audit.strata[row] for row in rows])
     except UserError as error:
         log.warning(f"There is no contact sheet. {error} Name another place with {option('contact_sheet')}.")
         return None

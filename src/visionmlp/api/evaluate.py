@@ -7,7 +7,9 @@ from typing import Any, Literal
 from visionmlp.api.arguments import UNSET, PathLike, Size, given, public
 from visionmlp.config.data import DataOptions
 from visionmlp.config.evaluation import BackendName, EvaluateOptions
-from visionmlp.core.naming import is_on_command_line
+from visionmlp.core.errors import UserError
+from visionmlp.core.naming import is_on_command_line, option
+from visionmlp.core.task_names import TaskName
 from visionmlp.core.terminal import log
 from visionmlp.evaluation.names import name_models, name_sources
 from visionmlp.evaluation.report.wording import cautions
@@ -18,13 +20,16 @@ from visionmlp.inference.loading import Model
 
 @public(EvaluateOptions, DataOptions)
 def evaluate(
-    models: Model | Iterable[Model] | Mapping[str, Model],
-    data: Any,
+    models: Model | Iterable[Model] | Mapping[str, Model] | None = None,
+    data: Any = None,
     out: PathLike | None = None,
     *,
     split: Literal["train", "val", "test", "all"] | None = None,
     kind: Literal["internal", "external"] | None = None,
-    positive_class: str | None = None,
+    positive_class: str | Sequence[str] | None = None,
+    by: str | Sequence[str] = (),
+    carry: str | Sequence[str] = (),
+    predictions: PathLike | Sequence[PathLike] = (),
     graded: bool | None = None,
     real_labels: PathLike | None = None,
     pictures: bool = True,
@@ -34,6 +39,7 @@ def evaluate(
     img_size: Size | None = None,
     backend: BackendName | None = None,
     batch_size: int | None = None,
+    task: TaskName | None = None,
     images: PathLike | None = None,
     image_column: str | Sequence[str] | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -55,13 +61,21 @@ def evaluate(
 
     Args:
         models: what `load` takes or returns; a list of these, which are compared; or a dict that names them.
+            With `predictions` there need be none.
         data: what `train` takes as data; a list of these; or a dict that names them.
-        out: a folder for predictions.csv, metrics.json and report.html. Without it, nothing is written.
+        out: a folder for report.html and the files beside it. Without it, nothing is written.
     """
     options = EvaluateOptions.parse(given(locals(), EvaluateOptions))
     reading = DataOptions.parse(given(locals(), DataOptions))
     folder = None if out is None else Path(out).expanduser()
-    result = run_evaluation(name_models(models), name_sources(data, reading), folder, options)
+    if data is None:
+        raise UserError(f"Give the labelled images as {option('data')}.")
+    has_no_model = models is None or (isinstance(models, list | tuple) and not models)
+    if has_no_model and not options.predictions:
+        raise UserError(f"Give at least one model, or a file of {option('predictions')}.")
+    result = run_evaluation(
+        {} if models is None or has_no_model else name_models(models), name_sources(data, reading), folder, options
+    )
     if not is_on_command_line():  # The command prints them with the figures.
         for one in result.scores.sets:
             for caution in cautions(one):

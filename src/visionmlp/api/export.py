@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from visionmlp.api.arguments import UNSET, PathLike, Size, given, public
 from visionmlp.config.data import DataOptions
 from visionmlp.config.export import ExportOptions
+from visionmlp.core.task_names import TaskName
 from visionmlp.inference.loading import Model
 from visionmlp.inference.onnx_backend import require_onnx
 
@@ -23,6 +24,7 @@ def export(
     int8: bool = False,
     data: Any = None,
     calibration_images: int = 256,
+    task: TaskName | None = None,
     images: PathLike | None = None,
     image_column: str | Sequence[str] | None = None,
     label_column: str | Sequence[str] | None = None,

@@ -75,7 +75,10 @@ def import_checkpoint(
     classes: PathLike | None = None,
     model_args: Mapping[str, Any] = UNSET,
 ) -> Path:
-    """Turn a published Caterpillar checkpoint into a model folder, and return that folder.
+    """Turn a published checkpoint into a model folder, and return that folder.
+
+    It reads the authors' layouts of Caterpillar, ResNet-SPC, sMLPNet, ViP, DynaMixer, CycleMLP, Hire-MLP, Wave-MLP,
+    Strip-MLP and CCT.
 
     Args:
         checkpoint: a .pth.tar, .pth or .safetensors file.

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from visionmlp.api.arguments import PathLike, Size, given, public
 from visionmlp.config.evaluation import BackendName, ExplainOptions, PredictOptions
-from visionmlp.data import find_images
 from visionmlp.evaluation.names import name_models
 from visionmlp.inference import Predictions
 from visionmlp.inference.loading import Model, as_classifier
@@ -58,4 +57,4 @@ def explain(
     from visionmlp.evaluation.explain import run_explanation  # It imports torch, which `predict` may not need.
 
     options = ExplainOptions.parse(given(locals(), ExplainOptions))
-    return run_explanation(name_models(models), list(find_images(images)), Path(out).expanduser(), options)
+    return run_explanation(name_models(models), images, Path(out).expanduser(), options)

@@ -14,6 +14,7 @@ from visionmlp.config.data import DataOptions, FoldOptions, SplitOptions
 from visionmlp.config.recipe import MachineSettings, Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
+from visionmlp.core.task_names import TaskName
 from visionmlp.images.preprocessing import Resize, Standardize
 from visionmlp.models.replace import Replacement
 from visionmlp.training.record import TrainResult
@@ -37,13 +38,16 @@ def train(
     fine_tune: Literal["all", "head", "probe"] | None = UNSET,
     img_size: Size | None = UNSET,
     train_sizes: Sequence[int] | str = UNSET,
-    channels: Literal[1, 3] | None = UNSET,
+    channels: int | None = UNSET,
+    bands: Sequence[int] | str = UNSET,
+    show_bands: Sequence[int] | str = UNSET,
     resize: Resize | None = UNSET,
     standardize: Standardize | None = UNSET,
     crop_fraction: float | None = UNSET,
     intensity: str | tuple[float, float] | None = UNSET,
     test_flips: bool = UNSET,
     # Reading and splitting the data
+    task: TaskName | None = UNSET,
     images: PathLike | None = UNSET,
     image_column: str | Sequence[str] | None = UNSET,
     label_column: str | Sequence[str] | None = UNSET,
@@ -69,6 +73,7 @@ def train(
     # Optimisation
     epochs: int | None = UNSET,
     time: float | str | None = UNSET,
+    min_steps: int = UNSET,
     batch_size: int = UNSET,
     seed: int = UNSET,
     optimizer: str = UNSET,
@@ -79,6 +84,7 @@ def train(
     warmup_lr: float = UNSET,
     weight_decay: float = UNSET,
     probe_penalty: float = UNSET,
+    probe_features: Literal["last", "pooled"] = UNSET,
     clip_grad: float = UNSET,
     loss: Literal["cross_entropy", "bce"] = UNSET,
     bce_threshold: float = UNSET,
@@ -86,9 +92,11 @@ def train(
     drop_path: float | Mapping[str, float] = UNSET,
     ema_decay: float = UNSET,
     balance: bool = UNSET,
-    select_by: Literal["accuracy", "balanced_accuracy", "auroc", "kappa", "loss"] = UNSET,
+    select_by: Literal["accuracy", "balanced_accuracy", "auroc", "kappa", "loss", "mae", "rmse", "r2"] = UNSET,
     keep_last: bool = UNSET,
     positive_class: str | None = UNSET,
+    sensitivity: float | None = UNSET,
+    specificity: float | None = UNSET,
     precision: Literal["auto", "fp32", "bf16", "fp16"] = UNSET,
     # Augmentation, where 0 is off
     crop_scale: float = UNSET,
@@ -97,6 +105,7 @@ def train(
     translate: float = UNSET,
     rotate: float = UNSET,
     zoom: float = UNSET,
+    lighting: float = UNSET,
     noise: float = UNSET,
     erasing: float = UNSET,
     mixup: float = UNSET,

@@ -3,15 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from visionmlp.artifacts.locating import CONFIG, README
 from visionmlp.artifacts.model_card import ModelCard
+from visionmlp.artifacts.readme import readme_for
 from visionmlp.artifacts.versions import NEWEST, check_version
 from visionmlp.core.errors import UserError
-from visionmlp.core.files import read_json
+from visionmlp.core.files import read_json, write_json, write_text
 from visionmlp.core.naming import command
 
 OUR_KEY = "visionmlp"
 # Programs have read these fields under `details` since the first release, so they stay there.
-_DETAILS = {"training", "calibration", "imported"}
+_DETAILS = {"training", "calibration", "imported", "calibrated"}
 
 
 def card_fields(card: ModelCard) -> dict[str, Any]:
@@ -21,7 +23,18 @@ def card_fields(card: ModelCard) -> dict[str, Any]:
     if card.members:
         fields |= card.model_dump(mode="json", include={"members"})
     details = {name: value for name, value in card.model_dump(include=_DETAILS).items() if value is not None}
-    return {OUR_KEY: {"format_version": NEWEST["model folder"], **fields, "details": details}}
+    statistics = card.model_dump(mode="json", include={"familiarity"}) if card.familiarity else {}
+    version = NEWEST["model folder"] if card.needs_version_3 else 2
+    return {OUR_KEY: {"format_version": version, **fields, "details": details, **statistics}}
+
+
+def replace_card(folder: Path, card: ModelCard) -> None:
+    write_json(folder / CONFIG, read_json(folder / CONFIG) | card_fields(card))
+    write_readme(folder, card)
+
+
+def write_readme(folder: Path, card: ModelCard) -> None:
+    write_text(folder / README, readme_for(card))
 
 
 def read_card(path: Path) -> ModelCard:
@@ -30,7 +43,7 @@ def read_card(path: Path) -> ModelCard:
     if not isinstance(ours, dict):
         raise UserError(
             f"{path} was not written by visionmlp, or is damaged: it has no {OUR_KEY!r} section with the classes "
-            f"and preprocessing. Give a folder from `{command('train')}` or `{command('import')}`."
+            f"and preprocessing. Give a folder that visionmlp wrote, as `{command('train')}` does."
         )
     check_version("model folder", path, ours.get("format_version"))
     details = ours.get("details")

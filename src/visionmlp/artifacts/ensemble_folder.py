@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from visionmlp.artifacts.card_file import card_fields
+from visionmlp.artifacts.card_file import card_fields, read_card, write_readme
 from visionmlp.artifacts.locating import CONFIG, MEMBERS, WEIGHTS
 from visionmlp.artifacts.model_card import Member, ModelCard
 from visionmlp.artifacts.model_folder import ModelFolder, read_model_folder
@@ -23,7 +23,9 @@ def write_ensemble_folder(path: Path, card: ModelCard, sources: Sequence[Path]) 
             copy.mkdir(parents=True)
             for name in (CONFIG, WEIGHTS):
                 shutil.copyfile(source / name, copy / name)
+            write_readme(copy, read_card(copy / CONFIG))
         write_json(staged / CONFIG, {"architecture": card.architecture} | card_fields(card))
+        write_readme(staged, card)
 
 
 def read_members(folder: Path, card: ModelCard) -> list[ModelFolder]:

@@ -4,13 +4,17 @@ import os
 from pathlib import Path
 
 from visionmlp.core.errors import UserError, first_line
-from visionmlp.core.files import is_run_folder
+from visionmlp.core.files import CALIBRATION_FILE, is_run_folder
 from visionmlp.core.naming import command
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+README = "README.md"
 MEMBERS = "members"  # In an ensemble's model folder, this takes the place of the weights.
 EXPORT_SUFFIX = ".onnx"
+CALIBRATED_EXPORT = (
+    "model.onnx"  # In the folder that `calibrate` writes for an export, this takes the place of `model`.
+)
 _HUB = "hf-hub:"
 
 ModelPath = str | os.PathLike[str]
@@ -23,6 +27,12 @@ def is_on_hub(model: ModelPath) -> bool:
 def is_export(model: ModelPath) -> bool:
     path = Path(model)
     return path.suffix.lower() == EXPORT_SUFFIX and not is_on_hub(model) and not path.expanduser().is_dir()
+
+
+def calibrated_export_in(model: ModelPath) -> Path | None:
+    folder = Path(model).expanduser()
+    is_calibrated_export = (folder / CALIBRATION_FILE).is_file() and not (folder / "model").exists()
+    return folder / CALIBRATED_EXPORT if is_calibrated_export else None
 
 
 def is_model(model: ModelPath) -> bool:
@@ -54,7 +64,12 @@ def find_model_folder(model: ModelPath) -> Path:
     if not path.is_dir():
         if path.name in (CONFIG, WEIGHTS) and (path.parent / CONFIG).is_file():
             raise UserError(f"{path} is a file. Give the folder that holds it, {path.parent}.")
-        raise UserError(f"{path} is a file, not a run or model folder. `{command('import')}` converts a checkpoint.")
+        raise UserError(
+            f"{path} is a file, not a run or model folder. If it is a checkpoint of Caterpillar's authors or of a "
+            f"comparison model's, `{command('import')}` converts it."
+        )
+    if export := calibrated_export_in(path):
+        raise UserError(f"{path} holds an export, {export.name}, and this needs a run or model folder.")
     if is_run_folder(path):
         if not (path / "model").is_dir():
             raise UserError(

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PlainSerializer, PositiveFloat, model_validator
 
+from visionmlp.artifacts.familiarity import Familiarity
 from visionmlp.config.options import Stored
 from visionmlp.config.recipe import AugmentSettings, OptimisationSettings, Recipe
 from visionmlp.core import limits
+from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.images import Preprocessing
 from visionmlp.tasks import Calibration, Task, task_for
 
@@ -20,13 +22,15 @@ UNCHANGED = "with its weights unchanged"
 # A model is safe to share, so it records only the settings that are known to hold no path.
 _SHAREABLE_SETTINGS = {
     *("model", "model_args", "pretrained", "fine_tune", "img_size", "train_sizes", "channels", "resize"),
-    *("standardize", "crop_fraction", "intensity", "test_flips"),
+    *("standardize", "crop_fraction", "intensity", "test_flips", "bands", "show_bands"),
     *OptimisationSettings.model_fields,
     *AugmentSettings.model_fields,
 }
 
 StoredPreprocessing = Annotated[
-    Preprocessing, BeforeValidator(lambda value: Preprocessing.from_dict(value) if isinstance(value, dict) else value)
+    Preprocessing,
+    BeforeValidator(lambda value: Preprocessing.from_dict(value) if isinstance(value, dict) else value),
+    PlainSerializer(Preprocessing.to_dict),
 ]
 
 
@@ -37,10 +41,11 @@ class Member(Stored):
     architecture: str
     preprocessing: StoredPreprocessing
     test_flips: bool
+    familiarity: Familiarity | None = None
 
     @classmethod
     def of(cls, card: "ModelCard", weight: float) -> Self:
-        fields = {name: getattr(card, name) for name in ("architecture", "preprocessing", "test_flips")}
+        fields = {name: getattr(card, name) for name in ("architecture", "preprocessing", "test_flips", "familiarity")}
         return cls(weight=weight, **fields)
 
 
@@ -54,8 +59,10 @@ class ModelCard(Stored):
     preprocessing: StoredPreprocessing
     calibration: Calibration = Calibration()
     test_flips: bool = False  # the logits are averaged over each image and its mirror image
+    familiarity: Familiarity | None = None  # of one network; an ensemble's members have their own
     training: Any = None  # JSON about the run, for people to read
     imported: Any = None  # the same about an imported checkpoint
+    calibrated: Any = None  # and about `calibrate`
     resizing: str | None = None  # in words, if it runs at another size than it was trained at
     precision: str | None = None  # of an export
     # Of an ensemble. `preprocessing` and `test_flips` above are then the first member's.
@@ -67,8 +74,7 @@ class ModelCard(Stored):
             raise ValueError("two classes have the same name")
         if self.class_order and sorted(self.class_order) != sorted(self.classes):
             raise ValueError("its grades are not its classes")
-        is_known = self.calibration.positive_class in (None, *self.classes)
-        if not is_known or (self.calibration.threshold is not None and len(self.classes) != 2):
+        if not self.calibration.suits(self.classes):
             raise ValueError("its calibration was made for other classes")
         if self.members and _input_of(self.members[0]) != _input_of(self):
             raise ValueError("its input is not its first member's")
@@ -76,7 +82,7 @@ class ModelCard(Stored):
 
     @property
     def task(self) -> Task:
-        return task_for(self.classes, self.calibration.positive_class, class_order=self.class_order)
+        return task_for(self.classes, self.calibration.positives, None, self.class_order, self.calibration.task)
 
     @property
     def parts(self) -> list[Self]:
@@ -91,19 +97,45 @@ class ModelCard(Stored):
         return parts or [self]
 
     @property
+    def familiarities(self) -> list[Familiarity]:
+        """One for each network, or none unless all have theirs."""
+        networks = [member.familiarity for member in self.members] or [self.familiarity]
+        known = [network for network in networks if network]
+        return known if len(known) == len(networks) else []
+
+    @property
+    def needs_version_3(self) -> bool:
+        """Whether a reader of the earlier formats would misread the model, or take it for damaged."""
+        steps = [part.preprocessing for part in self.parts]
+        if any(own.resize == "trim" or own.floats or own.source_bands for own in steps):
+            return True
+        if self.calibration.task != CLASSIFICATION:
+            return True
+        has_threshold_among_many = self.calibration.threshold is not None and len(self.classes) > 2
+        return bool(self.calibration.intercepts or self.calibration.positive_classes or has_threshold_among_many)
+
+    @property
+    def checks_familiarity(self) -> bool:
+        return any(part.familiarities for part in self.parts)
+
+    @property
     def positive_class_was_chosen(self) -> bool:
         """Whether whoever trained the model named it."""
         recipe = self.training.get("recipe") if isinstance(self.training, dict) else None
-        return isinstance(recipe, dict) and recipe.get("positive_class") is not None
+        at_calibration = isinstance(self.calibrated, dict) and self.calibrated.get("positive_class_was_chosen")
+        return bool(at_calibration) or (isinstance(recipe, dict) and recipe.get("positive_class") is not None)
 
     def at_size(self, size: tuple[int, int], what_was_done: str) -> Self:
         height, width = self.preprocessing.size
         resizing = f"made at {height}×{width} px and run at {size[0]}×{size[1]}, {what_was_done}"
-        members = []
-        for member in self.members:
-            members.append(member.model_copy(update={"preprocessing": replace(member.preprocessing, size=size)}))
-        preprocessing = replace(self.preprocessing, size=size)
-        return self.model_copy(update={"preprocessing": preprocessing, "resizing": resizing, "members": tuple(members)})
+        members = tuple(member.model_copy(update=_resized(member, size)) for member in self.members)
+        return self.model_copy(update=_resized(self, size) | {"resizing": resizing, "members": members})
+
+
+def _resized(network: ModelCard | Member, size: tuple[int, int]) -> dict[str, Any]:
+    # The features change with the size, so their statistics no longer hold.
+    familiarity = network.familiarity if size == network.preprocessing.size else None
+    return {"preprocessing": replace(network.preprocessing, size=size), "familiarity": familiarity}
 
 
 def _input_of(network: ModelCard | Member) -> tuple[Preprocessing, bool]:

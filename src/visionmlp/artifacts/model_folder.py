@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from visionmlp.artifacts.card_file import OUR_KEY, card_fields, read_card
+from visionmlp.artifacts.card_file import OUR_KEY, card_fields, read_card, write_readme
 from visionmlp.artifacts.locating import CONFIG, MEMBERS, WEIGHTS, ModelPath, find_model_folder
 from visionmlp.artifacts.model_card import CUSTOM, ModelCard
 from visionmlp.artifacts.timm_config import find_disagreement, spec_in, timm_fields
@@ -35,11 +35,13 @@ def write_model_folder(path: Path, model: nn.Module, card: ModelCard) -> None:
         with new_folder(path) as staged:
             write_bytes(staged / WEIGHTS, tensors)
             write_json(staged / CONFIG, config)
+            write_readme(staged, card)
     elif is_vacant(path) or ((path / CONFIG).is_file() and OUR_KEY in read_json(path / CONFIG)):
         # Both files are whole before either takes the place of the old one.
         with replacing(path / CONFIG) as new_config:
             write_json(new_config, config)
             write_bytes(path / WEIGHTS, tensors)
+        write_readme(path, card)
     else:
         raise UserError(f"{path} exists and is not a model folder. Choose a new or empty folder.")
 

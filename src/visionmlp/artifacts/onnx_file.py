@@ -16,15 +16,21 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 INPUT, OUTPUT = "images", "logits"
+# A tensor inside the graph. It is no output of the file, since programs expect the logits alone.
+FEATURES = "features"
 AXES = ("batch", "channels", "height", "width")
 _CHECKSUM = "weights_crc32"
 
 
 def serialize_export(graph: "ModelProto", card: ModelCard) -> bytes:
-    """The content of the file. This replaces the metadata of `graph`."""
+    """The content of the file. This replaces the metadata of `graph`, and leaves it the logits as its only outputs."""
     from onnx.helper import set_model_props
 
-    version = NEWEST["export"] if len(card.parts) > 1 else 1  # which an earlier release can run too
+    version = 2 if len(card.parts) > 1 else 1  # which an earlier release can run too
+    if card.needs_version_3:
+        version = NEWEST["export"]
+    for output in [output for output in graph.graph.output if output.name.endswith(FEATURES)]:
+        graph.graph.output.remove(output)
     fields = {"format_version": version, **card.model_dump(mode="json"), _CHECKSUM: _checksum(graph)}
     set_model_props(graph, {OUR_KEY: json.dumps(fields)})
     return graph.SerializeToString()
@@ -51,6 +57,20 @@ def read_export(content: bytes, path: Path) -> tuple[ModelCard, bool]:
         if shapes.get(prefix + OUTPUT) != [len(card.classes)]:
             raise UserError(f"{path} is damaged: it does not have one class name for each output.")
     return card, takes_any_size
+
+
+def with_features(content: bytes) -> bytes:
+    """One part's graph, with its features as a second output."""
+    from onnx import TensorProto, helper, load_model_from_string
+
+    graph = load_model_from_string(content)
+    name = graph.graph.output[0].name.removesuffix(OUTPUT) + FEATURES
+    graph.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+    return graph.SerializeToString()
+
+
+def with_card(content: bytes, card: ModelCard, path: Path) -> bytes:
+    return serialize_export(_parse(content, path), card)
 
 
 def _checksum(graph: "ModelProto") -> int:

@@ -29,6 +29,10 @@ def packaged_plans() -> list[str]:
     return sorted(names, key=lambda name: (name.rstrip(string.digits), len(name), name))
 
 
+def plan_title(name: str) -> str:
+    return str(read_yaml(_PACKAGED / f"{name}.yaml")["title"])
+
+
 def load_plan(name: str) -> Plan:
     packaged = packaged_plans()
     path = _PACKAGED / f"{name}.yaml" if name in packaged else Path(name).expanduser()

@@ -19,6 +19,7 @@ from visionmlp.config.recipe import Recipe
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import (
+    CALIBRATION_FILE,
     ENSEMBLE_FILE,
     LOCK_NAME,
     PARTIAL_SUFFIX,
@@ -29,6 +30,7 @@ from visionmlp.core.files import (
     write_json,
 )
 from visionmlp.core.naming import option
+from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.data import Seen
 from visionmlp.data.splits.record import SplitRecord
 
@@ -76,10 +78,11 @@ class RunInfo(Stored):
 
 
 class EnsembleInfo(Stored):
-    """The content of ensemble.json: how many splits lie in the folder `seen`."""
+    """The content of ensemble.json and calibration.json: how many splits lie in the folder `seen`."""
 
     runs: NonNegativeInt  # of the members
     earlier_runs: NonNegativeInt  # behind their first weights
+    calibrations: NonNegativeInt = 0
     is_partial: bool = False  # A member came without its run.
 
 
@@ -111,11 +114,12 @@ class RunFolder:
 
     def write_info(self, info: RunInfo) -> None:
         content = info.model_dump(mode="json", exclude={name for name, value in info if value is None})
-        write_json(self.info, {"format_version": NEWEST["run"] if info.folds else 1} | content)
+        is_first_kind = not info.folds and info.data_options.task in (None, CLASSIFICATION)
+        write_json(self.info, {"format_version": 1 if is_first_kind else NEWEST["run"]} | content)
 
     def read_seen(self) -> Seen | None:
         """What this run has seen, and the runs behind its first weights, as far as their folders are still there."""
-        if self._is_joined:
+        if self._list_of_seen:
             return self._read_seen_by_members()
         runs = [self.path.resolve()]
         earlier: list[SplitRecord] = []
@@ -123,7 +127,7 @@ class RunFolder:
             while (init := RunFolder(runs[-1]).read_info().recipe.init) and (run := run_of(init)):
                 if run.resolve() in runs:
                     break
-                if RunFolder(run)._is_joined:
+                if RunFolder(run)._list_of_seen:
                     seen = RunFolder(run)._read_seen_by_members()
                     earlier += [*seen.homes, *seen.earlier] if seen else []
                     break
@@ -132,30 +136,40 @@ class RunFolder:
         return Seen(read_split(self.path), tuple(earlier))
 
     @property
-    def _is_joined(self) -> bool:
-        """Whether `ensemble` wrote this folder."""
-        return not self.info.exists() and (self.path / ENSEMBLE_FILE).exists()
+    def _list_of_seen(self) -> Path | None:
+        """If `ensemble` or `calibrate` wrote this folder."""
+        files = [self.path / name for name in (ENSEMBLE_FILE, CALIBRATION_FILE) if (self.path / name).exists()]
+        return files[0] if files and not self.info.exists() else None
 
-    def write_seen_by_members(self, members: Sequence[Seen | None]) -> None:
-        """Make this the folder of an ensemble. The splits are copied, since the members' runs may be deleted."""
+    def write_seen_by_members(self, members: Sequence[Seen | None], calibration: SplitRecord | None = None) -> None:
+        """Make this the folder of an ensemble, or of a calibration. The splits are copied, since runs get deleted."""
         known = [seen for seen in members if seen]
-        runs = [record for seen in known for record in seen.homes]
+        runs = [record for seen in known if seen.knows_training for record in seen.homes]
         earlier = [record for seen in known for record in seen.earlier]
-        for number, record in enumerate([*runs, *earlier], 1):
+        calibrations = [record for seen in known for record in seen.calibrations] + (
+            [calibration] if calibration else []
+        )
+        for number, record in enumerate([*runs, *earlier, *calibrations], 1):
             write_split(self.path / "seen" / str(number), record)
         is_partial = any(seen is None or seen.is_partial for seen in members)
-        info = EnsembleInfo(runs=len(runs), earlier_runs=len(earlier), is_partial=is_partial)
-        write_json(self.path / ENSEMBLE_FILE, {"format_version": NEWEST["ensemble"]} | info.model_dump())
+        info = EnsembleInfo(
+            runs=len(runs), earlier_runs=len(earlier), calibrations=len(calibrations), is_partial=is_partial
+        )
+        file = self.path / (CALIBRATION_FILE if calibration else ENSEMBLE_FILE)
+        write_json(file, {"format_version": NEWEST[file.stem]} | info.model_dump())
 
     def _read_seen_by_members(self) -> Seen | None:
-        file = self.path / ENSEMBLE_FILE
+        file = self._list_of_seen
+        assert file is not None
         content = read_json(file)
-        check_version("ensemble", file, content.get("format_version"))
+        check_version(file.stem, file, content.get("format_version"))
         info = EnsembleInfo.parse(content, f"{file} is damaged")
-        records = [read_split(self.path / "seen" / str(index + 1)) for index in range(info.runs + info.earlier_runs)]
-        if not info.runs:
+        trained = info.runs + info.earlier_runs
+        records = [read_split(self.path / "seen" / str(index + 1)) for index in range(trained + info.calibrations)]
+        if not records:
             return None
-        return Seen(records[0], tuple(records[info.runs :]), tuple(records[1 : info.runs]), info.is_partial)
+        own, *peers = records[: info.runs] or [SplitRecord("", DataOptions.parse({}), [])]
+        return Seen(own, tuple(records[info.runs : trained]), tuple(peers), info.is_partial, tuple(records[trained:]))
 
     @contextmanager
     def claim(self, resume: bool) -> Iterator[None]:

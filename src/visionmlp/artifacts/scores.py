@@ -9,9 +9,17 @@ from visionmlp.artifacts.model_card import Member, StoredPreprocessing
 from visionmlp.artifacts.versions import check_version
 from visionmlp.config.options import Stored
 from visionmlp.core.files import read_json
+from visionmlp.core.task_names import CLASSIFICATION, TaskName
 from visionmlp.tasks import Calibration
-from visionmlp.tasks.classification.curves import ConfusionCell, ReliabilityBin, RocCurve
+from visionmlp.tasks.classification.curves import (
+    ConfusionCell,
+    DecisionCurve,
+    PrecisionRecallCurve,
+    ReliabilityBin,
+    RocCurve,
+)
 from visionmlp.tasks.estimate import Estimate
+from visionmlp.tasks.regression.task import Agreement
 
 OUT_OF_FOLD = "out-of-fold predictions"  # as a set's `split`
 SCORES_FILE = "metrics.json"
@@ -49,10 +57,16 @@ class ClassScores(GroupScores):
     name: str = Field(alias="class")
 
 
+class SubgroupScores(GroupScores):
+    column: str
+    group: str | None  # None for the blank cells
+
+
 class SeenCounts(Stored):
     pictures: int
     images_of_patients: int
-    is_partial: bool = False  # What some member of an ensemble has seen is not known.
+    is_partial: bool = False  # What the model, or some member of it, was trained on is not known.
+    by_calibration: bool = False  # The counts include the cases that `calibrate` was given.
 
 
 class Excluded(Stored):
@@ -77,6 +91,12 @@ class SetScores(GroupScores):
     confusion: list[ConfusionCell] = Field(default_factory=list)
     roc: RocCurve | None = None
     reliability: list[ReliabilityBin] = Field(default_factory=list)
+    precision_recall: PrecisionRecallCurve | None = None
+    decision_curve: DecisionCurve | None = None
+    agreement: Agreement | None = None
+    subgroups: list[SubgroupScores] = Field(default_factory=list)
+    unfamiliar: int | None = None  # how many images are unlike those of training; None if that was not checked
+    kind_is_assumed: bool = False  # It is external only in being another source: no site's name and no user says so.
 
 
 class Comparison(GroupScores):
@@ -101,7 +121,7 @@ class ScoredModel(Stored):
     path: str
     prediction_rule: str
     calibration: Calibration
-    preprocessing: StoredPreprocessing
+    preprocessing: StoredPreprocessing | None  # None for a file of predictions
     flips: bool
     architecture: str
     parameters: int
@@ -109,6 +129,8 @@ class ScoredModel(Stored):
     training: Any
     precision: str | None = None  # of an export
     members: tuple[Member, ...] = ()  # of an ensemble
+    calibrated: Any = None
+    thresholds: dict[str, float] = Field(default_factory=dict)  # by label
 
 
 class Intervals(Stored):
@@ -120,8 +142,10 @@ class Intervals(Stored):
 class Scores(Stored):
     format_version: int
     visionmlp_version: str
+    task: TaskName = CLASSIFICATION
     classes: list[str]
     positive_class: str | None
+    positive_classes: list[str] = Field(default_factory=list)
     stated_kind: str | None
     intervals: Intervals
     models: list[ScoredModel]

@@ -14,7 +14,7 @@ from visionmlp.models.for_timm import TAKES_RGB, visionmlp_baseline
 from visionmlp.models.registry import VARIANTS
 
 _BASELINE = visionmlp_baseline.__name__
-_TIMM_CROP_MODES = {"squash": "squash", "pad": "border", "crop": "center"}
+_TIMM_CROP_MODES = {"squash": "squash", "pad": "border", "crop": "center", "trim": "squash"}
 
 
 class _Architecture(Stored):

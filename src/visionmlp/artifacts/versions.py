@@ -6,15 +6,16 @@ from visionmlp.core.errors import UserError
 from visionmlp.data.cache import folder
 
 NEWEST = {
-    "model folder": 2,
-    "export": 2,  # An export with one input is still written as version 1.
+    "model folder": 3,  # Only a model that needs it is written as version 3, and any other as version 2.
+    "export": 3,  # The same; and one with a single input as version 1.
     "ensemble": 1,
-    "run": 2,  # A run without folds is still written as version 1.
+    "calibration": 1,
+    "run": 2,  # A classifier's run without folds is still written as version 1.
     "checkpoint": 1,
     "split": 1,
     "thumbnails": 1,
     "recipe": 1,
-    "scores": 1,
+    "scores": 2,  # Those of classification are still written as version 1.
     "study": 1,
     "plan": 1,
     "bench": 1,

@@ -15,18 +15,35 @@ from visionmlp.core.naming import naming_flags
 from visionmlp.core.terminal import printable
 from visionmlp.version import __version__
 
-_COMMANDS = {
+COMMANDS = {
     "train": ("train", "train a classifier, and leave a run folder"),
     "evaluate": ("evaluate", "score models on labelled data"),
     "predict": ("predict", "classify images, as CSV on standard output"),
+    "calibrate": ("calibrate", "fit a model's probabilities and threshold to local cases"),
+    "serve": ("serve", "serve a page on which images are dropped and classified"),
     "check": ("check", "audit a data set before training"),
     "explain": ("explain", "draw class heat maps and feature maps"),
     "ensemble": ("ensemble", "join models with the same classes into one"),
     "export": ("export", "write a model as one ONNX file, which runs without PyTorch"),
-    "import": ("import_checkpoint", "turn a published Caterpillar checkpoint into a model folder"),
+    "import": ("import_checkpoint", "turn a published checkpoint into a model folder"),
     "models": ("models", "list the models"),
     "bench": ("bench", "measure the speed and memory of models"),
     "study": ("study", "train a plan's arms and seeds, and write their table"),
+}
+EXAMPLES = {
+    "train": "--data labels.csv --recipe robust --out runs/eyes",
+    "evaluate": "runs/eyes --data labels.csv --data other-clinic/ --out scores",
+    "predict": "runs/eyes photos/ > predictions.csv",
+    "calibrate": "runs/eyes --data local.csv --sensitivity 0.9 --out runs/here",
+    "serve": "runs/eyes",
+    "check": "--data labels.csv",
+    "explain": "runs/eyes photo.jpg --out maps",
+    "ensemble": "runs/robust runs/probe --out runs/both",
+    "export": "runs/eyes --out eyes.onnx",
+    "import": "checkpoint.pth --out imported",
+    "models": "--img-size 32 --classes 10",
+    "bench": "caterpillar_mi resnet18 --batch-size 1,16",
+    "study": "choose --data labels.csv --out runs/choose",
 }
 
 
@@ -34,9 +51,12 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = Parser(prog="visionmlp", description="Train and externally validate vision-MLP image classifiers.")
     parser.add_argument("--version", action="version", version=f"visionmlp {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, (module_name, summary) in _COMMANDS.items():
+    for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if name in argv[:1]:
+            # The example and any lists below the flags keep their lines.
+            command.formatter_class = argparse.RawDescriptionHelpFormatter
+            command.description = f"{command.description}\n\nexample:\n  visionmlp {name} {EXAMPLES[name]}"
             module = import_module(f"visionmlp.cli.{module_name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "models",
         metavar="MODEL",
-        nargs="+",
+        nargs="*",
         help="run or model folders, .onnx files or hf-hub:OWNER/NAME; several are compared",
     )
     parser.add_argument(
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a built-in name, folder, .npz file, label sheet or YAML file; repeat the flag for more sets",
     )
     parser.add_argument(
-        "--out", metavar="DIR", required=True, help="the folder for predictions.csv, metrics.json and report.html"
+        "--out", metavar="DIR", required=True, help="the folder for report.html and the files beside it"
     )
     add_options(parser, EvaluateOptions, "scoring")
     add_options(parser, DataOptions, "reading the data")

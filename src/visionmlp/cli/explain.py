@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help="a run or model folder, or hf-hub:OWNER/NAME; each further one adds a row"
     )
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="image files, folders or .npz files")
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="image files, folders, archives, Parquet or .npz")
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder for the pictures")
     add_options(parser, ExplainOptions, "explaining")
 

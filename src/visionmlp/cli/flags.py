@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any, Literal, NoReturn, get_args, get_origin
@@ -31,7 +32,11 @@ class Parser(argparse.ArgumentParser):
             if name.startswith("--") and name not in known:
                 raise UserError(f"Unknown flag {name}.{did_you_mean(name, sorted(known))} {self._hint}")
         try:
-            return super().parse_args(args, namespace)
+            parsed = super().parse_args(args, namespace)
+            # `evaluate` may go without a model, but only for a file of predictions.
+            if vars(parsed).get("models") == [] and "--predictions" in known and "predictions" not in parsed:
+                self.error("Give a MODEL, or --predictions")
+            return parsed
         except UserError:
             # In `--label-column dx MODEL` the flag has taken the model too. Then each such flag takes one word.
             for action in self.lists:
@@ -74,6 +79,12 @@ class _Pairs(argparse.Action):
             name, value = word[:cut], word[cut + 1 :]
             parser.refuse_another_value(f"{self.dest} {name}", f"{option} {word}", value)
             pairs[name] = value
+
+
+def listing(title: str, lines: Mapping[str, str]) -> str:
+    """For the end of the help: a line for each name."""
+    width = max(map(len, lines))
+    return "\n".join([f"{title}:", *(f"  {name:<{width}}  {line}" for name, line in lines.items())]).replace("%", "%%")
 
 
 def add_options(parser: argparse.ArgumentParser, options: type[Options], title: str) -> None:

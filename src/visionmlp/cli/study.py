@@ -3,8 +3,8 @@
 import argparse
 
 import visionmlp
-from visionmlp.artifacts.plan_file import packaged_plans
-from visionmlp.cli.flags import add_options
+from visionmlp.artifacts.plan_file import packaged_plans, plan_title
+from visionmlp.cli.flags import add_options, listing
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import AugmentSettings, MachineSettings, ModelSettings, OptimisationSettings
 from visionmlp.config.study import StudyOptions
@@ -13,7 +13,8 @@ from visionmlp.core.terminal import is_first_process, show
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "visionmlp study PLAN (--out DIR | --estimate) [--data [NAME=]SRC ...] [--arms ARM ...] [...]"
-    parser.add_argument("plan", metavar="PLAN", help=f"a YAML file, or one of {', '.join(packaged_plans())}")
+    parser.add_argument("plan", metavar="PLAN", help="a YAML file, or one of the plans below")
+    parser.epilog = listing("plans", {name: plan_title(name) for name in packaged_plans()})
     parser.add_argument("--out", metavar="DIR", help="the study's folder; the same command continues it")
     parser.add_argument("--estimate", action="store_true", help="print the cost, and train nothing")
     parser.add_argument("--resume", action="store_true", help="changes nothing: a study always continues")

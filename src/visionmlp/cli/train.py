@@ -3,8 +3,8 @@
 import argparse
 
 import visionmlp
-from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, packaged_recipes
-from visionmlp.cli.flags import add_options
+from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, packaged_recipes, recipe_summary
+from visionmlp.cli.flags import add_options, listing
 from visionmlp.config.data import DataOptions, FoldOptions, SplitOptions
 from visionmlp.config.recipe import AugmentSettings, MachineSettings, ModelSettings, OptimisationSettings
 from visionmlp.core.terminal import clock, is_first_process
@@ -12,6 +12,7 @@ from visionmlp.core.terminal import clock, is_first_process
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "visionmlp train [--data SRC] --out RUN [--model NAME] [--recipe NAME|FILE] [--resume] [...]"
+    parser.epilog = listing("recipes", {name: recipe_summary(name) for name in packaged_recipes()})
     parser.add_argument(
         "--data",
         metavar="SRC",
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--recipe",
         metavar="NAME|FILE",
-        help=f"{', '.join(packaged_recipes())}, or a YAML file; flags override it (default {DEFAULT_RECIPE})",
+        help=f"one of those below, or a YAML file; flags override it (default {DEFAULT_RECIPE})",
     )
     parser.add_argument("--resume", action="store_true", help="continue the run in --out, if there is one")
     add_options(parser, ModelSettings, "model and input")

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, fiel
 
 from visionmlp.config.options import Options
 from visionmlp.core import limits
+from visionmlp.core.task_names import TaskName
 
 
 def _path_as_text(value: Any) -> Any:
@@ -43,8 +44,13 @@ def _column(what: str) -> Any:
 class DataOptions(Options):
     """How a source is read."""
 
+    task: TaskName | None = Field(
+        None, description="one class, any number of labels, or a number an image (default: by the labels, or the model)"
+    )
     images: PathAsText = Field(
-        None, title="DIR", description="where a sheet's images are (default: beside the sheet, or below it)"
+        None,
+        title="DIR",
+        description="the folder or archive of a sheet's images (default: beside the sheet, or below it)",
     )
     image_column: Columns = _column("file names; several if a row has several images")
     label_column: Columns = _column("labels; or one for each image column; or a column of 0 and 1 for each class")

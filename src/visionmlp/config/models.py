@@ -16,7 +16,7 @@ class ListingOptions(Options):
 
 class ImportOptions(Options):
     weights: Literal["ema", "plain"] | None = Field(
-        None, description="which weights to take (default: the moving average if the file has one, else the plain ones)"
+        None, description="which to take from a file that has both (default: those that the family's authors evaluate)"
     )
     classes: PathAsText = Field(
         None,
@@ -24,4 +24,6 @@ class ImportOptions(Options):
         description="a file with one class name a line, or wordnet for ImageNet's ids such as n01440764 "
         "(default: ImageNet's words for 1,000 classes, else numbers)",
     )
-    model_args: dict[str, Any] = Field({}, description="shift, padding or combine, if not the paper's defaults")
+    model_args: dict[str, Any] = Field(
+        {}, description="what the tensors cannot show: Caterpillar's shift, padding or combine; img_size; CCT's heads"
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.naming import option
@@ -43,6 +43,8 @@ class Options(BaseModel):
         if not failure["loc"]:
             return f"{cause}."
         name = str(failure["loc"][0])
+        if failure["type"] == "extra_forbidden" and len(failure["loc"]) > 1:
+            return f"Unknown setting {failure['loc'][-1]!r} in {name}."
         if failure["type"] == "extra_forbidden":
             return f"Unknown setting {name!r}.{did_you_mean(name, cls.model_fields)}"
         shown = option(name) if is_argument else name
@@ -76,3 +78,4 @@ def _comma_separated(value: Any) -> Any:
 
 ImageSize = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_height_and_width)]
 CommaSeparated = BeforeValidator(_comma_separated)
+Rate = Annotated[float, Field(gt=0, lt=1)]  # such as a sensitivity

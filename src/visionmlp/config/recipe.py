@@ -7,7 +7,8 @@ import yaml
 from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
 
 from visionmlp.config.data import PathAsText
-from visionmlp.config.options import CommaSeparated, ImageSize, Options
+from visionmlp.config.options import CommaSeparated, ImageSize, Options, Rate
+from visionmlp.core.aim import Aim
 from visionmlp.core.intensity import intensity_rule
 from visionmlp.core.naming import option
 
@@ -75,8 +76,18 @@ class ModelSettings(Options):
     train_sizes: Annotated[tuple[PositiveInt, ...], CommaSeparated] = _flag(
         (), "train a MedMLP at these shorter sides, one a step", "N,N,..."
     )
-    channels: Annotated[Literal[1, 3], BeforeValidator(typed)] | None = _flag(None, "default: from the data")
-    resize: Literal["squash", "pad", "crop"] | None = _flag(None, "how an image is resized (default squash)")
+    channels: PositiveInt | None = _flag(
+        None, "1 for grey, 3 for colour, or the number of bands (default: from the data)"
+    )
+    bands: Annotated[tuple[PositiveInt, ...], CommaSeparated] = _flag(
+        (), "the bands that the model takes, counted from 1 (default: all)", "N,N,..."
+    )
+    show_bands: Annotated[tuple[PositiveInt, ...], CommaSeparated] = _flag(
+        (), "those of them that pictures show as red, green and blue", "R,G,B"
+    )
+    resize: Literal["squash", "pad", "crop", "trim"] | None = _flag(
+        None, "how an image is resized (default squash); trim cuts off black or white borders, and then squashes"
+    )
     standardize: Literal["dataset", "image", "histogram"] | None = _flag(
         None, "by the training split's mean and deviation (the default), each image's own, or its equalised histogram"
     )
@@ -84,7 +95,7 @@ class ModelSettings(Options):
         None, "of the shorter side that resizing by crop keeps (default 0.875)"
     )
     intensity: Annotated[str, BeforeValidator(intensity_rule)] | None = _flag(
-        None, "black to white above 8 bits: min-max (each picture's range, the default), LOW:HIGH or as-is", "RULE"
+        None, "above 8 bits: min-max (each picture's own range), LOW:HIGH or as-is (the default for many bands)", "RULE"
     )
     test_flips: bool = _flag(False, "the model averages over an image and its mirror image when it predicts")
 
@@ -98,6 +109,7 @@ class OptimisationSettings(Options):
 
     epochs: PositiveInt | None = _flag(None, "passes over the data (if the recipe has none: 5 to 40, by its size)")
     time: Seconds | None = _flag(None, "a time budget in place of epochs, such as 10m", "TIME")
+    min_steps: NonNegativeInt = _flag(0, "with neither: more epochs, up to 200, until there are this many steps")
     batch_size: Annotated[int, Field(ge=2)] = _flag(128, "images a step, over all processes")
     seed: Annotated[int, Field(ge=0, lt=2**32)] = _flag(0, "decides the split, the first weights and every draw")
     optimizer: str = _flag("adamw", "most of timm's, such as adamw, muon, lamb or sgd", "NAME")
@@ -108,6 +120,9 @@ class OptimisationSettings(Options):
     warmup_lr: Amount = _flag(0.0, "the first learning rate")
     weight_decay: Amount = _flag(0.05, "not applied to biases and norms")
     probe_penalty: Annotated[float, Field(gt=0)] = _flag(300.0, "on a probe's squared weights; scikit-learn's 1 / C")
+    probe_features: Literal["last", "pooled"] = _flag(
+        "last", "of a vision transformer: what its own head takes, or tokens pooled from its middle and last block"
+    )
     clip_grad: Amount = _flag(0.0, "the largest gradient norm; 0 is no limit")
     loss: Literal["cross_entropy", "bce"] = _flag("cross_entropy", "softmax or binary cross-entropy")
     bce_threshold: Fraction = _flag(0.0, "with bce, targets above this become 1 and the others 0; 0 is off")
@@ -115,11 +130,13 @@ class OptimisationSettings(Options):
     drop_path: dict[str, Fraction] | Fraction = _flag(0.0, "stochastic depth")
     ema_decay: Fraction = _flag(0.0, "also score a moving average of the weights; 0 is off")
     balance: bool = _flag(False, "draw every class equally often")
-    select_by: Literal["accuracy", "balanced_accuracy", "auroc", "kappa", "loss"] = _flag(
-        "accuracy", "the validation score that picks the best model"
+    select_by: Literal["accuracy", "balanced_accuracy", "auroc", "kappa", "loss", "mae", "rmse", "r2"] = _flag(
+        "accuracy", "the validation score that picks the best model; other tasks take auroc or mae by default"
     )
     keep_last: bool = _flag(False, "keep the last epoch's model, whatever its validation score")
     positive_class: str | None = _flag(None, "which of two classes is the finding", "CLASS")
+    sensitivity: Rate | None = _flag(None, "set the threshold for this sensitivity on the validation images", "S")
+    specificity: Rate | None = _flag(None, "or for this specificity (default: the greatest sum of the two)", "S")
     precision: Literal["auto", "fp32", "bf16", "fp16"] = _flag("auto", "auto is mixed on CUDA and fp32 elsewhere")
 
 
@@ -132,6 +149,7 @@ class AugmentSettings(Options):
     translate: Fraction = _flag(0.0, "the largest shift, as a fraction of the side")
     rotate: Annotated[float, Field(ge=0, le=180)] = _flag(0.0, "the largest turn, either way", "DEGREES")
     zoom: ZeroToOne = _flag(0.0, "enlarge or shrink by a factor of up to 1 + this")
+    lighting: ZeroToOne = _flag(0.0, "the strength of uneven light and of bent tone curves")
     noise: Amount = _flag(0.0, "the largest deviation of added noise; a normalised image has about 1")
     erasing: ZeroToOne = _flag(0.0, "the chance that a box is replaced by noise")
     mixup: Amount = _flag(0.0, "mixup's alpha")
@@ -160,6 +178,7 @@ class Recipe(MachineSettings, AugmentSettings, OptimisationSettings, ModelSettin
     def _check_combination(self) -> Self:
         if self.init and self.pretrained:
             raise ValueError(f"Give {option('init')} or {option('pretrained')}, not both")
+        Aim.of(self.sensitivity, self.specificity)
         if self.min_lr > self.lr:
             raise ValueError(
                 f"{option('min_lr')} ({self.min_lr:g}) is above {option('lr')} ({self.lr:g}): lower it too"
@@ -172,6 +191,10 @@ class Recipe(MachineSettings, AugmentSettings, OptimisationSettings, ModelSettin
     @property
     def is_probe(self) -> bool:
         return self.fine_tune == "probe"
+
+    @property
+    def aim(self) -> Aim | None:
+        return Aim.of(self.sensitivity, self.specificity)
 
     def drop_path_of(self, model: str) -> float:
         """A recipe may give stochastic depth by model. One that it does not name has none."""

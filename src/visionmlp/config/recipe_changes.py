@@ -1,9 +1,11 @@
-"""What the packaged recipes have gained since the first release. A run or study that began before goes on without."""
+"""How the packaged recipes have changed. A run or study that began before goes on as it began."""
 
 from collections.abc import Container
 
 from visionmlp.config.recipe import Recipe
 
+# What these names stood for before they were tuned on the development suite.
+EARLIER_VERSIONS = {"robust": "robust-v1", "probe": "probe-v1"}
 # Both belong to resnet-a2, and so to any recipe that extends it.
 _ADDITIONS = {"bce_threshold": 0.2, "crop_fraction": 0.95}
 

@@ -14,7 +14,7 @@ from visionmlp.core.files import PARTIAL_SUFFIX, locking, refuse_overwriting
 @dataclass(frozen=True)
 class FileGroup:
     folder: Path
-    names: tuple[str, ...]  # in the order in which they are written
+    names: tuple[str, ...]  # in the order in which they are written; any but the last may be a folder
     writer: str  # for messages
 
     def refuse_overwriting(self) -> None:
@@ -71,7 +71,7 @@ class FileGroup:
         if (self._inner / self.names[-1]).exists():
             for name in self.names:
                 if not (self._inner / name).exists():
-                    (self.folder / name).unlink(missing_ok=True)
+                    _remove(self.folder / name)
             (self._inner / self.names[-1]).unlink()
         shutil.rmtree(self._inner, ignore_errors=True)
 
@@ -84,3 +84,10 @@ class FileGroup:
     @property
     def _inner(self) -> Path:
         return self.folder / f".{self.writer}{PARTIAL_SUFFIX}"
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

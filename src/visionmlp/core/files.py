@@ -18,7 +18,8 @@ from visionmlp.core.naming import option
 PARTIAL_SUFFIX = ".partial"
 LOCK_NAME = ".lock"
 RUN_FILE = "run.json"  # It marks a run folder, which even the readers of images must recognise.
-ENSEMBLE_FILE = "ensemble.json"  # It takes that place in the folder that `ensemble` writes.
+ENSEMBLE_FILE = "ensemble.json"  # It takes that place in the folder that `ensemble` writes,
+CALIBRATION_FILE = "calibration.json"  # and this in the folder that `calibrate` writes.
 
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
@@ -43,7 +44,7 @@ def refuse_overwriting(*paths: Path, setting: str = "out") -> None:
 
 
 def is_run_folder(path: Path) -> bool:
-    return (path / RUN_FILE).is_file() or (path / ENSEMBLE_FILE).is_file()
+    return any((path / name).is_file() for name in (RUN_FILE, ENSEMBLE_FILE, CALIBRATION_FILE))
 
 
 def contents_of(folder: Path) -> list[str]:

@@ -8,17 +8,25 @@ from pathlib import Path
 
 from visionmlp.core.errors import UserError
 
-GIB = 2**30
+MIB, GIB = 2**20, 2**30
 MAX_PIXELS = 150_000_000
 MAX_INPUT_PIXELS = 4096 * 4096  # of a model's input
+MAX_BANDS = 512
 MAX_INPUT_SIDE = 8192
 MIN_CROP_FRACTION = 0.1
 MAX_SHEET_ROWS = 5_000_000
 MAX_SHEET_BYTES = 1 * GIB
 MAX_ARRAY_BYTES = 32 * GIB
+MAX_ARCHIVE_FILES = 20_000_000
+MAX_MEMBER_BYTES = 1 * GIB  # of an image in an archive
+MAX_LABEL_FILE_BYTES = 16 * MIB  # of a shard's .cls, .json or .txt file
+MAX_HELD_ROW_GROUP_BYTES = 32 * MIB  # A larger compressed one is unpacked to a temporary file.
 MAX_YAML_BYTES = 1_000_000
 MAX_YAML_DEPTH = 32
 MAX_MEMBERS = 100  # of an ensemble
+MAX_UPLOAD_BYTES = 256 * MIB  # of a file that is sent to the server
+MAX_REQUEST_BYTES = 512 * MIB
+MAX_REQUEST_FILES = 500
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

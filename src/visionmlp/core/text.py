@@ -17,20 +17,24 @@ _LIKELY = ["utf_32", "utf_16", "utf_8", *GUESSED_ENCODINGS]
 _LIKELY_WITH_ZEROS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 
 
-def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
-    """The file's text, and its encoding, which is detected unless it is given."""
-    try:
-        if path.stat().st_size > limits.MAX_SHEET_BYTES:
-            raise UserError(f"{path} is above the limit of {limits.MAX_SHEET_BYTES / limits.GIB:g} GiB for text.")
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+def read_text(path: Path, encoding: str | None = None, content: bytes | None = None) -> tuple[str, str]:
+    """The file's text, and its encoding, which is detected unless it is given. A file in an archive has `content`."""
+    raw = _read_bytes(path) if content is None else content
     try:
         text, encoding = (raw.decode(encoding), encoding) if encoding else _detect(path, raw)
     except UnicodeError as error:
         raise UserError(f"{path} is not text in {encoding} ({error}). Give another {option('encoding')}.") from error
     # Old Windows programs end a file with Ctrl-Z.
     return text.removeprefix("\ufeff").rstrip("\x1a\0"), encoding
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > limits.MAX_SHEET_BYTES:
+            raise UserError(f"{path} is above the limit of {limits.MAX_SHEET_BYTES / limits.GIB:g} GiB for text.")
+        return path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _detect(path: Path, raw: bytes) -> tuple[str, str]:

@@ -4,15 +4,20 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 
-from visionmlp.config.recipe import ModelSettings
+from visionmlp.config.recipe import Recipe
+from visionmlp.core.errors import UserError
+from visionmlp.core.intensity import AS_IS, OWN_RANGE
+from visionmlp.core.naming import option
 from visionmlp.data.cache.folder import AuditCache
 from visionmlp.data.cache.results import remembered
 from visionmlp.data.image_set import ImageSet, in_batches
 from visionmlp.data.scanning import Shape, evenly_spaced
+from visionmlp.images.bands import ORDINARY
 from visionmlp.images.preprocessing import SMALLEST_STD, Preprocessing, Resize, Standardize, check_input_size
 
 _IMAGES_FOR_STATISTICS = 5000
@@ -32,9 +37,12 @@ class PreprocessingRequest:
     base: Preprocessing | None = None
     crop_fraction: float | None = None
     intensity: str | None = None
+    bands: tuple[int, ...] = ()
+    show_bands: tuple[int, ...] = ()
+    needs_8_bits: bool = False  # for RandAugment
 
     @classmethod
-    def of(cls, settings: ModelSettings, size_range: tuple[int, int], base: Preprocessing | None = None) -> Self:
+    def of(cls, settings: Recipe, size_range: tuple[int, int], base: Preprocessing | None = None) -> Self:
         min_side, max_side = size_range
         if settings.img_size:  # Before the data is read.
             check_input_size(settings.img_size)
@@ -50,26 +58,68 @@ class PreprocessingRequest:
             base,
             settings.crop_fraction,
             settings.intensity,
+            settings.bands,
+            settings.show_bands,
+            bool(settings.rand_augment),
         )
 
 
 def choose_preprocessing(request: PreprocessingRequest, shapes: Sequence[Shape]) -> Preprocessing:
     """The preprocessing for images of these shapes. Without a base, its mean and std are yet to be measured."""
-    distinct = set(shapes) or {(request.min_side, request.min_side, 1)}
-    usual_channels = request.base.channels if request.base else max(shape[2] for shape in distinct)
-    channels = request.channels or usual_channels
-    if request.base is None:
-        size = request.size or _size_for(request, shapes or list(distinct))
-        chosen = Preprocessing(size, channels, (0.0,) * channels, (1.0,) * channels)
-    elif channels == request.base.channels:
-        chosen = request.base
+    base, shapes = request.base, shapes or [(request.min_side, request.min_side, _bands_without_pictures(request))]
+    layout = _channels_and_bands(request, [shape[2] for shape in shapes])
+    channels = layout["channels"]
+    if base is None:
+        size = request.size or _size_for(request, shapes)
+        chosen = Preprocessing(size, mean=(0.0,) * channels, std=(1.0,) * channels, **layout)
+    elif channels == base.channels:
+        chosen = replace(base, **layout)
     else:
-        mean = (statistics.fmean(request.base.mean),) * channels
-        std = (statistics.fmean(request.base.std),) * channels
-        chosen = replace(request.base, channels=channels, mean=mean, std=std)
+        mean, std = (statistics.fmean(base.mean),) * channels, (statistics.fmean(base.std),) * channels
+        chosen = replace(base, mean=mean, std=std, **layout)
     asked: dict[str, Any] = {"size": request.size, "resize": request.resize, "standardize": request.standardize}
     asked |= {"crop_fraction": request.crop_fraction, "high_depth": request.intensity}
     return replace(chosen, **{name: value for name, value in asked.items() if value is not None})
+
+
+def _bands_without_pictures(request: PreprocessingRequest) -> int:
+    return (request.base and request.base.source_bands) or max(*request.bands, request.channels or 1, 1)
+
+
+def _channels_and_bands(request: PreprocessingRequest, counts: Sequence[int]) -> dict[str, Any]:
+    """By the number of bands that most pictures have. A picture with another number is then unreadable."""
+    base, found, bands, shown = request.base, statistics.mode(counts), request.bands, request.show_bands
+    wanted = max(bands) if bands else request.channels
+    if found in ORDINARY and wanted == found + 1:  # A file may hold one more, as opacity or beside red, green and blue.
+        found += 1
+    if base and base.source_bands == found and bands in ((), base.bands):
+        bands, shown = base.bands, shown or base.show_bands
+    source_bands = found if bands or shown or found not in ORDINARY else 0
+    if source_bands:
+        usual = len(bands) or found
+    else:
+        usual = base.channels if base and base.channels in ORDINARY else max(set(counts) & set(ORDINARY))
+    channels = request.channels or usual
+    # The bands of a sensor are measurements, which each picture's own range would make incomparable.
+    rule = request.intensity or (OWN_RANGE if found in ORDINARY else AS_IS)
+    # Weights that were trained on 8 bits keep them, where the channels allow it.
+    floats = base.floats if base else rule != OWN_RANGE and not request.needs_8_bits
+    floats |= channels not in ORDINARY
+    if floats and request.needs_8_bits:
+        raise UserError(
+            f"RandAugment needs 8-bit grey or colour, and this model takes {channels} channels of floats. "
+            f"Give {option('rand_augment', 0)}, or choose three with {option('bands')}."
+        )
+    layout = {"channels": channels, "floats": floats, "source_bands": source_bands, "bands": bands, "show_bands": shown}
+    return layout | {"high_depth": rule} if floats and not (base and base.floats) else layout
+
+
+def lacks_statistics(preprocessing: Preprocessing, base: Preprocessing | None) -> bool:
+    """A model's mean and std carry over, unless its floats are now on another scale."""
+    if base is None:
+        return True
+    scale = attrgetter("floats", "high_depth", "channels", "source_bands", "bands")
+    return preprocessing.floats and scale(preprocessing) != scale(base)
 
 
 def _size_for(request: PreprocessingRequest, shapes: Sequence[Shape]) -> tuple[int, int]:
@@ -88,6 +138,8 @@ def _size_for(request: PreprocessingRequest, shapes: Sequence[Shape]) -> tuple[i
 def with_statistics(preprocessing: Preprocessing, train: ImageSet, cache: AuditCache | None = None) -> Preprocessing:
     """With each channel's mean and std over the training split, or over evenly spaced images of a large one."""
     rows = evenly_spaced(len(train), _IMAGES_FOR_STATISTICS)
+    if preprocessing.floats:
+        return _with_moments(preprocessing, train, rows)
     stamps = [train.audited[row][0] for row in rows] if train.audited else [None]
     # Pixels in memory are counted at once, but streamed files would have to be decoded.
     key = f"levels {preprocessing.pixel_settings} {stamps}"
@@ -98,6 +150,19 @@ def with_statistics(preprocessing: Preprocessing, train: ImageSet, cache: AuditC
     # Rounded, so that the last digit does not depend on the machine.
     mean, std = mean.round(6), np.maximum(std, SMALLEST_STD).round(6)
     return replace(preprocessing, mean=tuple(mean.tolist()), std=tuple(std.tolist()))
+
+
+def _with_moments(preprocessing: Preprocessing, train: ImageSet, rows: Sequence[int]) -> Preprocessing:
+    means, variances = [], []
+    for batch in train.batches(in_batches(rows, 16)):
+        means.append(batch.mean(axis=(1, 2), dtype=np.float64))
+        variances.append(batch.var(axis=(1, 2), dtype=np.float64))
+    mean = np.concatenate(means).mean(axis=0)
+    std = np.sqrt(np.concatenate(variances).mean(axis=0) + np.concatenate(means).var(axis=0))
+    # A band that does not vary in training must not be amplified without limit where it does.
+    std = np.where(std > 1e-6 * np.abs(mean), std, std.max() or 1)
+    rounded = [tuple(float(f"{value:.7g}") for value in own) for own in (mean, std)]
+    return replace(preprocessing, mean=rounded[0], std=rounded[1])
 
 
 def _count_levels(images: ImageSet, rows: Sequence[int]) -> list[list[int]]:

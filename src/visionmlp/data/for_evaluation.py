@@ -1,24 +1,28 @@
 """From a source to the images that a model is scored on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from visionmlp.core.errors import UserError, counted, listed
+from visionmlp.core.naming import option
 from visionmlp.core.processes import ALONE, Processes
+from visionmlp.core.task_names import MULTILABEL, REGRESSION
 from visionmlp.core.terminal import log
 from visionmlp.data.audit.copies import check_copies, not_checked_for_near_copies
 from visionmlp.data.cache.folder import cache_for
 from visionmlp.data.findings import Finding, announce, stop_if_fatal
 from visionmlp.data.image_set import ImageSet
-from visionmlp.data.labels import in_model_spelling, natural_order
+from visionmlp.data.labels import UNNAMED_NUMBER, in_model_spelling, match_name, natural_order
 from visionmlp.data.manifest import Manifest, Sample
 from visionmlp.data.scanning import SAMPLE_SIZE, Scan, evenly_spaced, scan, scan_a_sample
 from visionmlp.data.sources.joining import is_joined
+from visionmlp.data.sources.label_lists import with_unknown
 from visionmlp.data.sources.source import Source, is_in_memory
 from visionmlp.data.splits.recognising import Pictures
-from visionmlp.data.splits.record import EXCLUDED, SplitRecord
+from visionmlp.data.splits.record import EXCLUDED, SplitRecord, SplitRow
 from visionmlp.data.splits.seen import Seen
 from visionmlp.images import Preprocessing
 from visionmlp.tasks import Task
@@ -36,6 +40,8 @@ class EvaluationData:
     seen_pictures: np.ndarray
     seen_patients: np.ndarray
     kinds: np.ndarray  # internal, external or unknown
+    # Makes a record of these images as validation images, for a model that is calibrated on them.
+    as_seen: Callable[[], SplitRecord] | None = None
 
     def subset(self, rows: np.ndarray) -> "EvaluationData":
         by_image = {name: getattr(self, name)[rows] for name in ("seen_pictures", "seen_patients", "kinds")}
@@ -49,15 +55,16 @@ def prepare_evaluation(
     seen: Seen | None = None,
     split: str | None = None,
     processes: Processes = ALONE,
+    preferred: Sequence[str] = ("test", "val"),
 ) -> EvaluationData:
-    """Take `split` (train, val, test or all). By default the test split, else the validation split, else all."""
-    own = None
+    """Take `split` (train, val, test or all). By default the first of the `preferred` that there is, else all."""
+    own, source = None, source.for_model_of(task.name)
     if seen and (found := _as_own(source, seen)):
         source, own, seen = found
-    manifest = source.manifest
-    stop_if_fatal(manifest.findings)
-    samples, split, chosen = _choose(source, own, split)
-    samples = in_model_spelling(samples, task.classes, source.origin)
+    stop_if_fatal(source.manifest.findings)
+    manifest = _for_task(source, task)
+    samples, split, chosen = _choose(source, manifest.samples, own, split, preferred)
+    samples = in_model_spelling(samples, task, source.origin)
     scanned = scan(samples, source.options, preprocessing, audit_cache=cache_for(source, split), processes=processes)
     samples = scanned.samples
 
@@ -79,16 +86,42 @@ def prepare_evaluation(
         is_own_source = is_mostly_own or seen.holds(source)
         if not own and (caveat := not_checked_for_near_copies(scanned)):
             log.info(f"{source.name} has {caveat}.")
-        kinds = np.where(seen.are_internal(samples, is_own_source), "internal", "external")
+        if seen.knows_training:
+            kinds = np.where(seen.are_internal(samples, is_own_source), "internal", "external")
         if not seen_patients.any() and (familiar := seen.familiar_patients(samples)):
             summary = (
                 f"{source.name} shares {counted(len(familiar), 'patient id')} with the run's training and validation "
-                "splits. They count as other people; if they are the same, the scores flatter:"
+                f"splits{' or its calibration' if seen.calibrations else ''}. They count as other people; "
+                "if they are the same, the scores flatter:"
             )
             findings.append(Finding(summary, [listed(natural_order(familiar))]))
     announce(findings)
     images = scanned.image_set(range(len(samples)), task, preprocessing)
-    return EvaluationData(images, chosen, own, excluded, seen_pictures, seen_patients, kinds)
+    as_seen = partial(_as_seen, source, replace(scanned, cache=None))
+    return EvaluationData(images, chosen, own, excluded, seen_pictures, seen_patients, kinds, as_seen)
+
+
+def _for_task(source: Source, task: Task) -> Manifest:
+    manifest = source.manifest
+    if manifest.task != task.name:
+        raise UserError(f"{source.origin} has several labels an image, and the model's task is {task.name}.")
+    if task.name == MULTILABEL:
+        return with_unknown(manifest, task.classes)
+    is_named = task.name == REGRESSION and manifest.label_name and task.classes != (UNNAMED_NUMBER,)
+    if is_named and not source.options.label_column and not match_name(manifest.label_name, task.classes):
+        summary = (
+            f"The model predicts {task.classes[0]!r}, and is scored against the column {manifest.label_name!r} of "
+            f"{source.name}. If that is the wrong one, give {option('label_column')}."
+        )
+        return replace(manifest, findings=[*manifest.findings, Finding(summary)])
+    return manifest
+
+
+def _as_seen(source: Source, scanned: Scan) -> SplitRecord:
+    rows = []
+    for one, picture in zip(scanned.samples, scanned.fingerprints, strict=True):
+        rows.append(SplitRow(one.id, one.label or "", one.patient or "", one.site or "", "val", picture))
+    return SplitRecord(source.location, source.options, rows, thumbnails=lambda: scanned.thumbnails)
 
 
 def _as_own(source: Source, seen: Seen) -> tuple[Source, SplitRecord, Seen] | None:
@@ -144,12 +177,13 @@ def _holds_the_run(source: Source, record: SplitRecord) -> bool:
     return 2 * matches > len(probes)
 
 
-def _choose(source: Source, own: SplitRecord | None, asked: str | None) -> tuple[list[Sample], str | None, str]:
+def _choose(
+    source: Source, samples: list[Sample], own: SplitRecord | None, asked: str | None, preferred: Sequence[str]
+) -> tuple[list[Sample], str | None, str]:
     """The samples, their split (None for all), and words for it."""
-    samples = source.manifest.samples
     splits = {one.id: one.split for one in (own.rows if own else samples)}
     present = set(splits.values())
-    split = asked or next((split for split in ("test", "val") if split in present), "all")
+    split = asked or next((split for split in preferred if split in present), "all")
     if split == "all":
         return samples, None, "all images"
     if split not in present:

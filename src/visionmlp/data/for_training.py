@@ -9,11 +9,14 @@ import numpy as np
 
 from visionmlp.config.data import SplitOptions
 from visionmlp.config.recipe import Recipe
+from visionmlp.core.intensity import OWN_RANGE
+from visionmlp.core.naming import option
 from visionmlp.core.processes import ALONE, Processes
+from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.core.terminal import log
 from visionmlp.data.audit.run import audit_source
 from visionmlp.data.cache.folder import cache_for
-from visionmlp.data.choosing_preprocessing import PreprocessingRequest, with_statistics
+from visionmlp.data.choosing_preprocessing import PreprocessingRequest, lacks_statistics, with_statistics
 from visionmlp.data.findings import announce, stop_if_fatal
 from visionmlp.data.image_set import ImageSet
 from visionmlp.data.scanning import Scan, scan
@@ -94,12 +97,20 @@ def prepare_training(
     audit = audit_source(source, splitting, request, recipe.seed, scanner, stored=stored, sibling=sibling)
     announce(audit.findings)
 
-    graded = True if recipe.select_by == "kappa" else None
-    task = task_for(audit.classes, recipe.positive_class, graded, source.options.class_order)
+    name = audit.task.name
+    graded = True if recipe.select_by == "kappa" and name == CLASSIFICATION else None
+    task = task_for(audit.classes, recipe.positive_class, graded, source.options.class_order, name)
+    if name != CLASSIFICATION:
+        log.info(f"The task is {task.description}.")
     preprocessing = audit.preprocessing
+    if recipe.rand_augment and preprocessing.high_depth != OWN_RANGE:
+        log.warning(f"RandAugment needs 8 bits, so {option('intensity')} gives 256 levels, and not the exact values.")
+    if preprocessing.source_bands:
+        log.info(f"The model takes {len(preprocessing.bands) or 'all'} of {preprocessing.source_bands} bands.")
     uncropped_side = _uncropped_side(recipe, preprocessing)
     train = audit.scan.image_set(audit.rows_of("train"), task, preprocessing, uncropped_side)
-    if request.base is None:
+    task = task.fitted_to(train.labels)
+    if lacks_statistics(preprocessing, request.base):
         preprocessing = with_statistics(preprocessing, train, audit.scan.audit_cache)
     val = audit.scan.image_set(audit.rows_of("val"), task, preprocessing)
     test = audit.scan.image_set(audit.rows_of("test"), task, preprocessing)

@@ -32,7 +32,7 @@ class ImageSet:
         return self.resized is not None
 
     def image(self, index: int) -> np.ndarray:
-        """uint8 (H, W, C) in the model's size; with `uncropped_side`, in its own aspect instead. Do not write to it."""
+        """(H, W, C) in the model's size; with `uncropped_side`, in its own aspect instead. Do not write to it."""
         if self.uncropped_side is None:
             return self._resized(index)
         if self.uncropped is not None:
@@ -40,7 +40,7 @@ class ImageSet:
         return self.preprocessing.uncropped(self._levels(index, self.uncropped_side), self.uncropped_side)
 
     def batches(self, index_batches: Iterable[Sequence[int]]) -> Iterator[np.ndarray]:
-        """uint8 (B, H, W, C) in the model's size, for each list of indices."""
+        """(B, H, W, C) in the model's size, for each list of indices."""
         return map(self.batch, index_batches) if self.in_memory else in_threads(self.batch, index_batches)
 
     def prepared_by(self, preprocessing: Preprocessing) -> "ImageSet":
@@ -57,7 +57,9 @@ class ImageSet:
         return replace(self, **taken)
 
     def batch(self, indices: Sequence[int]) -> np.ndarray:
-        batch = np.empty((len(indices), *self.preprocessing.size, self.preprocessing.channels), np.uint8)
+        batch = np.empty(
+            (len(indices), *self.preprocessing.size, self.preprocessing.channels), self.preprocessing.dtype
+        )
         for row, index in enumerate(indices):
             batch[row] = self._resized(index)
         return batch

@@ -9,10 +9,14 @@ from decimal import Decimal
 
 from visionmlp.core.errors import UserError, listed
 from visionmlp.core.naming import option
+from visionmlp.core.task_names import CLASSIFICATION, MULTILABEL, REGRESSION
 from visionmlp.data.findings import Finding
 from visionmlp.data.manifest import SPLITS, Manifest, Sample
+from visionmlp.tasks import Task, task_for
 from visionmlp.tasks.classification.grades import ranks_in
+from visionmlp.tasks.multilabel.label_sets import join_labels, split_labels
 
+UNNAMED_NUMBER = "value"
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 _DIGITS = re.compile(r"(\d+)", re.ASCII)
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
@@ -111,17 +115,42 @@ def apply_class_order(manifest: Manifest, class_order: Sequence[str]) -> None:
 def classes_of(manifest: Manifest, samples: Iterable[Sample]) -> tuple[str, ...]:
     """The classes that have images: in the source's own order if it has one."""
     present = set(labels_of(samples))
+    if manifest.task == REGRESSION:
+        return (manifest.label_name or UNNAMED_NUMBER,)
+    if manifest.task == MULTILABEL:
+        present = {name for text in present for name in split_labels(text)[0]}
     ordered = [name for name in manifest.class_order if name in present]
     return (*ordered, *natural_order(present.difference(ordered)))
 
 
-def in_model_spelling(samples: list[Sample], classes: Sequence[str], source: str) -> list[Sample]:
+def task_of(manifest: Manifest, samples: Iterable[Sample]) -> Task:
+    """As far as the source settles it."""
+    return task_for(classes_of(manifest, samples), name=manifest.task)
+
+
+def in_model_spelling(samples: list[Sample], task: Task, source: str) -> list[Sample]:
+    texts = set(labels_of(samples))
+    if task.name == REGRESSION:
+        return samples
+    if task.name == CLASSIFICATION:
+        return relabelled(samples, _model_names(texts, task.classes, source))
+    parts = {text: split_labels(text) for text in texts}
+    found = {name for present, _ in parts.values() for name in present}
+    names = _model_names(found, task.classes, source, " Mapping one to `none` leaves it out.")
+    respelt = {}
+    for text, (present, unknown) in parts.items():
+        doubts = [match_name(name, task.classes) for name in unknown]
+        respelt[text] = join_labels((names[name] for name in present), filter(None, doubts))
+    return relabelled(samples, respelt)
+
+
+def _model_names(labels: Iterable[str], classes: Sequence[str], source: str, advice: str = "") -> dict[str, str]:
     known = set(classes)
-    matches = {label: label if label in known else match_name(label, classes) for label in set(labels_of(samples))}
+    matches = {label: label if label in known else match_name(label, classes) for label in labels}
     if unknown := natural_order(label for label, match in matches.items() if match is None):
         raise UserError(
             f"{source} has labels that the model does not know: {listed(unknown)}. Its classes are {listed(classes)}. "
             f"Say which is which, as in {option('label_map', {unknown[0]: 'CLASS'})}, "
-            "or with label_map in a YAML source file."
+            f"or with label_map in a YAML source file.{advice}"
         )
-    return relabelled(samples, {label: match for label, match in matches.items() if match})
+    return {label: match for label, match in matches.items() if match}

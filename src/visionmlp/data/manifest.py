@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from visionmlp.core.task_names import CLASSIFICATION, TaskName
 from visionmlp.data.findings import Finding
 
 SPLITS = ("train", "val", "test")
@@ -13,6 +14,11 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+
+
+class SheetRow(NamedTuple):
+    header: Sequence[str]  # the same list for all the rows of a sheet
+    cells: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +31,7 @@ class Sample:
     patient: str | None = None
     site: str | None = None
     split: str | None = None
+    row: SheetRow | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass
@@ -39,6 +46,8 @@ class Manifest:
     patient_ids: str = ""  # where they come from, in words such as "a column"; empty without any
     # The settings that read this source as the first release did, so that its runs can resume.
     as_released: dict[str, str] = field(default_factory=dict)
+    task: TaskName = CLASSIFICATION  # A reader leaves this alone. It says how the labels have been written since.
+    label_name: str = ""  # of their column
 
 
 def split_named(word: str) -> str | None:

@@ -1,7 +1,6 @@
 """The one pass over a source's images. It finds the unreadable ones, fingerprints the rest, and holds what fits."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -28,9 +27,10 @@ from visionmlp.data.findings import Finding
 from visionmlp.data.image_set import ImageSet
 from visionmlp.data.labels import labels_of
 from visionmlp.data.manifest import Sample
-from visionmlp.data.stamps import settled_stamps
+from visionmlp.data.stamps import file_key, is_stored, settled_stamps
 from visionmlp.images import KEPT_SIDE, Preprocessing, UnreadableImage, decode, fingerprints, render
 from visionmlp.images.arrays import ScaledArray
+from visionmlp.images.bands import band_fault
 from visionmlp.tasks import Task
 
 SAMPLE_SIZE = 32
@@ -94,7 +94,7 @@ class Scan:
                 pixels = () if self.cache is None else self.cache[row]
                 facts = self.fingerprints_of(row), self.shapes[row], self.frames[row]
                 yield (
-                    os.fspath(self.samples[row].image),
+                    file_key(self.samples[row].image),
                     stamp,
                     Scanned(*facts, thumbnail, pixels, self.pixel_bytes[row]),
                 )
@@ -127,7 +127,7 @@ def scan(
 ) -> Scan:
     """Without a model's `preprocessing`, no pixels are held. Several `processes` call this inside `on_each`."""
     room = limits.cache_bytes(options.cache_gb)
-    resized_bytes = math.prod(preprocessing.size) * preprocessing.channels if preprocessing else math.inf
+    resized_bytes = math.prod(preprocessing.size) * preprocessing.bytes_a_pixel if preprocessing else math.inf
     wanted = preprocessing if len(samples) * resized_bytes <= room else None
     settings = f"{wanted.pixel_settings} {uncropped_side}" if wanted else "no pixels"
     result = Scan(cache=[] if wanted else None, audit_cache=audit_cache, processes=processes)
@@ -143,7 +143,10 @@ def scan(
         are_small = all(_is_small_array(samples[chunk[0]].image) for chunk in chunks)
         return (map if are_small else in_threads)(lambda chunk: list(map(scan_one, chunk)), chunks)
 
-    with closing(KeptScan(audit_cache, settings)) as kept, progress("Reading images", len(samples)) as report:
+    with (
+        closing(KeptScan(audit_cache, settings, wanted.dtype if wanted else np.uint8)) as kept,
+        progress("Reading images", len(samples)) as report,
+    ):
         records = [kept.find(sample.image, stamp) for sample, stamp in zip(samples, stamps, strict=True)]
         if wanted and kept.least_bytes(records, int(resized_bytes)) > room:
             result.cache = None
@@ -152,7 +155,7 @@ def scan(
         missing = [row for row, record in enumerate(records) if record is None]
         chunks = [missing[start : start + _IMAGES_A_CHUNK] for start in range(0, len(missing), _IMAGES_A_CHUNK)]
         # Only of files can the stamps tell that the other processes have the same.
-        if processes.count > 1 and all(isinstance(sample.image, str | os.PathLike) for sample in samples):
+        if processes.count > 1 and all(is_stored(sample.image) for sample in samples):
             subject = digest(map(str, (software(), settings, result.cache is None, stamps, missing)))
             decoded = chain.from_iterable(shared_map(scan_chunks, chunks, subject, processes))
         else:
@@ -164,6 +167,9 @@ def scan(
             if scanned is None:
                 scanned = next(decoded) if record is None else scan_one(row)
                 is_outdated |= stamp is not None and not isinstance(scanned, str)
+            # Streamed pictures have not been through the preprocessing, which would have refused them.
+            if preprocessing and not isinstance(scanned, str) and not scanned.pixels:
+                scanned = _band_fault(sample, scanned, preprocessing) or scanned
             if isinstance(scanned, str):
                 result.unreadable.append((sample.id, scanned))
             else:
@@ -181,6 +187,12 @@ def scan(
         log.info(f"The images exceed the memory for them ({option('cache_gb')}), and are streamed.")
     result.findings = _findings(result, options.skip_unreadable)
     return result
+
+
+def _band_fault(sample: Sample, scanned: Scanned, preprocessing: Preprocessing) -> str | None:
+    found, wanted = scanned.shape[2], preprocessing.source_bands
+    has_unshown_band = wanted == found + 1 and isinstance(_scan_one(sample, preprocessing), Scanned)
+    return None if has_unshown_band else band_fault(found, wanted)
 
 
 def _is_small_array(image: object) -> bool:
@@ -240,5 +252,8 @@ def _findings(scanned: Scan, skip: bool) -> list[Finding]:
     several_frames = [f"{scanned.samples[row].id} ({count})" for row, count in enumerate(scanned.frames) if count > 1]
     if several_frames:
         count = counted(len(several_frames), "file")
-        findings.append(Finding(f"Only the first page or frame is used of {count} with several:", several_frames))
+        summary = f"Only the first page or frame is used of {count} with several"
+        if any(name.lower().rpartition(" ")[0].endswith((".tif", ".tiff")) for name in several_frames):
+            summary += ". If a TIFF's pages are bands, save them in one page (in tifffile, with planarconfig)"
+        findings.append(Finding(f"{summary}:", several_frames))
     return findings

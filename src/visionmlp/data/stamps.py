@@ -3,28 +3,43 @@
 import os
 import time
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
+
+from visionmlp.data.sources.members import Member
 
 _SECOND = 10**9
 # A file system's clock moves in ticks: of some milliseconds, or of up to two seconds where it has no fractions.
 _FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
 
 
+def is_stored(image: Any) -> bool:
+    """Whether an image is a file, or lies in one. Any process can then read it, and tell when it changes."""
+    return isinstance(image, str | os.PathLike | Member)
+
+
+def file_key(image: Any) -> str:
+    """Tells a stored image from all others. Two cells of a table may have one name."""
+    return f"{image.path} at {image.position}" if isinstance(image, Member) else os.fspath(image)
+
+
 def file_stamp(image: Any) -> int | None:
-    """A number that changes whenever a file is written or replaced. What is not a file has none."""
-    status = _status(image)
-    return None if status is None else _stamp(status)
+    """A number that changes whenever a file or its archive is written or replaced. What is not a file has none."""
+    status = _status(image.archive.path if isinstance(image, Member) else image)
+    return None if status is None else _stamp(image, status)
 
 
 def settled_stamps(images: Iterable[Any]) -> list[int | None]:
     """Each image's stamp. Two writes within one tick leave the same stamp, so this waits for the tick to end."""
     stamps: list[int | None] = []
     newest = 0
-    for status in map(_status, images):
+    archive_status = cache(_status)
+    for image in images:
+        status = archive_status(image.archive.path) if isinstance(image, Member) else _status(image)
         if status is None:
             stamps.append(None)
         else:
-            stamps.append(_stamp(status))
+            stamps.append(_stamp(image, status))
             newest = max(newest, status.st_mtime_ns, status.st_ctime_ns)
     tick = _FINE_TICK if newest % _SECOND else _COARSE_TICK
     time.sleep(min(max(newest + tick - time.time_ns(), 0), tick) / _SECOND)
@@ -40,6 +55,7 @@ def _status(image: Any) -> os.stat_result | None:
         return None
 
 
-def _stamp(status: os.stat_result) -> int:
+def _stamp(image: Any, status: os.stat_result) -> int:
     # Unlike that of a string, the hash of integers is the same in every process.
-    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+    stamp = hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+    return hash((stamp, image.position)) if isinstance(image, Member) else stamp

@@ -4,7 +4,7 @@ import math
 import os
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,8 @@ from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError, counted
 from visionmlp.core.files import new_folder
-from visionmlp.core.naming import option
+from visionmlp.core.naming import command, option
+from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.core.terminal import log
 from visionmlp.data import Seen
 from visionmlp.tasks import Calibration
@@ -96,6 +97,12 @@ def _read(model: ModelPath) -> _Model:
 def _check_classes(models: Sequence[_Model]) -> None:
     first, *others = models
     for other in others:
+        tasks = first.card.task.name, other.card.task.name
+        if tasks[0] != tasks[1]:
+            raise UserError(f"{first.name} and {other.name} cannot be joined: their tasks are {' and '.join(tasks)}.")
+        bands = [model.card.preprocessing.source_bands for model in (first, other)]
+        if bands[0] != bands[1] and max(bands) > 4:  # A picture of three bands may have a fourth beside them.
+            raise UserError(f"{first.name} and {other.name} cannot be joined: they take pictures of different bands.")
         if differing := sorted(set(first.card.classes) ^ set(other.card.classes)):
             raise UserError(
                 f"{first.name} and {other.name} cannot be joined: only one of them has the class {differing[0]!r}."
@@ -117,23 +124,48 @@ def _card(models: Sequence[_Model], members: list[Member]) -> ModelCard:
     return ensemble_card(cards[0], members).model_copy(
         update={
             "class_order": next((card.class_order for card in cards if card.class_order), ()),
-            "calibration": _calibration([card.calibration for card in cards], positive),
+            "calibration": replace(_calibration(cards, positive), intercepts=_mean_intercepts(cards)),
             "training": training,
         }
     )
 
 
-def _calibration(calibrations: Sequence[Calibration], positive: str | None) -> Calibration:
+def _mean_intercepts(cards: Sequence[ModelCard]) -> tuple[float, ...]:
+    by_model = [dict(zip(card.classes, card.calibration.intercepts, strict=False)) for card in cards]
+    if not any(by_model):
+        return ()
+    return tuple(statistics.fmean(own.get(name, 0.0) for own in by_model) for name in cards[0].classes)
+
+
+def _mean_thresholds(cards: Sequence[ModelCard]) -> tuple[float, ...]:
+    by_model = [dict(zip(card.classes, card.calibration.thresholds, strict=False)) for card in cards]
+    if not any(by_model):
+        return ()
+    return tuple(_mean_as_log_odds([own.get(name, 0.5) for own in by_model]) for name in cards[0].classes)
+
+
+def _mean_as_log_odds(probabilities: Sequence[float]) -> float:
+    return 1 / (1 + math.exp(-statistics.fmean(math.log(one / (1 - one)) for one in probabilities)))
+
+
+def _calibration(cards: Sequence[ModelCard], positive: str | None) -> Calibration:
     """The ensemble's log odds are the mean of the models', so its threshold is the mean of theirs on that scale."""
+    calibrations = [card.calibration for card in cards]
+    if (task := calibrations[0].task) != CLASSIFICATION:
+        return Calibration(task=task, thresholds=_mean_thresholds(cards))
     if all(one.threshold is None for one in calibrations):
+        return Calibration(positive_class=positive)
+    if len(cards[0].classes) > 2:
+        log.warning(
+            f"Among more than two classes, thresholds cannot be joined. `{command('calibrate')}` sets a new one."
+        )
         return Calibration(positive_class=positive)
     positive = positive or next(one.positive_class for one in calibrations if one.threshold)
     cuts = []
     for one in calibrations:
         threshold = one.threshold or 0.5
-        log_odds = math.log(threshold / (1 - threshold))
-        cuts.append(log_odds if one.positive_class == positive else -log_odds)
-    return Calibration(positive_class=positive, threshold=1 / (1 + math.exp(-statistics.fmean(cuts))))
+        cuts.append(threshold if one.positive_class == positive else 1 - threshold)
+    return Calibration(positive_class=positive, threshold=_mean_as_log_odds(cuts))
 
 
 def _warn_of_what_was_seen(models: Sequence[_Model]) -> None:

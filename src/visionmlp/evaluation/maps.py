@@ -22,15 +22,16 @@ class Maps(NamedTuple):
     stages: dict[str, np.ndarray]  # by title; each (h, w)
 
 
-def compute_maps(model: Any, image: np.ndarray, target: int, flips: bool = False) -> Maps:
+def compute_maps(model: Any, image: np.ndarray, target: int, flips: bool = False, has_rivals: bool = True) -> Maps:
     """For one normalised (1, C, H, W) image.
 
     The heat map is Grad-CAM with each position's own gradient (HiResCAM): Σ_c A_c · ∂s/∂A_c, cut off below 0.
-    The score s is the class's logit less the mean logit, since what raises every logit decides nothing. A is the
+    The score s is the class's logit less the mean logit, since what raises every logit decides nothing; without
+    `has_rivals`, as for one of several labels or a number, it is the output itself. A is the
     deepest map that has more than one position and a gradient: a class-token model ignores its last patch tokens.
     """
     if isinstance(model, Ensemble):
-        return _mean_over_members(model, image, target, flips)
+        return _mean_over_members(model, image, target, flips, has_rivals)
     x = torch.from_numpy(image).to(next(model.parameters()))
     x = (torch.cat([x, x.flip(-1)]) if flips else x).requires_grad_()
     outputs: dict[str, Any] = {}
@@ -43,7 +44,7 @@ def compute_maps(model: Any, image: np.ndarray, target: int, flips: bool = False
         else:
             features, logits = None, model(x)
         layers = [out for out in (*outputs.values(), features) if _as_map(out, model, x) is not None]
-        score = (logits[:, target] - logits.mean(dim=1)).sum()
+        score = (logits[:, target] - has_rivals * logits.mean(dim=1)).sum()
         gradients = torch.autograd.grad(score, layers, allow_unused=True) if layers else ()
     if not layers:
         raise UserError("it has no feature map that can be laid over the image")
@@ -61,11 +62,11 @@ def compute_maps(model: Any, image: np.ndarray, target: int, flips: bool = False
     return Maps(heat / (heat.max() or 1), maps if isinstance(model, Pyramid) else _spaced(maps))
 
 
-def _mean_over_members(model: Ensemble, image: np.ndarray, target: int, flips: bool) -> Maps:
+def _mean_over_members(model: Ensemble, image: np.ndarray, target: int, flips: bool, has_rivals: bool) -> Maps:
     """The members' stages have nothing in common, so there is only a heat map."""
     total = torch.zeros(image.shape[2:])
     for member, order in zip(model.members, model.orders, strict=True):
-        heat = torch.from_numpy(compute_maps(member, image, order[target], flips).heat).float()
+        heat = torch.from_numpy(compute_maps(member, image, order[target], flips, has_rivals).heat).float()
         total += functional.interpolate(heat[None, None], total.shape, mode="bilinear")[0, 0]
     return Maps((total / (total.max() or 1)).numpy(), {})
 

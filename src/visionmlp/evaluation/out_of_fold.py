@@ -12,6 +12,7 @@ from visionmlp.data import EvaluationData, ImageSet, Seen, Source
 from visionmlp.evaluation.run import evaluation_files, finish_evaluation
 from visionmlp.evaluation.sets import PredictedSet, outcomes_of
 from visionmlp.inference import Predictor
+from visionmlp.inference.predictor import Outputs
 
 
 def report_out_of_fold(run: Path, predictor: Predictor, source: Source, images: ImageSet, logits: np.ndarray) -> None:
@@ -27,7 +28,7 @@ def report_out_of_fold(run: Path, predictor: Predictor, source: Source, images: 
             "so the out-of-fold scores flatter, and the calibration is too confident."
         )
     data = EvaluationData(images, OUT_OF_FOLD, seen.own, [], pictures, patients, np.full(len(images), "internal"))
-    outcomes = outcomes_of(predictor, data, logits, predictor.task)
+    outcomes = outcomes_of(predictor, data, Outputs.unchecked(logits), predictor.task)
     predicted = PredictedSet(run.resolve().name, predictor, source.origin, source.name, data, outcomes)
     folder = run / "out-of-fold"
     shutil.rmtree(folder, ignore_errors=True)  # A run that was killed just after this step has left one.

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ import numpy as np
 from visionmlp.artifacts import scores as stored
 from visionmlp.artifacts.versions import NEWEST
 from visionmlp.config.evaluation import EvaluateOptions
+from visionmlp.core.task_names import CLASSIFICATION, REGRESSION
 from visionmlp.evaluation.sets import PredictedSet
+from visionmlp.evaluation.subgroups import Grouping, groupings_for
 from visionmlp.inference import Predictor
-from visionmlp.tasks import Task
+from visionmlp.tasks import MODEL_METRICS, Calibration, Task
 from visionmlp.tasks.estimate import CONFIDENCE, Estimate, differences, mean_over_sets
 from visionmlp.tasks.outcomes import Outcomes
 from visionmlp.tasks.resampling import Resampling
@@ -38,6 +41,7 @@ class _Entry(NamedTuple):
 class _Scoring:
     task: Task
     options: EvaluateOptions
+    groupings: Sequence[Grouping]
 
     def resampling(self, outcomes: Outcomes, name: str) -> Resampling:
         """Two models get the same resamples of a set, which pairs them. Sets with other names get independent ones."""
@@ -50,13 +54,28 @@ class _Scoring:
     def group(self, outcomes: Outcomes, name: str) -> stored.GroupScores:
         return stored.GroupScores(count=len(outcomes), metrics=_stored(self.estimates(outcomes, name)))
 
-    def per_patient(self, one: PredictedSet, outcomes: Outcomes, name: str) -> stored.GroupScores:
+    def per_patient(self, one: PredictedSet, outcomes: Outcomes, name: str) -> stored.GroupScores | None:
+        if isinstance(one.predictor, Path):  # Its rule is not known, so a patient's mean cannot be judged by it.
+            return None
         calibration = one.predictor.calibration
-        return self.group(outcomes.by_patient(lambda means: calibration.decide(means, self.task.classes)), name)
+        if calibration.thresholds:  # The outcomes are in the first model's order of labels.
+            by_label = dict(zip(one.predictor.classes, calibration.thresholds, strict=True))
+            calibration = replace(calibration, thresholds=tuple(by_label[name] for name in self.task.classes))
+        return self.group(self.task.by_patient(outcomes, calibration), name)
+
+    def subgroups(self, one: PredictedSet, has_id: np.ndarray) -> list[stored.SubgroupScores]:
+        subgroups = []
+        for grouping in self.groupings:
+            for group, rows in grouping.divide(one.samples):
+                outcomes = one.outcomes.take(rows)
+                metrics = _stored(self.estimates(outcomes, f"{one.name}/{grouping.column}/{group}"))
+                sizes: dict[str, Any] = {"count": len(rows), "patients": _count_patients(outcomes, has_id[rows])}
+                subgroups.append(stored.SubgroupScores(column=grouping.column, group=group, metrics=metrics, **sizes))
+        return subgroups
 
 
 def score_sets(sets: Sequence[PredictedSet], task: Task, options: EvaluateOptions) -> stored.Scores:
-    scoring = _Scoring(task, options)
+    scoring = _Scoring(task, options, groupings_for(options.by, [one.samples for one in sets], task.name != REGRESSION))
     described, entries = [], []
     for one in sets:
         scorer = task.scorer(one.outcomes, scoring.resampling(one.outcomes, one.name))
@@ -71,10 +90,12 @@ def score_sets(sets: Sequence[PredictedSet], task: Task, options: EvaluateOption
         )
     predictors = {one.model: one.predictor for one in sets}
     return stored.Scores(
-        format_version=NEWEST["scores"],
+        format_version=1 if task.name == CLASSIFICATION else NEWEST["scores"],
+        task=task.name,
         visionmlp_version=__version__,
         classes=list(task.classes),
         positive_class=task.positive_class,
+        positive_classes=list(task.positive_classes),
         stated_kind=options.kind,
         intervals=stored.Intervals(confidence=CONFIDENCE, resamples=options.resamples, seed=options.seed),
         models=[_describe_model(name, predictor) for name, predictor in predictors.items()],
@@ -89,9 +110,29 @@ def _stored(estimates: Estimates) -> dict[str, stored.Score]:
     return {name: stored.Score.of(estimate) for name, estimate in estimates.items()}
 
 
-def _describe_model(name: str, predictor: Predictor) -> stored.ScoredModel:
+def _describe_model(name: str, predictor: Predictor | Path) -> stored.ScoredModel:
+    if isinstance(predictor, Path):
+        unknown: dict[str, Any] = {
+            "preprocessing": None,
+            "resizing": None,
+            "training": None,
+            "calibration": Calibration(),
+        }
+        return stored.ScoredModel(
+            name=name,
+            path=str(predictor),
+            prediction_rule="what the file says",
+            architecture="a file of predictions",
+            flips=False,
+            parameters=0,
+            **unknown,
+        )
     card = predictor.card
-    fields = {name: value for name, value in card if name not in ("precision", "members") or value}
+    fields = {name: value for name, value in card if name not in ("precision", "members", "calibrated") or value}
+    if card.members:
+        fields["members"] = [member.model_copy(update={"familiarity": None}) for member in card.members]
+    if card.calibration.thresholds:
+        fields["thresholds"] = dict(zip(card.classes, card.calibration.thresholds, strict=True))
     rule = card.calibration.rule()
     return stored.ScoredModel(
         name=name, path=str(predictor.path), prediction_rule=rule, flips=card.test_flips, **fields
@@ -103,8 +144,10 @@ def _describe_set(one: PredictedSet, estimates: Estimates, scorer: Any, scoring:
     has_id = np.array([sample.patient is not None for sample in one.samples])
     unseen = np.flatnonzero(~(data.seen_pictures | data.seen_patients))
     seen = stored.SeenCounts(pictures=data.seen_pictures.sum(), images_of_patients=data.seen_patients.sum())
-    if one.predictor.seen and one.predictor.seen.is_partial:
+    if one.seen and one.seen.is_partial:
         seen = seen.model_copy(update={"is_partial": True})
+    if one.seen and one.seen.calibrations:
+        seen = seen.model_copy(update={"by_calibration": True})
     by_class = []
     for name, (count, own) in zip(task.classes, task.by_class(scorer), strict=False):
         by_class.append(stored.ClassScores.model_validate({"class": name, "count": count, "metrics": _stored(own)}))
@@ -119,10 +162,13 @@ def _describe_set(one: PredictedSet, estimates: Estimates, scorer: Any, scoring:
         metrics=_stored(estimates),
         sites=_describe_sites(one, has_id, scoring),
         per_patient=scoring.per_patient(one, outcomes, one.name) if has_id.any() else None,
-        seen=seen if one.predictor.seen else None,
+        seen=seen if one.seen else None,
         without_seen=scoring.group(outcomes.take(unseen), one.name) if 0 < len(unseen) < len(outcomes) else None,
         excluded=[stored.Excluded(id=name, reason=reason) for name, reason in data.excluded],
         by_class=by_class,
+        subgroups=scoring.subgroups(one, has_id),
+        unfamiliar=None if outcomes.unfamiliar is None else int(outcomes.unfamiliar.sum()),
+        kind_is_assumed=one.kind == "external" and one.kind_is_assumed,
         **task.curves(outcomes),
     )
 
@@ -194,5 +240,7 @@ def _compare(sets: Sequence[PredictedSet], entries: Sequence[_Entry], scoring: _
             second = scoring.estimates(replace(base_outcomes, patients=patients), other.name)
         kind = other.kind if other.kind == base.kind else "mixed"
         name = max(other.name, base.name, key=len)
-        pairs.append(_Entry(other.model, base.model, kind, name, len(common), differences(first, second)))
+        pairs.append(
+            _Entry(other.model, base.model, kind, name, len(common), differences(first, second, MODEL_METRICS))
+        )
     return pairs

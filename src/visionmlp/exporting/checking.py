@@ -2,11 +2,14 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from visionmlp.core.errors import UserError
+from visionmlp.core.intensity import AS_IS, OWN_RANGE, window_ends
+from visionmlp.images import Preprocessing
 from visionmlp.inference import Classifier
 
 _TOLERANCE = 1e-3
@@ -14,11 +17,12 @@ _BATCH_SIZES = (1, 3)  # neither is the one that was traced
 
 
 def check_agreement(model: Classifier, export: Classifier) -> float:
-    """The largest difference in a probability, on images made for the purpose. One that matters is refused."""
+    """The largest difference in a probability or number, on made-up images. One that matters is refused."""
     with TemporaryDirectory() as folder:
-        files = _write_images(Path(folder), model.preprocessing.size)
+        steps = model.preprocessing
+        files = _arrays(steps) if steps.floats or steps.source_bands else _write_images(Path(folder), steps.size)
         expected = _probabilities(model, files, len(files))
-        gap = max(np.abs(_probabilities(export, files, size) - expected).max() for size in _BATCH_SIZES)
+        gap = max(np.abs(_probabilities(export, files, size) - expected).max(initial=0) for size in _BATCH_SIZES)
         pixels = np.stack([model.preprocessing.pixels(file) for file in files])
     # A confident model hides wrong logits behind probabilities of 0 and 1.
     images = model.preprocessing.normalize(pixels)
@@ -30,16 +34,28 @@ def check_agreement(model: Classifier, export: Classifier) -> float:
             f"at {height}×{width} px its ONNX form differs from it, by up to {gap:.2g} in a probability "
             f"and {logit_gap:.2g} in a logit"
         )
-    return float(gap)
+    return float(gap if expected.size else logit_gap / model.calibration.temperature)
 
 
-def _probabilities(classifier: Classifier, files: list[Path], batch_size: int) -> np.ndarray:
+def _probabilities(classifier: Classifier, files: list[Any], batch_size: int) -> np.ndarray:
     """In the order of the class names, so that a wrong name counts as a difference."""
     predictions = classifier.predict(files, batch_size)
     return np.array([[value for _, value in sorted(one.probabilities.items())] for one in predictions])
 
 
-def _write_images(folder: Path, size: tuple[int, int]) -> list[Path]:
+def _arrays(steps: Preprocessing) -> list[Any]:
+    """Noise that the model's intensity rule brings to about the mean and deviation of its training images."""
+    side, bands = max(*steps.size, steps.source_bands) + 1, steps.source_bands or steps.channels
+    mean, std = np.full(bands, np.mean(steps.mean)), np.full(bands, np.mean(steps.std))
+    places = [number - 1 for number in steps.bands] or list(range(bands))
+    if len(places) == steps.channels:
+        mean[places], std[places] = steps.mean, steps.std
+    low, high = (0, 1) if steps.high_depth in (AS_IS, OWN_RANGE) else window_ends(steps.high_depth)
+    values = low + (high - low) * np.random.default_rng(0).normal(mean, std, (3, side, side, bands))
+    return list(values if steps.floats else values.clip(low, high))
+
+
+def _write_images(folder: Path, size: tuple[int, int]) -> list[Any]:
     """Blotches with grain: in colour at the model's size, and wide, tall and grey ones that it must resize."""
     random = np.random.default_rng(0)
     height, width = size

@@ -13,56 +13,64 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from visionmlp.artifacts.onnx_file import AXES, INPUT, OUTPUT
+from visionmlp.artifacts.onnx_file import AXES, FEATURES, INPUT, OUTPUT
 from visionmlp.core.errors import UserError, first_line
 from visionmlp.core.terminal import log
+from visionmlp.models.last_layer import WithFeatures
 from visionmlp.models.pyramid import Pyramid
 
 _OPSET = 20  # the first with Gelu
 _SETTINGS: dict[str, Any] = {
     "input_names": [INPUT],
-    "output_names": [OUTPUT],
     "opset_version": _OPSET,
     "verbose": False,
 }
 _LARGEST_FILE = 2**31  # protobuf's limit
 
 
-def to_onnx(model: nn.Module, shape: tuple[int, int, int], free_size: bool = False) -> onnx.ModelProto:
+def to_onnx(
+    model: nn.Module, shape: tuple[int, int, int], free_size: bool = False, features: bool = False
+) -> onnx.ModelProto:
     """The module as it is given, for batches of any length of (channels, height, width) images."""
     if sum(tensor.nbytes for tensor in model.state_dict().values()) >= _LARGEST_FILE:
         raise UserError("its weights exceed 2 GB, the most that one ONNX file holds")
-    single = nn.Sequential(model).eval()  # One argument, whatever else its `forward` takes.
+    # Either takes one argument, whatever else the module's `forward` takes.
+    single = (WithFeatures(model) if features else nn.Sequential(model)).eval()
+    outputs = [OUTPUT, FEATURES] if features else [OUTPUT]
     # A batch of 1 would be taken for a constant.
     images = torch.zeros(2, *(_general_shape(model, shape) if free_size else shape))
     axes = {axis: AXES[axis] for axis in ((0, 2, 3) if free_size else (0,))}
-    graph = _by_tracing(single, images, axes) if free_size else None
+    graph = _by_tracing(single, images, axes, outputs) if free_size else None
     if graph is None:
-        graph = _by_capturing(single, images, axes)
+        graph = _by_capturing(single, images, axes, outputs)
     remove_notes(graph)
     return graph
 
 
-def _by_capturing(model: nn.Module, images: Tensor, axes: dict[int, str]) -> onnx.ModelProto:
+def _by_capturing(model: nn.Module, images: Tensor, axes: dict[int, str], outputs: list[str]) -> onnx.ModelProto:
     try:
         with quietly(), torch.no_grad():
-            program = torch.onnx.export(model, (images,), dynamic_shapes=(axes,), dynamo=True, **_SETTINGS)
+            program = torch.onnx.export(
+                model, (images,), dynamic_shapes=(axes,), dynamo=True, output_names=outputs, **_SETTINGS
+            )
     except torch.onnx.OnnxExporterError as error:
         raise UserError(f"PyTorch cannot express it in ONNX ({first_line(error.__cause__ or error)})") from error
     assert program is not None
     return program.model_proto
 
 
-def _by_tracing(model: nn.Module, images: Tensor, axes: dict[int, str]) -> onnx.ModelProto | None:
+def _by_tracing(model: nn.Module, images: Tensor, axes: dict[int, str], outputs: list[str]) -> onnx.ModelProto | None:
     """PyTorch's older exporter takes seconds over a free height and width, where the newer takes minutes.
 
     It is deprecated and may fail in any way. Then the error is reported, and the work left to the newer.
     """
     written: Any = io.BytesIO()
-    free = {INPUT: axes, OUTPUT: {0: AXES[0]}}
+    free = {INPUT: axes} | {name: {0: AXES[0]} for name in outputs}
     try:
         with quietly(), torch.no_grad(), _TracedSizes():
-            torch.onnx.export(model, (images,), written, dynamic_axes=free, dynamo=False, **_SETTINGS)
+            torch.onnx.export(
+                model, (images,), written, dynamic_axes=free, dynamo=False, output_names=outputs, **_SETTINGS
+            )
     except Exception as error:
         log.warning(f"PyTorch's fast exporter failed ({first_line(error)}). Trying the other, which may take minutes.")
         return None

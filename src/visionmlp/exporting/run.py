@@ -40,6 +40,7 @@ class ExportResult:
     takes_any_size: bool
     largest_difference: float  # in a probability, between the model and its float32 graph
     int8: Int8Cost | None = field(repr=False)
+    outputs: str = field(default="probabilities", repr=False)  # what `largest_difference` is about
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -49,7 +50,7 @@ class ExportResult:
         sizes = f"{self.size[0]}×{self.size[1]} px" + (" or any other size" if self.takes_any_size else "")
         lines = [
             f"Wrote {self.path}: {'int8' if self.int8 else 'float32'}, {self.megabytes:.2f} MB, for images of {sizes}.",
-            f"In float32, its probabilities are within {max(self.largest_difference, 1e-7):.0e} of the model's.",
+            f"In float32, its {self.outputs} are within {max(self.largest_difference, 1e-7):.0e} of the model's.",
         ]
         return "\n".join([*lines, *(self.int8.lines() if self.int8 else ())])
 
@@ -79,7 +80,8 @@ def run_export(given: Model, out: Path, data: Any, options: ExportOptions, readi
         cost = measure_cost(exact, open_export(content, out), int8_data)
     refuse_overwriting(out)
     write_bytes(out, content)
-    return ExportResult(out, len(content) / 1e6, model.preprocessing.size, is_free, difference, cost)
+    outputs = "probabilities" if model.task.probability_classes else "predictions"
+    return ExportResult(out, len(content) / 1e6, model.preprocessing.size, is_free, difference, cost, outputs)
 
 
 def _is_medmlp(network: nn.Module) -> bool:
@@ -89,11 +91,12 @@ def _is_medmlp(network: nn.Module) -> bool:
 
 def _graph_of(part: Classifier, is_free: bool) -> onnx.ModelProto:
     shape = (part.preprocessing.channels, *part.preprocessing.size)
-    return to_onnx(fuse(part.model, traceable=True), shape, is_free)
+    return to_onnx(fuse(part.model, traceable=True), shape, is_free, features=bool(part.card.familiarities))
 
 
 def _serialized(graphs: list[onnx.ModelProto], model: Classifier, precision: str) -> bytes:
-    return serialize_export(side_by_side(graphs), model.card.model_copy(update={"precision": precision}))
+    whole = copy.deepcopy(side_by_side(graphs))  # The graphs keep their features as outputs, for the quantiser.
+    return serialize_export(whole, model.card.model_copy(update={"precision": precision}))
 
 
 def _largest_difference(parts: list[Classifier], content: bytes, out: Path, is_free: bool) -> float:

@@ -116,9 +116,11 @@ def from_array(given: Any) -> Image:
     values = _bands_last(array)
     if values.ndim != 3 or not values.size or values.dtype.kind not in "buif":
         raise UnreadableImage(
-            f"it holds {array.dtype} of shape {array.shape}, and an image is numbers of shape (H, W) or (H, W, 1 or 3)"
+            f"it holds {array.dtype} of shape {array.shape}, and an image is numbers of shape (H, W) or (H, W, bands)"
         )
     image = Image(without_opaque_band(values))
+    if image.values is not values:
+        image.unshown_band = values[..., -1]
     if not needs_scale(values):
         return image
     if isinstance(given, ScaledArray):
@@ -137,9 +139,15 @@ def from_array(given: Any) -> Image:
 def _bands_last(array: np.ndarray) -> np.ndarray:
     if array.ndim == 2:
         return array[..., None]
-    if array.ndim == 3 and array.shape[2] > 4 and (len(array) <= 4 or len(array) < min(array.shape[1:])):
-        return array.transpose(1, 2, 0)
-    return array
+    return array.transpose(1, 2, 0) if array.ndim == 3 and has_bands_first(array.shape) else array
+
+
+def has_bands_first(shape: tuple[int, ...]) -> bool:
+    """The bands are the axis beside a square picture, or else the shortest."""
+    first, middle, last = shape
+    if last <= 4 or first <= 4:
+        return last > 4
+    return first != middle and (middle == last or first < min(middle, last))
 
 
 def _from_fractions(values: np.ndarray) -> np.ndarray:

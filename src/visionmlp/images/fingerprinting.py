@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from visionmlp.images.bands import ORDINARY
 from visionmlp.images.image import Image
 from visionmlp.images.rendering import render, render_between
 
@@ -20,7 +21,10 @@ def fingerprint(pixels: np.ndarray) -> str:
 
 def fingerprints(image: Image, rendered: np.ndarray) -> tuple[str, ...]:
     """The image's fingerprint, then the one that release 0.1 gave the same file or array, if that differs."""
+    if image.values.shape[2] not in ORDINARY and not image.as_released:
+        return (_of_values(image),)
     is_deep = image.values.dtype != np.uint8 and not image.stands_for_8_bits
+    is_deep |= image.values.shape[2] not in ORDINARY
     current = _of_values(image) if is_deep else fingerprint(rendered)
     if image.values.dtype == np.uint8 and not image.as_released:
         return (current,)

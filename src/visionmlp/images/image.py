@@ -30,6 +30,7 @@ class Image:
 
     values: np.ndarray  # (H, W, bands)
     opacity: np.ndarray | None = None  # (H, W)
+    unshown_band: np.ndarray | None = None  # (H, W): a last band that a viewer would pass over
     # From values to brightness between 0 and 1, where the file or the range of an array settles that.
     window: Callable[[np.ndarray], np.ndarray] | None = None
     stated_range: tuple[float, float] | None = None  # what the values can be, where more is known than their dtype
@@ -79,18 +80,11 @@ def turn_upright(image: Image, orientation: Any) -> Image:
     image.values = turn(image.values)
     if image.opacity is not None:
         image.opacity = turn(image.opacity)
+    if image.unshown_band is not None:
+        image.unshown_band = turn(image.unshown_band)
     if image.missing is not None:
         image.missing = turn(image.missing)
     return image
-
-
-def check_bands(bands: int, name: str) -> None:
-    if bands in (1, 3):
-        return
-    cause = f"it has {bands} bands, and a model takes 1 or 3; keep the one or three bands that matter"
-    if bands in (2, 4):
-        cause += ". Nothing says that the last band is opacity; if it is, give a PNG file or a Pillow image"
-    raise UnreadableImage(cause, name)
 
 
 def check_pixel_count(height: int, width: int) -> None:

@@ -11,17 +11,24 @@ from PIL import Image as Pillow
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError
 from visionmlp.core.intensity import AS_IS, OWN_RANGE, intensity_rule, window_ends
+from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
+from visionmlp.images.bands import ORDINARY, as_three, standardised_as_bytes, with_bands
+from visionmlp.images.borders import inside_borders
 from visionmlp.images.decoding import decode
 from visionmlp.images.image import Image
 from visionmlp.images.intensity import full_range
-from visionmlp.images.rendering import as_array, as_pillow, render, render_between
+from visionmlp.images.rendering import as_floats, render, render_between
+from visionmlp.images.resizing import in_channels, through_pillow
+from visionmlp.images.standardizing import by_own_moments, equalized
 
-Resize = Literal["squash", "pad", "crop"]
+Resize = Literal["squash", "pad", "crop", "trim"]
 Standardize = Literal["dataset", "image", "histogram"]
 
 # One grey level: a channel that varies less is flat, and is not amplified further.
 SMALLEST_STD = 1 / 255
+_AFTER_PIXELS = ("mean", "std", "standardize", "show_bands")
+_OF_BANDS = ("floats", "source_bands", "bands", "show_bands")
 
 
 @dataclass(frozen=True)
@@ -30,23 +37,26 @@ class Preprocessing:
 
     size: tuple[int, int]  # height, width
     channels: int
-    mean: tuple[float, ...]  # a value a channel, on a scale of 0..1
+    mean: tuple[float, ...]  # a value a channel, on a scale of 0..1, or with `floats` on that of the pixels
     std: tuple[float, ...]
     resize: Resize = "squash"
     crop_fraction: float = 0.875  # of the shorter side; for "crop" only
     interpolation: Literal["bicubic", "bilinear", "lanczos", "nearest"] = "bicubic"
     high_depth: str = OWN_RANGE  # the intensity rule
     standardize: Standardize = "dataset"
+    floats: bool = False  # The pixels are float32, and not rounded to 8 bits.
+    source_bands: int = 0  # how many a picture must have; 0 stands for grey or RGB
+    bands: tuple[int, ...] = ()  # those that the model takes, from 1 up; by default all
+    show_bands: tuple[int, ...] = ()  # those of them that are shown as red, green and blue
 
     def __post_init__(self) -> None:
-        for name in ("size", "mean", "std"):
+        for name in ("size", "mean", "std", "bands", "show_bands"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
         if len(self.size) != 2 or not all(type(side) is int and side > 0 for side in self.size):
             raise UserError(f"The size must be a height and a width in pixels, not {self.size}.")
         object.__setattr__(self, "high_depth", intensity_rule(self.high_depth))
         check_input_size(self.size)
-        if self.channels not in (1, 3):
-            raise UserError(f"Images have 1 or 3 channels, not {self.channels!r}.")
+        self._check_bands()
         if not len(self.mean) == len(self.std) == self.channels:
             raise UserError(f"The mean and std must have {self.channels} values each, one a channel.")
         if not all(map(math.isfinite, self.mean + self.std)) or min(self.std) <= 0:
@@ -64,6 +74,32 @@ class Preprocessing:
             if get_origin(kind) is Literal and getattr(self, name) not in get_args(kind):
                 raise UserError(f"{name} must be {' or '.join(get_args(kind))}, not {getattr(self, name)!r}.")
 
+    def _check_bands(self) -> None:
+        if type(self.source_bands) is not int or not 0 <= self.source_bands <= limits.MAX_BANDS:
+            raise UserError(f"A picture may have up to {limits.MAX_BANDS} bands, and not {self.source_bands!r}.")
+        available = range(1, self.source_bands + 1)
+        if outside := [number for number in self.bands if number not in available]:
+            raise UserError(f"There is no band {outside[0]!r} among {self.source_bands}. They are counted from 1.")
+        taken = self.bands or available
+        if self.channels not in (ORDINARY if len(taken) in (0, *ORDINARY) else (len(taken),)):
+            if not taken:
+                raise UserError(f"Grey and RGB images have 1 or 3 channels, not {self.channels!r}.")
+            raise UserError(f"{len(taken)} bands cannot be {self.channels!r} channels. {option('bands')} chooses some.")
+        if self.channels not in ORDINARY and not self.floats:
+            raise UserError(f"{self.channels} channels cannot be held as 8-bit grey or RGB.")
+        is_shown_well = len(self.show_bands) in ORDINARY and set(self.show_bands) <= set(taken)
+        if self.show_bands and not (is_shown_well and len(taken) == self.channels):
+            raise UserError(f"{option('show_bands')} takes one or three of the bands that the model gets.")
+
+    @property
+    def dtype(self) -> type[np.generic]:
+        """Of what `pixels` gives."""
+        return np.float32 if self.floats else np.uint8
+
+    @property
+    def bytes_a_pixel(self) -> int:
+        return self.channels * np.dtype(self.dtype).itemsize
+
     @property
     def needed_side(self) -> int:
         """A picture with both sides this long needs no enlarging."""
@@ -72,38 +108,47 @@ class Preprocessing:
     @property
     def pixel_settings(self) -> str:
         """All that `pixels` and `uncropped` depend on, as text."""
-        return str({name: value for name, value in asdict(self).items() if name not in ("mean", "std", "standardize")})
+        return str({name: value for name, value in asdict(self).items() if name not in _AFTER_PIXELS})
 
     def pixels(self, image: Any) -> np.ndarray:
-        """A path, Pillow image, array or tensor as uint8 (H, W, C) in the model's size and channels."""
+        """A path, Pillow image, array or tensor as (H, W, C) in the model's size and channels."""
         decoded = decode(image, self.needed_side)
         if decoded.frames > 1:
             log.warning(f"{decoded.name} has {decoded.frames} pages or frames. Only the first is used.")
         return self.resized(self.levels(decoded))
 
     def levels(self, image: Image, rendered: np.ndarray | None = None) -> np.ndarray:
-        """uint8 (H, W, 1 or 3), not yet in the model's size. A caller that has rendered the image may pass that."""
-        if self.high_depth == OWN_RANGE or image.values.dtype in (np.uint8, np.bool_):
+        """(H, W, bands), not yet in the model's size. A caller that has rendered the image may pass that."""
+        own = with_bands(image, self.source_bands, self.bands)
+        if own is not image:
+            image, rendered = own, None
+        if self.floats:
+            pixels = as_floats(image, self.high_depth)
+        elif self.high_depth == OWN_RANGE or image.values.dtype in (np.uint8, np.bool_):
             pixels = render(image) if rendered is None else rendered
         elif self.high_depth == AS_IS:
             pixels = render_between(image, *full_range(image))
         else:
             pixels = render_between(image, *window_ends(self.high_depth))
+        if self.resize == "trim":
+            return pixels[inside_borders(render(image) if self.floats else pixels)]
         if image.pixel_aspect == 1 or self.resize == "squash":
             return pixels
         # The other ways of resizing keep the picture's shape, for which its pixels must be square.
         height = round(pixels.shape[0] * max(image.pixel_aspect, 1))
         width = round(pixels.shape[1] / min(image.pixel_aspect, 1))
-        return as_array(self._scaled(as_pillow(pixels), width, height))
+        return through_pillow(pixels, lambda picture: self._scaled(picture, width, height))
 
     def resized(self, pixels: np.ndarray) -> np.ndarray:
         """An image's levels in the model's size and channels."""
         if pixels.shape == (*self.size, self.channels) and self.resize != "crop":
             return pixels
-        image = as_pillow(pixels)
+        return in_channels(through_pillow(pixels, self._in_size), self.channels)
+
+    def _in_size(self, image: Pillow.Image) -> Pillow.Image:
         height, width = self.size
-        if self.resize == "squash":
-            return self._in_channels(self._scaled(image, width, height))
+        if self.resize in ("squash", "trim"):
+            return self._scaled(image, width, height)
         if self.resize == "pad":
             scale = min(height / image.height, width / image.width)
             image = self._scaled(image, round(image.width * scale), round(image.height * scale))
@@ -111,35 +156,48 @@ class Preprocessing:
             image = self._covering(image, int(width / self.crop_fraction), int(height / self.crop_fraction))
         left, top = round((image.width - width) / 2), round((image.height - height) / 2)
         # Pillow fills what lies outside the image with black.
-        return self._in_channels(image.crop((left, top, left + width, top + height)))
+        return image.crop((left, top, left + width, top + height))
 
     def uncropped(self, pixels: np.ndarray, side: int) -> np.ndarray:
         """An image's levels in the model's channels and their own aspect, with a shorter side of at most `side`."""
-        if min(pixels.shape[:2]) <= side and pixels.shape[2] == self.channels:
-            return pixels
-        image = as_pillow(pixels)
-        return self._in_channels(self._covering(image, side, side) if min(image.size) > side else image)
+        if min(pixels.shape[:2]) > side:
+            pixels = through_pillow(pixels, lambda image: self._covering(image, side, side))
+        return in_channels(pixels, self.channels)
+
+    def for_eye(self, pixels: np.ndarray) -> np.ndarray:
+        """Levels or pixels, one picture or a batch, as 8-bit grey or RGB. Floats are stretched by the mean and std."""
+        if not self.floats:
+            return self.shown_bands_of(pixels)
+        mean, std = np.array([self.mean, self.std], np.float32)
+        return standardised_as_bytes(self.shown_bands_of((in_channels(pixels, self.channels) - mean) / std))
+
+    def shown_bands_of(self, values: np.ndarray) -> np.ndarray:
+        if not self.show_bands:
+            return as_three(values)
+        taken = self.bands or range(1, self.channels + 1)
+        return values[..., [taken.index(number) for number in self.show_bands]]
 
     # The first release's names.
     fit, whole = resized, uncropped
 
     def normalize(self, batch: np.ndarray) -> np.ndarray:
-        """uint8 (B, H, W, C) as the network's float32 (B, C, H, W)."""
+        """Pixels (B, H, W, C) as the network's float32 (B, C, H, W)."""
         if self.standardize == "histogram":
-            return _equalized(batch.transpose(0, 3, 1, 2))
+            return equalized(batch.transpose(0, 3, 1, 2))
         values = batch.transpose(0, 3, 1, 2).astype(np.float32, order="C")
-        values /= 255
+        if not self.floats:
+            values /= 255
+        mean, std = np.array([self.mean, self.std], np.float32)[..., None, None]
         if self.standardize == "image":
-            mean = values.mean(axis=(2, 3), keepdims=True)
-            std = np.maximum(values.std(axis=(2, 3), keepdims=True), SMALLEST_STD)
-        else:
-            mean, std = np.array([self.mean, self.std], np.float32)[..., None, None]
+            return by_own_moments(values, SMALLEST_STD * std if self.floats else SMALLEST_STD)
         values -= mean
         values /= std
         return values
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+        """Without what a model of grey or RGB pictures does not use, so that earlier releases can read such a one."""
+        values = {name: value for name, value in asdict(self).items() if value or name not in _OF_BANDS}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
@@ -157,9 +215,6 @@ class Preprocessing:
             return self._scaled(image, height * image.width // image.height, height)
         return self._scaled(image, width, width * image.height // image.width)
 
-    def _in_channels(self, image: Pillow.Image) -> np.ndarray:
-        return as_array(image.convert("L" if self.channels == 1 else "RGB"))
-
 
 def check_input_size(size: tuple[int, int]) -> None:
     height, width = size
@@ -169,15 +224,3 @@ def check_input_size(size: tuple[int, int]) -> None:
             f"An input of {height}×{width} px is above the limit: the area of {side}×{side}, "
             f"with no side over {limits.MAX_INPUT_SIDE}."
         )
-
-
-def _equalized(batch: np.ndarray) -> np.ndarray:
-    """Each value becomes its rank within its own picture's channel, so no exposure or tone curve leaves a trace."""
-    values = np.empty(batch.shape, np.float32)
-    for channel in np.ndindex(batch.shape[:2]):
-        levels = batch[channel].astype(np.intp)  # Counting and looking up would each convert them.
-        fractions = np.bincount(levels.ravel(), minlength=256) / levels.size
-        # Equal values share their middle rank. Uniform ranks have a mean of 1/2 and a variance of 1/12.
-        ranks = (fractions.cumsum() - fractions / 2 - 0.5) * math.sqrt(12)
-        values[channel] = ranks.astype(np.float32).take(levels)
-    return values

@@ -16,7 +16,8 @@ def decode_tiff(file: BinaryIO) -> Image | None:
     import tifffile
 
     kinds = tifffile.PHOTOMETRIC
-    with tifffile.TiffFile(file) as tiff:
+    # tifffile would take the name from the file, and a temporary one has none.
+    with tifffile.TiffFile(file, name="image.tif") as tiff:
         page = tiff.pages.first
         bands = page.samplesperpixel
         is_grey = page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE)
@@ -28,6 +29,7 @@ def decode_tiff(file: BinaryIO) -> Image | None:
         is_deep = page.dtype is not None and page.dtype not in (np.uint8, np.bool_)
         pillow_loses_data = (is_deep and (is_grey or is_rgb)) or (is_grey and bands > 2)
         pillow_guesses_alpha = is_rgb and bands == 4 and not page.extrasamples and not is_deep
+        pillow_loses_data |= is_rgb and bands == 4 and not has_alpha
         if _pillow_decompresses(page.compression) and not (is_multiband or pillow_loses_data or pillow_guesses_alpha):
             return None
         if page.compression not in tifffile.TIFF.DECOMPRESSORS:
@@ -48,7 +50,7 @@ def decode_tiff(file: BinaryIO) -> Image | None:
         elif has_alpha:
             image = with_opacity_band(values)
         else:
-            image = Image(values[..., :3])
+            image = Image(values[..., :3], unshown_band=values[..., 3] if bands == 4 else None)
         orientation = page.tags.valueof("Orientation", 1)
         if pillow_guesses_alpha:
             image.as_released = lambda: turn_upright(with_opacity_band(values), orientation)

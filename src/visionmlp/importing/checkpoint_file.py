@@ -5,6 +5,7 @@ import pickle
 import re
 import warnings
 import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path, PosixPath, PurePosixPath
 from typing import Any, Literal, NamedTuple
@@ -15,11 +16,9 @@ from torch import Tensor
 
 from visionmlp.artifacts.weights import read_tensors
 from visionmlp.core.errors import UserError
-from visionmlp.core.naming import option
 
 WeightsKind = Literal["ema", "plain"]
 
-# In the order of preference, which is that of timm's own loader.
 _ENTRIES: dict[WeightsKind, tuple[str, ...]] = {
     "ema": ("state_dict_ema", "model_ema"),
     "plain": ("state_dict", "model"),
@@ -29,14 +28,11 @@ _SAFETENSORS_HEADER_START = 8
 
 
 class Checkpoint(NamedTuple):
-    state: dict[str, Tensor]
-    kind: WeightsKind
-    has_both_kinds: bool
+    states: dict[WeightsKind, dict[str, Tensor]]  # one kind, or both
     training_arguments: Mapping[str, Any]
 
 
-def read_checkpoint(path: Path, kind: WeightsKind | None = None) -> Checkpoint:
-    """The weights of the given kind. By default the moving average if the file has one, else the plain weights."""
+def read_checkpoint(path: Path) -> Checkpoint:
     content = _load(path)
     if not isinstance(content, Mapping):
         raise UserError(f"{path} holds a {type(content).__name__}, not a checkpoint's dictionary of weights.")
@@ -46,13 +42,24 @@ def read_checkpoint(path: Path, kind: WeightsKind | None = None) -> Checkpoint:
             if isinstance(content.get(entry), Mapping) and content[entry]:
                 found.setdefault(found_kind, content[entry])
     found = found or {"plain": content}
-    kind = kind or next(iter(found))
-    if kind not in found:
-        raise UserError(f"{path} has no {kind} weights, only {next(iter(found))} ones. Leave out {option('weights')}.")
-    state = {_WRAPPERS.sub("", str(key)): value for key, value in found[kind].items() if isinstance(value, Tensor)}
+    return Checkpoint({kind: _tensors_of(state) for kind, state in found.items()}, _training_arguments(content))
+
+
+def _tensors_of(state: Mapping[Any, Any]) -> dict[str, Tensor]:
+    return {_WRAPPERS.sub("", str(key)): value for key, value in state.items() if isinstance(value, Tensor)}
+
+
+def _training_arguments(content: Mapping[Any, Any]) -> Mapping[str, Any]:
     arguments = content.get("args")
-    arguments = vars(arguments) if isinstance(arguments, argparse.Namespace) else arguments
-    return Checkpoint(state, kind, len(found) > 1, arguments if isinstance(arguments, Mapping) else {})
+    if isinstance(arguments, argparse.Namespace):
+        return vars(arguments)
+    if isinstance(arguments, Mapping):
+        return arguments
+    # Strip-MLP's script, which is Swin's, stores a tree of settings instead.
+    match content.get("config"):
+        case {"DATA": {"INTERPOLATION": interpolation}, "TEST": {"CROP": crops}}:
+            return {"interpolation": interpolation, "TEST.CROP": crops}
+    return {}
 
 
 def _load(path: Path) -> object:
@@ -96,4 +103,5 @@ def _harmless_types() -> list[Any]:
     names = (f"numpy.{module}.multiarray.scalar" for module in ("core", "_core"))
     dtypes = (type(np.dtype(kind)) for kind in ("float32", "float64", "int32", "int64"))
     paths = (PosixPath, PurePosixPath)
-    return [argparse.Namespace, np.dtype, *dtypes, *paths, *((scalar, name) for name in names)]
+    settings = (argparse.Namespace, (OrderedDict, "yacs.config.CfgNode"))  # The second is read as a plain dictionary.
+    return [*settings, np.dtype, *dtypes, *paths, *((scalar, name) for name in names)]

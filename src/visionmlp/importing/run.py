@@ -1,142 +1,130 @@
-"""From a published Caterpillar checkpoint to a model folder."""
+"""From a published checkpoint to a model folder."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, ImageNetInfo
 from torch import Tensor, nn
 
 from visionmlp.artifacts.model_card import ModelCard
 from visionmlp.artifacts.model_folder import is_vacant, write_model_folder
 from visionmlp.artifacts.weights import create_blank, fill, find_misfit
 from visionmlp.config.models import ImportOptions
+from visionmlp.config.options import ImageSize, Options
 from visionmlp.core.errors import UserError
-from visionmlp.core.naming import command, option
+from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
-from visionmlp.core.text import read_text
 from visionmlp.images import Preprocessing
-from visionmlp.importing.checkpoint_file import read_checkpoint
-from visionmlp.importing.published_layout import translate
+from visionmlp.importing.checkpoint_file import Checkpoint, WeightsKind, read_checkpoint
+from visionmlp.importing.class_names import class_names
+from visionmlp.importing.layout import Layout, Reading
+from visionmlp.importing.layouts import recognise
+from visionmlp.importing.preprocessing import preprocessing_of, stored_size
+from visionmlp.importing.renaming import LayoutError, Renamer
 from visionmlp.models import ModelSpec, spec_of
-from visionmlp.models.families.caterpillar import VARIANTS
+from visionmlp.models.registry import VARIANTS
 
-WORDNET = "wordnet"
+# What tells the variants of a family apart. The image size and the classes do not.
+_VARIANT_ARGUMENTS = ("widths", "depths", "phase", "stem_kernel", "stem_layers")
 
-_IMAGENET_CLASSES = 1000
-_UNSEEN_ARGUMENTS = ("shift", "padding", "combine")  # they change the function but not the tensors
-_CARRIER = "caterpillar_t"  # the name for sizes that no variant has
-_TIMM_SETTINGS = {"mean": "mean", "std": "std", "crop_pct": "crop_fraction", "interpolation": "interpolation"}
+
+class _Size(Options):
+    img_size: ImageSize
 
 
 def run_import(path: Path, out: Path, options: ImportOptions) -> None:
-    model_args = options.model_args
     if not is_vacant(out):
         raise UserError(f"{out} already exists. Give {option('out')} a new or empty folder.")
-    if unknown := sorted(model_args.keys() - _UNSEEN_ARGUMENTS):
-        raise UserError(
-            f"{option('model_args')} takes {', '.join(_UNSEEN_ARGUMENTS)}, not {unknown[0]}: the tensors give the rest."
-        )
-    checkpoint = read_checkpoint(path, options.weights)
-    model = _build_model(path, checkpoint.state, model_args)
-    spec = spec_of(model)
-    names = _class_names(options.classes, spec.arguments["num_classes"])
-    preprocessing = _preprocessing(path, spec, checkpoint.training_arguments)
-    card = ModelCard(
-        architecture=spec.name, classes=names, preprocessing=preprocessing, imported={"weights": checkpoint.kind}
-    )
-    write_model_folder(out, model, card)
-
-    shown = ("img_size", "widths", "depths", "strides", "num_classes")
-    log.info(f"Read {spec.name} with {_listed(spec, shown)}.")
-    other = "plain" if checkpoint.kind == "ema" else "ema"
-    choice = f"; {option('weights', other)} takes the others in the file" if checkpoint.has_both_kinds else ""
-    log.info(f"Took the {'EMA (moving average)' if checkpoint.kind == 'ema' else 'plain'} weights{choice}.")
-    if assumed := tuple(name for name in _UNSEEN_ARGUMENTS if name not in model_args):
-        log.info(f"Assumed {_listed(spec, assumed)}, which tensors cannot show; {option('model_args')} changes them.")
-    if spec.arguments["shift"] > 1 and spec.arguments["padding"] == "zeros":
-        log.warning(
-            "This gives the logits of the authors' main model with a longer shift. Their ablation of the shift "
-            "(caterpillar_PS_step.py) has the same tensors but another border, and its logits differ from these."
-        )
-    log.info(
-        f"Images get a {preprocessing.interpolation} resize, a centre crop of {preprocessing.crop_fraction}, mean "
-        f"{preprocessing.mean} and std {preprocessing.std}: timm's defaults, unless the file's `args` has others."
-    )
-
-
-def _build_model(path: Path, published: Mapping[str, Tensor], model_args: Mapping[str, Any]) -> nn.Module:
-    def refusal(cause: object) -> UserError:
-        return UserError(
-            f"{path} is not a Caterpillar in its authors' layout: {str(cause).rstrip('.')}. Only those can be "
-            f"imported. For timm's models use `{command('train', model='NAME', pretrained=True)}`; a model folder "
-            "needs no import."
-        )
-
+    checkpoint = read_checkpoint(path)
+    layout = recognise(path, next(iter(checkpoint.states.values())))
+    kind = _weights_kind(path, checkpoint, layout, options.weights)
+    given = _given_arguments(path, checkpoint, layout, options.model_args)
     try:
-        state, arguments = translate(published, is_circular=model_args.get("padding") == "circular")
-        name = _variant_name(arguments)
-        blank = create_blank(ModelSpec(name, arguments), state)
-    except UserError as error:
-        raise refusal(error) from error
-    if model_args:
-        blank = create_blank(ModelSpec(name, {**arguments, **model_args}), state)
-    if problem := find_misfit(state, blank):
-        raise refusal(problem)
-    return fill(blank, state)
-
-
-def _variant_name(arguments: Mapping[str, Any]) -> str:
-    for name, variant in VARIANTS.items():
-        known = variant.architecture({}).model_dump(mode="json")
-        if known["local"] == "spc" and all(known[key] == arguments[key] for key in ("widths", "depths")):
-            return name
-    return _CARRIER
-
-
-def _class_names(source: str | None, count: int) -> tuple[str, ...]:
-    if source is None and count != _IMAGENET_CLASSES:
-        log.info(f"The classes are named 0 to {count - 1}; a file in {option('classes')} names them.")
-        return tuple(map(str, range(count)))
-    names = _imagenet_names(as_ids=source == WORDNET) if source in (None, WORDNET) else _read_names(Path(source or ""))
-    if len(names) != count:
-        raise UserError(
-            f"{option('classes', source)} gives {len(names)} names, and the checkpoint has {count} classes."
-        )
-    if repeated := [name for name, times in Counter(names).items() if times > 1]:
-        raise UserError(f"{source} has {repeated[0]!r} twice. Give each class its own name.")
-    return tuple(names)
-
-
-def _imagenet_names(as_ids: bool) -> list[str]:
-    info = ImageNetInfo("imagenet-1k")
-    ids = info.label_names()
-    words = [info.label_name_to_description(synset).partition(",")[0] for synset in ids]
-    # A few words name two classes: crane is a bird and a machine.
-    unique = [word if words.count(word) == 1 else f"{word} ({synset})" for word, synset in zip(words, ids, strict=True)]
-    return ids if as_ids else unique
-
-
-def _read_names(path: Path) -> list[str]:
-    return [line.strip() for line in read_text(path)[0].splitlines() if line.strip()]
-
-
-def _preprocessing(path: Path, spec: ModelSpec, training_arguments: Mapping[str, Any]) -> Preprocessing:
-    channels = spec.arguments["in_chans"]
-    settings: dict[str, Any] = {"size": spec.arguments["img_size"], "channels": channels, "resize": "crop"}
-    for name, values in (("mean", IMAGENET_DEFAULT_MEAN), ("std", IMAGENET_DEFAULT_STD)):
-        settings[name] = values if channels == len(values) else [round(fmean(values), 3)] * channels
-    for theirs, ours in _TIMM_SETTINGS.items():
-        if value := training_arguments.get(theirs):
-            # timm lets one mean or std stand for all channels.
-            settings[ours] = list(value) * channels if isinstance(value, list | tuple) and len(value) == 1 else value
-    try:
-        return Preprocessing.from_dict(settings)
+        model, reading = _build_model(checkpoint.states[kind], layout, given)
+        spec = spec_of(model)
+        preprocessing = preprocessing_of(spec, reading, checkpoint.training_arguments)
+    except LayoutError as error:
+        cause = str(error).rstrip(".")
+        raise UserError(f"{path} has names of {layout.title}'s layout, but cannot be imported: {cause}.") from error
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
+    names = class_names(options.classes, spec.arguments["num_classes"])
+    card = ModelCard(architecture=spec.name, classes=names, preprocessing=preprocessing, imported={"weights": kind})
+    write_model_folder(out, model, card)
+
+    log.info(f"Read {spec.name} with {_listed(spec, ('img_size', 'widths', 'depths', 'strides', 'num_classes'))}.")
+    other = "plain" if kind == "ema" else "ema"
+    choice = f"; {option('weights', other)} takes the others in the file" if other in checkpoint.states else ""
+    log.info(f"Took the {'EMA (moving average)' if kind == 'ema' else 'plain'} weights{choice}.")
+    if assumed := [name for name in layout.unseen if name not in given]:
+        log.info(f"Assumed {_listed(spec, assumed)}, which tensors cannot show; {option('model_args')} changes them.")
+    if reading.warning:
+        log.warning(reading.warning)
+    _log_preprocessing(preprocessing)
 
 
-def _listed(spec: ModelSpec, names: tuple[str, ...]) -> str:
+def _weights_kind(path: Path, checkpoint: Checkpoint, layout: Layout, asked: WeightsKind | None) -> WeightsKind:
+    kind = asked or layout.weights
+    if kind in checkpoint.states:
+        return kind
+    (only,) = checkpoint.states
+    if asked:
+        raise UserError(f"{path} has no {asked} weights, only {only} ones. Leave out {option('weights')}.")
+    return only
+
+
+def _given_arguments(
+    path: Path, checkpoint: Checkpoint, layout: Layout, model_args: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Those of the layout's unseen arguments that the user gave, or else the file."""
+    if unknown := sorted(model_args.keys() - layout.unseen):
+        taken = ", ".join(layout.unseen) or "nothing"
+        raise UserError(
+            f"For {layout.title}, {option('model_args')} takes {taken}, not {unknown[0]}: the tensors give the rest."
+        )
+    given = dict(model_args)
+    if "img_size" in given:
+        given["img_size"] = _Size.parse({"img_size": given["img_size"]}, option("model_args")).img_size
+    elif "img_size" in layout.unseen and (size := stored_size(checkpoint.training_arguments)):
+        given["img_size"] = _Size.parse({"img_size": size}, path).img_size
+    return given
+
+
+def _build_model(
+    published: Mapping[str, Tensor], layout: Layout, given: Mapping[str, Any]
+) -> tuple[nn.Module, Reading]:
+    tensors = Renamer(published)
+    reading = layout.read(tensors, given)
+    tensors.check_none_left()
+    state = tensors.state
+    blank = create_blank(ModelSpec(_variant_name(layout, reading.arguments), {**reading.arguments, **given}), state)
+    for key, expected in blank.state_dict().items():
+        # Many of our linear layers are published as 1×1 convolutions.
+        if key in state and expected.ndim == 2 and state[key].shape[2:] == (1, 1):
+            state[key] = state[key].flatten(1)
+    if problem := find_misfit(state, blank):
+        raise LayoutError(problem)
+    return fill(blank, state), reading
+
+
+def _variant_name(layout: Layout, arguments: Mapping[str, Any]) -> str:
+    carrier = VARIANTS[layout.carrier]
+    for name, variant in VARIANTS.items():
+        # sMLPNet is built by Caterpillar's class, with another local mixer.
+        if variant.family is carrier.family and variant.defaults.get("local") == carrier.defaults.get("local"):
+            known = variant.architecture({}).model_dump(mode="json")
+            if all(known.get(key) == arguments.get(key) for key in _VARIANT_ARGUMENTS):
+                return name
+    return layout.carrier
+
+
+def _log_preprocessing(preprocessing: Preprocessing) -> None:
+    crop = f", a centre crop of {preprocessing.crop_fraction}" if preprocessing.resize == "crop" else ""
+    log.info(
+        f"Images get a {preprocessing.interpolation} resize{crop}, mean {preprocessing.mean} and std "
+        f"{preprocessing.std}: the settings in the file, or else those of the authors' evaluation."
+    )
+
+
+def _listed(spec: ModelSpec, names: Sequence[str]) -> str:
     return ", ".join(f"{name}={spec.arguments[name]}" for name in names)

@@ -1,5 +1,7 @@
 """What runs a network. The classifier knows nothing of it but this protocol."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +15,9 @@ class Backend(Protocol):
     def logits(self, images: np.ndarray) -> np.ndarray:
         """Normalised float32 (B, C, H, W) to float32 (B, K)."""
 
+    def logits_and_features(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Also what the last layer is given, (B, D). D is 0 where that cannot be had."""
+
 
 class TorchBackend:
     """Runs a module where its weights are, in evaluation mode, and leaves its modes as they were."""
@@ -21,6 +26,18 @@ class TorchBackend:
         self.model = model
 
     def logits(self, images: np.ndarray) -> np.ndarray:
+        with self._running(images) as batch:
+            return self.model(batch).float().cpu().numpy()
+
+    def logits_and_features(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        from visionmlp.models.last_layer import WithFeatures
+
+        with self._running(images) as batch:
+            logits, features = WithFeatures(self.model)(batch)
+            return logits.float().cpu().numpy(), features.float().cpu().numpy()
+
+    @contextmanager
+    def _running(self, images: np.ndarray) -> Iterator[Any]:
         import torch
 
         weight = next(self.model.parameters())
@@ -28,7 +45,7 @@ class TorchBackend:
         self.model.eval()
         try:
             with torch.no_grad():
-                return self.model(torch.from_numpy(images).to(weight)).float().cpu().numpy()
+                yield torch.from_numpy(images).to(weight)
         finally:
             for module in in_training:
                 module.training = True
@@ -50,8 +67,14 @@ class FusedBackend:
         return self._ordinary.model
 
     def logits(self, images: np.ndarray) -> np.ndarray:
+        return self._started().logits(images)
+
+    def logits_and_features(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._started().logits_and_features(images)
+
+    def _started(self) -> TorchBackend:
         if self._running is None:
             from visionmlp.speed.fusion import fuse
 
             self._running = TorchBackend(fuse(self._ordinary.model))
-        return self._running.logits(images)
+        return self._running

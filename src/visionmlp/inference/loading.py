@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from visionmlp.artifacts.card_file import read_card
-from visionmlp.artifacts.locating import CONFIG, ModelPath, is_export
+from visionmlp.artifacts.locating import CONFIG, ModelPath, calibrated_export_in, is_export
 from visionmlp.artifacts.model_card import UNCHANGED, ModelCard
-from visionmlp.artifacts.onnx_file import read_export
+from visionmlp.artifacts.onnx_file import read_export, with_features
 from visionmlp.artifacts.onnx_parts import taken_apart
 from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.config.evaluation import BackendName, LoadOptions
@@ -54,6 +54,7 @@ def load(
     options = LoadOptions.parse({"device": str(device), "img_size": img_size, "backend": backend})
     if options.img_size:  # Before weights of that size are made.
         check_input_size(options.img_size)
+    path = calibrated_export_in(path) or path
     if not is_export(path):
         if options.backend:
             raise UserError(
@@ -129,6 +130,8 @@ def open_export(
     backends: list[Backend] = []
     for part, graph in zip(card.parts, taken_apart(content, len(card.parts)), strict=True):
         channels, size = part.preprocessing.channels, part.preprocessing.size
+        if part.familiarities:
+            graph = with_features(graph)
         if backend == "openvino":
             backends.append(OpenVinoBackend(graph, (channels, *size), name=path))
         else:
@@ -139,6 +142,8 @@ def open_export(
 def _run_around(path: Path, card: ModelCard) -> Path | None:
     """The folder that holds the file, if that is the run whose model it was exported from."""
     folder = path.resolve().parent
+    if calibrated_export_in(folder) == path.resolve():
+        return folder
     with suppress(UserError):
         if (
             card.training

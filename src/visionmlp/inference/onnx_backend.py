@@ -1,6 +1,7 @@
 """Running an ONNX graph with ONNX Runtime, on the CPU."""
 
 import os
+from abc import ABC, abstractmethod
 from importlib import import_module
 from typing import Any
 
@@ -25,10 +26,21 @@ def require_onnx(*packages: str) -> None:
             ) from error
 
 
-class ExportBackend:
+class ExportBackend(ABC):
     """What the back ends for an export share."""
 
     _name: object  # for messages
+
+    @abstractmethod
+    def run(self, images: np.ndarray) -> list[np.ndarray]:
+        """Each of the graph's outputs."""
+
+    def logits(self, images: np.ndarray) -> np.ndarray:
+        return self.run(images)[0]
+
+    def logits_and_features(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits, *features = self.run(images)
+        return logits, features[0] if features else logits[:, :0]
 
     @property
     def model(self) -> Any:
@@ -63,9 +75,9 @@ class OnnxBackend(ExportBackend):
                 f"{name} is damaged, or needs a newer onnxruntime than {onnxruntime.__version__}: {first_line(error)}."
             ) from error
 
-    def logits(self, images: np.ndarray) -> np.ndarray:
+    def run(self, images: np.ndarray) -> list[np.ndarray]:
         try:
-            return self._session.run(None, {self._session.get_inputs()[0].name: images})[0]
+            return self._session.run(None, {self._session.get_inputs()[0].name: images})
         except Exception as error:
             raise UserError(f"{self._name} fails on a batch of shape {images.shape}: {first_line(error)}.") from error
 

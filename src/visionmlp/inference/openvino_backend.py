@@ -40,21 +40,21 @@ class OpenVinoBackend(ExportBackend):
                 f"OpenVINO {openvino.__version__} cannot run {name}: {_cause(error)}. Try the back end onnxruntime."
             ) from error
 
-    def logits(self, images: np.ndarray) -> np.ndarray:
+    def run(self, images: np.ndarray) -> list[np.ndarray]:
         in_groups = len(images) - len(images) % _GROUP
         pieces = [images[start : start + _GROUP] for start in range(0, in_groups, _GROUP)]
         pieces += [images[index : index + 1] for index in range(in_groups, len(images))]
         try:
             with self._running:
-                return np.concatenate([self._run(piece) for piece in pieces])
+                return [np.concatenate(output) for output in zip(*map(self._run, pieces), strict=True)]
         except RuntimeError as error:
             raise UserError(f"{self._name} fails on a batch of shape {images.shape}: {_cause(error)}.") from error
 
-    def _run(self, images: np.ndarray) -> np.ndarray:
+    def _run(self, images: np.ndarray) -> tuple[np.ndarray, ...]:
         count = len(images)
         if count not in self._requests:
             self._requests[count] = self._compile(count)
-        return self._requests[count].infer([images])[0]
+        return self._requests[count].infer([images]).to_tuple()
 
     def _compile(self, batch_size: int) -> Any:
         self._graph.reshape({0: [batch_size, *self._shape]})

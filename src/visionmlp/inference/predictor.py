@@ -1,13 +1,12 @@
 """Anything that gives outputs for images. Prediction, evaluation and validation in training all go through this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,25 +14,48 @@ from visionmlp.artifacts.model_card import ModelCard
 from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.core.errors import UserError
 from visionmlp.core.processes import Processes
-from visionmlp.core.terminal import log, progress
+from visionmlp.core.terminal import log
 from visionmlp.data import ImageSet, Sample, Seen, find_images
-from visionmlp.data.image_set import in_batches
 from visionmlp.images import Preprocessing
+from visionmlp.inference.batches import map_batches
 from visionmlp.tasks import Calibration, Task
 
 DECIMALS = 10  # of a probability in a table
 _PIXELS_A_BATCH = 2**20
 _LARGEST_BATCH = 128
+UNFAMILIAR = "unfamiliar"  # the last column of a table
+NOT_CHECKED = "Unfamiliar images: not checked, since the model holds no statistics of its training images at this size."
 
 
-class Prediction(NamedTuple):
+class Outputs(NamedTuple):
+    logits: np.ndarray  # (N, K)
+    # (N, networks): how far an image lies from a network's training images, where 1 is the furthest that is familiar.
+    distances: np.ndarray
+
+    @classmethod
+    def unchecked(cls, logits: np.ndarray) -> Self:
+        return cls(logits, np.empty((len(logits), 0)))
+
+    @property
+    def unfamiliar(self) -> np.ndarray | None:
+        return self.distances.mean(axis=1) > 1 if self.distances.shape[1] else None
+
+
+class _PredictionFields(NamedTuple):
     id: str  # the file, the row of an .npz file, or the position among the images given
-    prediction: str
+    prediction: str | float  # a class; labels joined by |; or a number
     probabilities: dict[str, float]
 
+
+class Prediction(_PredictionFields):
+    """It unpacks as (id, prediction, probabilities)."""
+
+    unfamiliar: bool | None = None  # whether the image is unlike those of training; None if that was not checked
+
     def cells(self) -> list[object]:
-        """The values for the task's columns."""
-        return [self.id, self.prediction, *np.round(list(self.probabilities.values()), DECIMALS).tolist()]
+        """The values for the predictor's columns."""
+        probabilities = np.round(list(self.probabilities.values()), DECIMALS).tolist()
+        return [self.id, self.prediction, *probabilities, None if self.unfamiliar is None else int(self.unfamiliar)]
 
 
 class Predictions(list[Prediction]):
@@ -55,14 +77,17 @@ class Predictor(ABC):
 
     @abstractmethod
     def logits(self, pixels: np.ndarray) -> np.ndarray:
-        """Resized uint8 (B, H, W, C) to float32 (B, K)."""
+        """Resized pixels (B, H, W, C) to float32 (B, K)."""
+
+    def outputs(self, pixels: np.ndarray) -> Outputs:
+        return Outputs.unchecked(self.logits(pixels))
 
     def input_for(self, image: Any) -> Any:
         return self.preprocessing.pixels(image)
 
-    def logits_of_inputs(self, inputs: Sequence[Any]) -> np.ndarray:
+    def outputs_of_inputs(self, inputs: Sequence[Any]) -> Outputs:
         """From what `input_for` gave for each image."""
-        return self.logits(np.stack(inputs))
+        return self.outputs(np.stack(inputs))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -86,6 +111,10 @@ class Predictor(ABC):
         return RunFolder(self.run).read_seen() if self.run else None
 
     @property
+    def columns(self) -> list[str]:
+        return [*self.task.columns(), UNFAMILIAR]
+
+    @property
     def default_batch_size(self) -> int:
         height, width = self.preprocessing.size
         return max(1, min(_LARGEST_BATCH, _PIXELS_A_BATCH // (height * width)))
@@ -100,9 +129,9 @@ class Predictor(ABC):
             skip_unreadable: leave out an unreadable image with a warning, in place of raising `UserError`.
         """
         predictions = Predictions()
-        predictions.columns, predictions.unreadable = self.task.columns(), []
+        predictions.columns, predictions.unreadable = self.columns, []
         skipped = predictions.unreadable.append if skip_unreadable else None
-        predictions += self.predict_each(find_images(images), batch_size, skipped)
+        predictions += self.predict_each(find_images(images, self.preprocessing.source_bands), batch_size, skipped)
         return predictions
 
     def predict_each(
@@ -126,8 +155,19 @@ class Predictor(ABC):
         remaining = decoded()
         while batch := list(islice(remaining, batch_size or self.default_batch_size)):
             names, inputs = zip(*batch, strict=True)
-            for name, predicted, row in zip(names, *self.decide(self.logits_of_inputs(inputs)), strict=True):
-                yield Prediction(name, self.task.label(predicted), dict(zip(self.classes, row.tolist(), strict=True)))
+            yield from self.predict_inputs(names, inputs)
+
+    def predict_inputs(self, names: Sequence[str], inputs: Sequence[Any]) -> Iterator[Prediction]:
+        """One batch of what `input_for` gave."""
+        outputs = self.outputs_of_inputs(inputs)
+        predicted, probabilities = self.decide(outputs.logits)
+        unfamiliar = outputs.unfamiliar
+        for row, name in enumerate(names):
+            by_class = dict(zip(self.task.probability_classes, probabilities[row].tolist(), strict=True))
+            prediction = Prediction(name, self.task.label(predicted[row]), by_class)
+            if unfamiliar is not None:
+                prediction.unfamiliar = bool(unfamiliar[row])
+            yield prediction
 
     def decide(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The predictions by the stored rule, and the calibrated probabilities."""
@@ -139,36 +179,10 @@ class Predictor(ABC):
         self, images: ImageSet, processes: Processes, batch_size: int | None = None, title: str | None = None
     ) -> np.ndarray:
         """(N, K), the same in every process."""
-        return logits_of_each([self], images, processes, batch_size or self.default_batch_size, title)[0]
+        return np.concatenate(map_batches(self.logits, images, processes, batch_size or self.default_batch_size, title))
 
-
-def logits_of_each(
-    predictors: Sequence[Predictor],
-    images: ImageSet,
-    processes: Processes,
-    batch_size: int,
-    title: str | None = None,
-    load: Callable[[list[Sequence[int]]], Generator[np.ndarray]] | None = None,
-) -> list[np.ndarray]:
-    """Each predictor's (N, K), from one pass over the images. `load` stands in for `images.batches`.
-
-    The processes take whole batches in turn, so their number changes no result.
-    """
-    batches = in_batches(range(len(images)), batch_size)
-    own_batches = batches[processes.rank :: processes.count]
-
-    def compute() -> list[list[np.ndarray]]:
-        logits = []
-        with (
-            closing(load(own_batches)) if load else nullcontext(images.batches(own_batches)) as loaded,
-            progress(title, len(own_batches)) if title else nullcontext() as report,
-        ):
-            for pixels in loaded:
-                logits.append([predictor.logits(pixels) for predictor in predictors])
-                if report:
-                    report(len(logits))
-        return logits
-
-    by_process = processes.gather(processes.on_each(compute))
-    in_order = [by_process[index % processes.count][index // processes.count] for index in range(len(batches))]
-    return [np.concatenate(of_one) for of_one in zip(*in_order, strict=True)]
+    def outputs_of(
+        self, images: ImageSet, processes: Processes, batch_size: int | None = None, title: str | None = None
+    ) -> Outputs:
+        batches = map_batches(self.outputs, images, processes, batch_size or self.default_batch_size, title)
+        return Outputs(*map(np.concatenate, zip(*batches, strict=True)))

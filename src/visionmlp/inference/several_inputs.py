@@ -12,6 +12,7 @@ from visionmlp.core.processes import Processes
 from visionmlp.data import ImageSet
 from visionmlp.inference.backend import Backend
 from visionmlp.inference.classifier import Classifier
+from visionmlp.inference.predictor import Outputs
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,17 +38,26 @@ class SeveralInputs(Classifier):
     def input_for(self, image: Any) -> list[np.ndarray]:
         return [part.input_for(image) for part in self.parts]
 
-    def logits_of_inputs(self, inputs: Sequence[Any]) -> np.ndarray:
+    def outputs_of_inputs(self, inputs: Sequence[Any]) -> Outputs:
         by_part = zip(self.parts, zip(*inputs, strict=True), strict=True)
-        return np.sum([part.logits_of_inputs(own) for part, own in by_part], axis=0)
+        return _joined([part.outputs_of_inputs(own) for part, own in by_part])
 
     def logits_of(
         self, images: ImageSet, processes: Processes, batch_size: int | None = None, title: str | None = None
     ) -> np.ndarray:
+        return self.outputs_of(images, processes, batch_size, title).logits
+
+    def outputs_of(
+        self, images: ImageSet, processes: Processes, batch_size: int | None = None, title: str | None = None
+    ) -> Outputs:
         terms = []
         for part in self.parts:
-            terms.append(part.logits_of(images.prepared_by(part.preprocessing), processes, batch_size, title))
-        return np.sum(terms, axis=0)
+            terms.append(part.outputs_of(images.prepared_by(part.preprocessing), processes, batch_size, title))
+        return _joined(terms)
+
+
+def _joined(parts: Sequence[Outputs]) -> Outputs:
+    return Outputs(np.sum([part.logits for part in parts], axis=0), np.hstack([part.distances for part in parts]))
 
 
 def classifier_of(card: ModelCard, backends: Sequence[Backend], **origin: Any) -> Classifier:

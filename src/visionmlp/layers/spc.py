@@ -7,15 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionmlp.core.errors import UserError
+from visionmlp.layers.directions import STEPS, Directions, direction_names
 from visionmlp.layers.shift import Padding, crop_groups, shift_groups, shift_map
 
-Merge = Literal["reduce_concat_fuse", "reduce_concat", "concat_fuse", "sum_fuse", "sum"]
-
-# (rows, columns) from a position to the one that it reads.
-_SIDES = ((1, 0), (-1, 0), (0, -1), (0, 1))  # the map moves up, down, right, left
-_DIAGONALS = ((1, 1), (1, -1), (-1, 1), (-1, -1))  # up-left, up-right, down-left, down-right
-_CENTRE = ((0, 0),)
-_DIRECTIONS = {4: _SIDES, 5: _SIDES + _CENTRE, 8: _SIDES + _DIAGONALS, 9: _SIDES + _DIAGONALS + _CENTRE}
+Merge = Literal["reduce_concat_fuse", "reduce_concat", "concat_fuse", "sum_fuse", "sum", "depthwise", "depthwise_fuse"]
 
 torch.fx.wrap("crop_groups")
 torch.fx.wrap("shift_groups")
@@ -31,11 +26,17 @@ class SPC(nn.Module):
     each quarter of its result is shifted. With zero padding, `reduce` is given the map in a frame of zeros, because
     a border position gets what it makes of a zero: its bias.
 
+    The depth-wise form is ours: the paper only names it as future work. Each channel weighs its own neighbours,
+
+        DWSPC(U)_c = Σ_d weight_cd · shift_d(U)_c
+
     Args:
-        directions: 4; 5 adds the centre; 8 the diagonals; 9 both. Each gets ⌊in_channels / directions⌋ channels.
+        directions: 4; 5 adds the centre; 8 the diagonals; 9 both. Or the names of any set, in any order: up, down,
+            right, left, up-left, up-right, down-left, down-right, center. Each of N gets ⌊in_channels / N⌋ channels.
         shift: how many positions the map moves.
         padding: what lies outside the map, as in `torch.nn.Conv2d`'s `padding_mode`.
         merge: which of the steps are taken, and whether the shifted maps are concatenated or summed.
+            `depthwise` is the depth-wise form, and `depthwise_fuse` follows it with `fuse`.
     """
 
     def __init__(
@@ -43,38 +44,46 @@ class SPC(nn.Module):
         in_channels: int,
         out_channels: int | None = None,
         *,
-        directions: int = 4,
+        directions: Directions = 4,
         shift: int = 1,
         padding: Padding = "zeros",
         merge: Merge = "reduce_concat_fuse",
     ) -> None:
         super().__init__()
-        _check_choice("directions", directions, tuple(_DIRECTIONS))
+        steps = [STEPS[name] for name in direction_names(directions)]
+        count = len(steps)
         _check_choice("padding", padding, get_args(Padding))
         _check_choice("merge", merge, get_args(Merge))
         if shift < 0:
             raise UserError(f"shift cannot be {shift}: it must be 0 or more.")
         self.shift, self.padding, self.merge = shift, padding, merge
-        self.offsets = tuple((down * shift, across * shift) for down, across in _DIRECTIONS[directions])
+        self.offsets = tuple((down * shift, across * shift) for down, across in steps)
 
         out_channels = in_channels if out_channels is None else out_channels
         reduces = merge.startswith("reduce")
-        merged = in_channels * directions if merge == "concat_fuse" else in_channels
+        merged = in_channels * count if merge == "concat_fuse" else in_channels
         if reduces:
-            merged -= in_channels % directions
+            merged -= in_channels % count
         if merged < 1:
-            raise UserError(f"SPC needs a channel for each of its {directions} directions, and has {in_channels}.")
+            raise UserError(f"SPC needs a channel for each of its {count} directions, and has {in_channels}.")
         if not merge.endswith("fuse") and merged != out_channels:
             raise UserError(
-                f"merge={merge} with {directions} directions turns {in_channels} channels into {merged}, "
+                f"merge={merge} with {count} directions turns {in_channels} channels into {merged}, "
                 f"not {out_channels}. Change the width, or choose a merge that ends in fuse."
             )
+        if merge.startswith("depthwise"):
+            # It has the axes and the first values of a depth-wise kernel, so that optimisers treat the two alike.
+            self.weight = nn.Parameter(torch.empty(in_channels, 1, count))
+            nn.init.uniform_(self.weight, -(count**-0.5), count**-0.5)
         self.reduce = nn.Linear(in_channels, merged) if reduces else None
         self.fuse = nn.Linear(merged, out_channels) if merge.endswith("fuse") else None
 
     def forward(self, x: Tensor) -> Tensor:
         if self.reduce is None:
             maps = [shift_map(x, offset, self.padding) for offset in self.offsets]
+            if self.merge.startswith("depthwise"):
+                weight = self.weight.to(x.dtype).permute(2, 1, 0).contiguous()  # (directions, 1, C)
+                maps = [shifted * weight[index] for index, shifted in enumerate(maps)]
             x = torch.cat(maps, dim=-1) if self.merge == "concat_fuse" else sum(maps[1:], maps[0])
         elif self.padding == "zeros":
             framed = functional.pad(x, (0, 0, *[self.shift] * 4))  # (B, H + 2·shift, W + 2·shift, C)

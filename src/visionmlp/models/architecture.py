@@ -1,11 +1,14 @@
 """The arguments that every pyramid has, and what a family must supply to become one."""
 
+import math
+import operator
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_serializer
 from timm.layers import ClassifierHead
 from torch import nn
 
@@ -32,6 +35,8 @@ class Architecture(Options):
     fixed_size: ClassVar[bool]
     # Whether trained weights can be carried to another image size and other strides.
     weights_follow_size: ClassVar[bool] = True
+    # Whether `dynamic_img_size` works, and `features_only` keeps the usual strides for small images.
+    any_size_backbone: ClassVar[bool] = False
     # Whether the default stem and entries have a bias.
     patch_bias: ClassVar[bool] = True
     # The fields that hold one value a stage. A single value stands for all stages.
@@ -44,9 +49,19 @@ class Architecture(Options):
     widths: StageInts = ()
     depths: StageInts
     strides: StageInts = ()  # the stem's, then that of each later stage
+    output_stride: PositiveInt | None = Field(None, exclude=True)  # short for strides of 1 once it is reached
+    dynamic_img_size: bool = False
     global_pool: Literal["avg", "max", "avgmax", ""] = "avg"
     drop_rate: Rate = 0.0
     drop_path_rate: Rate = 0.0
+
+    @model_serializer(mode="wrap")
+    def _stored_fields(self, usual: Any) -> dict[str, Any]:
+        """`dynamic_img_size` is stored only if it is on, since the first releases refuse the name."""
+        fields = usual(self)
+        if not fields.get("dynamic_img_size"):
+            fields.pop("dynamic_img_size", None)
+        return fields
 
     def stem(self) -> nn.Module:
         """From the image to the first map, both (B, C, H, W). Its first layer is named `conv`."""
@@ -91,6 +106,8 @@ class Architecture(Options):
         """A copy with every value spelt out, so that no later change of a default or rule alters the model."""
         if bool(self.width) == bool(self.widths):
             raise UserError("give either width or widths.")
+        if self.dynamic_img_size and self.fixed_size and not self.any_size_backbone:
+            raise UserError("its weights fit one image size, so it cannot have dynamic_img_size.")
         widths = self.widths
         if self.width:
             widths = tuple(self.width * 2**stage for stage in range(len(self.depths)))
@@ -101,8 +118,26 @@ class Architecture(Options):
                 values[name] = value * len(widths)
             elif value and len(value) != len(widths):
                 raise UserError(f"{name} is {list(value)}, but the widths {list(widths)} need one value a stage.")
-        staged = self.model_copy(update={**values, "width": None, "widths": widths})
-        return staged.model_copy(update={"strides": self.strides or staged.default_strides(map_side)})
+        staged = self.model_copy(update={**values, "width": None, "widths": widths, "output_stride": None})
+        staged = staged.model_copy(update={"strides": self.strides or staged.default_strides(map_side)})
+        return staged.with_output_stride(self.output_stride) if self.output_stride else staged
+
+    def with_output_stride(self, output_stride: int) -> Self:
+        """A copy whose stages stop shrinking the map once it is `output_stride` times smaller than the image."""
+        if output_stride >= math.prod(self.strides):
+            return self
+        reductions = list(accumulate(self.strides, operator.mul))
+        if output_stride not in reductions:
+            choices = ", ".join(map(str, sorted(set(reductions))))
+            raise UserError(f"output_stride cannot be {output_stride}: choose one of {choices}.")
+        kept = reductions.index(output_stride) + 1
+        return self.model_copy(update={"strides": self.strides[:kept] + (1,) * (len(self.strides) - kept)})
+
+    def at_size(self, img_size: int | tuple[int, int]) -> Self:
+        """This resolved architecture for other images. Its strides stay."""
+        asked = self.parse({**dict(self), "img_size": img_size}, "bad argument")
+        check_numbers(dict(asked))
+        return asked.resolved(_MAP_SIDE)
 
     def default_strides(self, map_side: int) -> tuple[int, ...]:
         return pyramid_strides(min(self.img_size), map(self.halves, range(1, len(self.widths))), map_side)

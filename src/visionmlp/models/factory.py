@@ -10,7 +10,7 @@ from torch import nn
 from visionmlp.config.options import ImageSize, Options
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.naming import command
-from visionmlp.models.baselines import dinov2, timm_models
+from visionmlp.models.baselines import dinov2, timm_models, token_pooling
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.registry import VARIANTS
 from visionmlp.models.size_limits import check_numbers, check_size
@@ -96,6 +96,14 @@ def create_timm_model(
         timm_models.check_runs(model, name, arguments["in_chans"], size)
     setattr(model, _SPEC_ATTRIBUTE, ModelSpec(name, arguments))
     return model
+
+
+def pool_tokens_if_possible(model: nn.Module) -> None:
+    """Give a vision transformer a new head on richer features. Any other network stays as it is."""
+    if token_pooling.can_pool_tokens(model):
+        spec = spec_of(model)
+        token_pooling.pool_tokens(model)
+        setattr(model, _SPEC_ATTRIBUTE, ModelSpec(spec.name, spec.arguments | {token_pooling.ARGUMENT: True}))
 
 
 def check_model_name(name: str) -> None:

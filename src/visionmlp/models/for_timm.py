@@ -14,6 +14,11 @@ _LUMA = (0.299, 0.587, 0.114)  # as Pillow, and so our own preprocessing, makes 
 default_cfgs: dict[str, Any] = {"visionmlp_baseline": {}}  # timm looks for this name in a module that registers.
 
 
+def record_input_size(model: nn.Module, size: tuple[int, int]) -> None:
+    """Make `get_model_input_config` give a new size. timm has no public setter, but lets a model declare its traits."""
+    vars(model)["_traits"] = vars(model).get("_traits", {}) | {"img_size": size}
+
+
 def take_rgb_too(model: nn.Module) -> None:
     model.register_forward_pre_hook(_rgb_to_grey)
 

@@ -10,7 +10,11 @@ from torch import Tensor, nn
 
 from visionmlp.core.errors import UserError
 from visionmlp.models.architecture import Architecture
+from visionmlp.models.for_timm import record_input_size
 from visionmlp.models.parts import channels_first, channels_last
+from visionmlp.models.resample import resample_spatial
+from visionmlp.models.resizing import copy_layout, reshaped_weights
+from visionmlp.models.size_limits import MAX_VALUES
 
 
 class CarryingEntry(nn.Module):
@@ -38,13 +42,17 @@ class Stage(nn.Module):
 class Pyramid(nn.Module):
     """A stem, stages of blocks, a norm, a pool and a linear head: normalised (B, C, H, W) to logits."""
 
+    # Of a backbone whose strides are not those of the classifier for its image size. See backbone.py.
+    classifier_architecture: Architecture | None = None
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
         self.in_chans = architecture.in_chans
         self.num_classes = architecture.num_classes
         self.num_features = self.head_hidden_size = architecture.widths[-1]
-        self.required_size = architecture.img_size if architecture.fixed_size else None
+        self.dynamic_img_size = architecture.dynamic_img_size  # timm reads this.
+        self.required_size = architecture.img_size if architecture.fixed_size and not self.dynamic_img_size else None
 
         self.stem = architecture.stem()
         self.stages = nn.Sequential(*(_build_stage(architecture, stage) for stage in range(len(architecture.depths))))
@@ -114,6 +122,64 @@ class Pyramid(nn.Module):
         if prune_head:
             self.reset_classifier(0, "")
         return wanted
+
+    def set_input_size(self, img_size: int | tuple[int, int] | None = None, patch_size: int | None = None) -> None:
+        """Make `img_size` the model's own size, in place. The strides stay.
+
+        Caterpillar's row and column matrices are resampled. They are new parameters, so make the optimiser afterwards.
+
+        Args:
+            img_size: One side or (height, width). None changes nothing.
+            patch_size: For timm's callers. It can only be the stem's stride.
+        """
+        stride = self.architecture.strides[0]
+        if patch_size not in (None, stride, (stride, stride)):
+            raise UserError(
+                f"patch_size cannot be {patch_size}: the stem's is {stride}. Create a model with `strides`."
+            )
+        if img_size is None:
+            return
+        architecture = self.architecture.at_size(img_size)
+        if architecture.img_size != self.architecture.img_size and not architecture.weights_follow_size:
+            height, width = self.architecture.img_size
+            raise UserError(f"The weights of this model are for {height}×{width} px, and cannot be resampled.")
+        resized = self.blank(architecture)
+        shapes = reshaped_weights(self.blank(self.architecture), resized)
+        if sum(map(math.prod, shapes.values())) > MAX_VALUES:
+            raise UserError(
+                f"At img_size={img_size} this model has over {MAX_VALUES:,} parameters. Give a smaller size."
+            )
+        weights = dict(self.named_parameters())
+        if missing := shapes.keys() - weights.keys():
+            raise UserError(
+                f"{min(missing)} was wrapped, pruned or quantised, so it cannot be resampled. Set the size before that."
+            )
+        resampled = resample_spatial({name: weights[name].detach().cpu() for name in shapes}, resized)
+        for name, value in resampled.items():
+            layer, _, kind = name.rpartition(".")
+            weight = nn.Parameter(value.to(weights[name].device), weights[name].requires_grad)
+            setattr(self.get_submodule(layer), kind, weight)
+        self.take_layout(architecture)
+        record_input_size(self, architecture.img_size)
+
+    def blank(self, architecture: Architecture) -> "Pyramid":
+        """A network of `architecture` that takes no memory, without a head or the stages that this one has dropped."""
+        with torch.device("meta"):
+            blank = Pyramid(architecture.model_copy(update={"num_classes": 0}))
+        blank.stages = blank.stages[: len(self.stages)]
+        return blank
+
+    def take_layout(self, architecture: Architecture) -> None:
+        """Take the sizes and strides of `architecture`, which has the same layers. The caller changes the weights."""
+        before, after = self.blank(self.architecture), self.blank(architecture)
+        copy_layout(self.stem, before.stem, after.stem)
+        copy_layout(self.stages, before.stages, after.stages)
+        # The head may have been reset since `architecture` was made.
+        head = {"num_classes": self.architecture.num_classes, "global_pool": self.architecture.global_pool}
+        self.architecture, self.required_size = architecture.model_copy(update=head), after.required_size
+        self.classifier_architecture = None
+        for level, changed in zip(self.feature_info, after.feature_info, strict=True):
+            level.update(changed)  # In place, since timm's wrapper for features shares these.
 
     def get_classifier(self) -> nn.Module:
         return self.head.fc

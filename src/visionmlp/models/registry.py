@@ -11,13 +11,29 @@ from visionmlp.core.errors import UserError
 from visionmlp.core.naming import command
 from visionmlp.models import comparison
 from visionmlp.models.architecture import Variant
+from visionmlp.models.backbone import build_backbone, take_strides_of_weights
 from visionmlp.models.families import caterpillar, medmlp, resnet_spc
 from visionmlp.models.for_timm import TAKES_RGB, take_rgb_too
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.resample import resample_spatial
 
 VARIANTS: dict[str, Variant] = {**caterpillar.VARIANTS, **medmlp.VARIANTS, **resnet_spc.VARIANTS, **comparison.VARIANTS}
-WITH_PUBLISHED_WEIGHTS = ("caterpillar_mi", "caterpillar_tx", "caterpillar_t", "caterpillar_s", "caterpillar_b")
+# By the repository on GitHub that links to the weights. `import` reads all of these.
+WITH_PUBLISHED_WEIGHTS = {
+    "sunjin19126/Caterpillar": (
+        *("caterpillar_mi", "caterpillar_tx", "caterpillar_t", "caterpillar_s", "caterpillar_b"),
+        *("resnet18_spc64", "resnet18_spc96", "resnet18_spc128", "resnet18_spc_published"),
+    ),
+    "microsoft/SPACH": ("smlpnet_s", "smlpnet_b"),
+    "houqb/VisionPermutator": ("vip_s7", "vip_m7", "vip_l7"),
+    "ShoufaChen/CycleMLP": ("cyclemlp_b1", "cyclemlp_b2", "cyclemlp_b3", "cyclemlp_b4", "cyclemlp_b5"),
+    "ggjy/Hire-Wave-MLP.pytorch": (
+        *("hiremlp_t", "hiremlp_s", "hiremlp_b"),
+        *("wavemlp_t_dw", "wavemlp_t", "wavemlp_s", "wavemlp_m"),
+    ),
+    "Med-Process/Strip_MLP": ("stripmlp_lt", "stripmlp_t", "stripmlp_s", "stripmlp_b"),
+    "SHI-Labs/Compact-Transformers": ("cct_7_3x1", "cct_7_7x2", "cct_14_7x2"),
+}
 
 _WEIGHT_SOURCES = ("file", "url", "hf_hub_id", "state_dict")
 
@@ -34,22 +50,23 @@ default_cfgs = {
 
 
 def no_weights_error(name: str) -> UserError:
-    if name in WITH_PUBLISHED_WEIGHTS:
-        remedy = (
-            "Download the authors' ImageNet checkpoint from the repository that their paper links to "
-            f"(arXiv 2305.17644), and convert it with `{command('import')}`."
-        )
-    else:
-        remedy = f"Train it with `{command('train')}`, or convert a checkpoint with `{command('import')}`."
+    remedy = f"Train it with `{command('train')}`."
+    for repository, names in WITH_PUBLISHED_WEIGHTS.items():
+        if name in names:
+            remedy = (
+                f"Download the authors' checkpoint from github.com/{repository}, "
+                f"and convert it with `{command('import')}`."
+            )
     return UserError(
         f"{name} has no weights that can be downloaded automatically. {remedy} "
         f"Then use `{command('train', init='DIR')}` or `visionmlp.load(DIR)`."
     )
 
 
-def _build_pyramid(name: str, /, device: Any = None, dtype: Any = None, **arguments: Any) -> Pyramid:
+def _build_pyramid(name: str, is_backbone: bool, /, device: Any = None, dtype: Any = None, **arguments: Any) -> Pyramid:
+    variant = VARIANTS[name]
     try:
-        model = Pyramid(VARIANTS[name].architecture(arguments))
+        model = build_backbone(variant, arguments) if is_backbone else Pyramid(variant.architecture(arguments))
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
     except (RuntimeError, MemoryError, OverflowError, TypeError) as error:  # TypeError: a size beyond 64 bits
@@ -61,7 +78,8 @@ def _build_pyramid(name: str, /, device: Any = None, dtype: Any = None, **argume
     return model.to(device=device, dtype=dtype)
 
 
-def _resample_weights(state: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+def _resample_weights(state: dict[str, Tensor], model: Pyramid) -> dict[str, Tensor]:
+    take_strides_of_weights(model, state)
     return {**state, **resample_spatial(state, model)}
 
 
@@ -76,8 +94,12 @@ def _entry_point(name: str) -> Callable[..., nn.Module]:
         if pretrained and not any(map(_names_weights, configs)):
             raise no_weights_error(name)
         takes_rgb = arguments.pop(TAKES_RGB, False)
+        build = partial(_build_pyramid, name, bool(arguments.get("features_only")))
+        if "dynamic_img_size" in arguments:
+            # timm would take the text "false" for true. Without the argument it asks the model, which has parsed it.
+            build = partial(build, dynamic_img_size=arguments.pop("dynamic_img_size"))
         model = build_model_with_cfg(
-            partial(_build_pyramid, name),
+            build,
             name,
             pretrained,
             pretrained_filter_fn=_resample_weights,

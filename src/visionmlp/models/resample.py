@@ -5,29 +5,17 @@ from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from visionmlp.core.terminal import log
 from visionmlp.layers import AdaFC, SparseMLP
 from visionmlp.layers.adafc import blend_groups
+from visionmlp.layers.resampling import resample_linear, resampling
 
 State = Mapping[str, Tensor]
 
 # The layers of timm's MLP-Mixer, ResMLP and gMLP that have a column, or a row, for each patch.
 _READ_PATCHES = ("mlp_tokens.fc1", "linear_tokens", "gate.proj")
 _WRITE_PATCHES = ("mlp_tokens.fc2", "linear_tokens", "gate.proj")
-
-
-def resampling(source: int, target: int) -> Tensor:
-    """The (target, source) matrix that resamples a line.
-
-    Stretching is linear interpolation and shrinking is its least-squares inverse. So constants are kept, and a line
-    that is stretched and shrunk again is unchanged.
-    """
-    if source > target:
-        return torch.linalg.pinv(resampling(target, source))
-    impulses = torch.eye(source, dtype=torch.float64, device="cpu").unsqueeze(0)
-    return functional.interpolate(impulses, size=target, mode="linear")[0].t()
 
 
 def resample_spatial(state: State, model: nn.Module) -> dict[str, Tensor]:
@@ -45,10 +33,9 @@ def _resample_module(module: nn.Module, state: State) -> Iterator[tuple[str, Ten
         for axis in ("along_width", "along_height"):
             weight, length = state.get(f"{axis}.weight"), getattr(module, axis).in_features
             if weight is not None and len(weight) != length:
-                # Resample the line to the old length, mix it, and resample the result back.
-                there, back = resampling(length, len(weight)), resampling(len(weight), length)
-                yield f"{axis}.weight", back @ weight.double() @ there
-                yield f"{axis}.bias", back @ state[f"{axis}.bias"].double()
+                weight, bias = resample_linear(weight.double(), state[f"{axis}.bias"].double(), length)
+                yield f"{axis}.weight", weight
+                yield f"{axis}.bias", bias
     elif isinstance(module, nn.Conv2d) and "weight" in state and state["weight"].shape[2:] != module.kernel_size:
         rows, columns = map(resampling, module.kernel_size, state["weight"].shape[2:])
         yield "weight", rows.t() @ state["weight"].double() @ columns

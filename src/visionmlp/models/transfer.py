@@ -69,7 +69,7 @@ def _check_size_can_change(model: Pyramid, size: tuple[int, int]) -> None:
 
 def _check_same_weights(model: Pyramid, adapted: nn.Module) -> None:
     old, new = spec_of(model), spec_of(adapted)
-    followed = {*_FOLLOWED, *_REGULARISATION}
+    followed = {*_FOLLOWED, *_REGULARISATION, "dynamic_img_size"}
     if not model.architecture.weights_follow_size:
         followed.remove("strides")
     for key, value in old.arguments.items():

@@ -7,6 +7,7 @@ from torch import Tensor, fx
 from torch.nn import functional
 
 from visionmlp.layers import SPC, SparseMLP
+from visionmlp.layers.resampling import resample_linear
 from visionmlp.layers.shift import Offsets, shift_groups
 from visionmlp.speed.layouts import FULL_SPC, SPARSE_MLP, UNFUSED_SPC, is_unchanged
 
@@ -35,8 +36,9 @@ class CopyFreeSparseMLP(SparseMLP):
         if isinstance(x, fx.Proxy) or not is_unchanged(self, SPARSE_MLP):
             return super().forward(x)
         x, channels = x.contiguous(), x.shape[-1]
-        rows = mix_lines(as_rows(x), self.along_width.weight, self.along_width.bias)
-        columns = mix_lines(as_columns(x), self.along_height.weight, self.along_height.bias)
+        along_width, along_height = line_weights(self, x.shape[1], x.shape[2])
+        rows = mix_lines(as_rows(x), *along_width)
+        columns = mix_lines(as_columns(x), *along_height)
         input_weight, rows_weight, columns_weight = self.fuse.weight.t().chunk(3)
         fused = x.view(-1, channels) @ input_weight
         fused = torch.addmm(fused, rows.view(-1, channels), rows_weight)
@@ -47,6 +49,15 @@ class CopyFreeSparseMLP(SparseMLP):
 def spc_bias(spc: Any) -> Tensor:
     """Both biases as one. Passing the first through `fuse` saves adding it at every position."""
     return torch.addmv(spc.fuse.bias, spc.fuse.weight, spc.reduce.bias)
+
+
+def line_weights(sparse: Any, height: int, width: int) -> list[tuple[Tensor, Tensor]]:
+    """The weight and bias along the width, and those along the height, of a sparse MLP for a map of this size."""
+    pairs = []
+    for layer, length in ((sparse.along_width, width), (sparse.along_height, height)):
+        pair = layer.weight, layer.bias
+        pairs.append(resample_linear(*pair, length) if sparse.dynamic_size else pair)
+    return pairs
 
 
 def as_rows(x: Tensor) -> Tensor:

@@ -45,6 +45,8 @@ _LOCAL_MIXERS = (
     UNFUSED_SPC,
     _layout(SPC, fuse=_LINEAR),
     _layout(SPC),
+    _layout(SPC, "weight"),
+    _layout(SPC, "weight", fuse=_LINEAR),
     _layout(DepthwiseConv, conv=_layout(nn.Conv2d, "weight")),
     _layout(nn.Identity),
 )

@@ -27,6 +27,7 @@ class Study:
     expected: dict[str, Expected]  # what the plan expects of the data sets that the user has supplied
     objects: Mapping[str, Any]  # sources that are Python objects, by the word in <> that stands for each
     split: str = "test"  # of a run, that the table is about
+    metric_was_asked_for: bool = False
 
     def held_out_site(self, data: str) -> str | None:
         site = (self.plan.settings | self.plan.data[data].settings | self.settings).get("holdout_site")
@@ -73,7 +74,15 @@ def adjust(plan: Plan, flags: Mapping[str, Any], objects: Mapping[str, Any] | No
     if metric == "real_accuracy" and not options.real_labels:
         raise UserError(f"The metric real_accuracy needs {option('real_labels')}.")
     return Study(
-        plan, anchored(settings, Path()), metric, options.real_labels, caveat, expected, objects or {}, options.split
+        plan,
+        anchored(settings, Path()),
+        metric,
+        options.real_labels,
+        caveat,
+        expected,
+        objects or {},
+        options.split,
+        options.metric is not None,
     )
 
 

@@ -36,15 +36,16 @@ def describe_choice(table: Table) -> str:
     ranked, arms, metric = ranking(table), table.study.plan.arms, METRICS[table.study.metric]
     if not ranked:
         return "No arm can be named, since runs are yet to finish or have no score."
+    form = metric.table_format if metric.has_units else ".3f"
     titles = {name: arm.title or name for name, arm in arms.items()}
     (best, scores), *others = ranked.items()
-    sentences = [f"Its mean {metric.title} is {statistics.fmean(scores):.3f}."]
+    sentences = [f"Its mean {metric.title} is {statistics.fmean(scores):{form}}."]
     if others:
         second, theirs = others[0]
         sign = -1 if metric.lower_is_better else 1
         wins = sum(sign * (own - other) > 0 for own, other in zip(scores, theirs, strict=True))
         sentences.append(
-            f"Next is {titles[second]} with {statistics.fmean(theirs):.3f}, "
+            f"Next is {titles[second]} with {statistics.fmean(theirs):{form}}, "
             f"which it beat in {wins} of {len(scores)} rounds."
         )
     if unranked := [titles[name] for name in arms if name not in ranked]:

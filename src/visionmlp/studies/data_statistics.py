@@ -8,13 +8,15 @@ from itertools import product
 
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
+from visionmlp.core.task_names import CLASSIFICATION, TaskName
 from visionmlp.data.findings import stop_if_fatal
-from visionmlp.data.labels import folded, labels_of, natural_order
+from visionmlp.data.labels import classes_of, folded, natural_order
 from visionmlp.data.manifest import Sample
 from visionmlp.data.scanning import Shape, sample_shapes, scan_a_sample
 from visionmlp.data.sources.builtin import builtin_named
 from visionmlp.data.splits.drawing import FRACTIONS, given_splits, validation_fraction
 from visionmlp.studies.adjusting import Study
+from visionmlp.tasks import TASKS
 
 _SAME_SIZE = 0.75  # Published copies of a data set are split in different ways.
 _FOLDS_FOR_CHOOSING = 3  # More would cost more runs, and score the same images.
@@ -27,6 +29,7 @@ class DataStatistics:
     shapes: list[Shape]
     sites: list[str] = field(default_factory=list)  # those that are left out in turn
     folds: int | None = None
+    task: TaskName = CLASSIFICATION
     content: str | None = None  # a digest by which a user's source is known, wherever it lies
     earlier_contents: tuple[str, ...] = ()  # what an earlier release may have made of the same source
 
@@ -63,6 +66,19 @@ def as_recorded(statistics: Mapping[str, DataStatistics], recorded: Collection[s
             if content in recorded:
                 known[name] = replace(one, content=content)
     return known
+
+
+def with_metric_of_task(study: Study, statistics: Mapping[str, DataStatistics]) -> Study:
+    """A plan that was written for classes ranks another task by that task's own main metric."""
+    tasks = {statistics[name].task for name in study.plan.with_role("train") if name in statistics}
+    if len(tasks) != 1:
+        return study
+    task = TASKS[tasks.pop()]
+    if not study.metric_was_asked_for and study.metric in ("accuracy", "auroc") and task.name != CLASSIFICATION:
+        return replace(study, metric=task.main_metric)
+    if study.metric not in task.metrics:
+        raise UserError(f"There is no {study.metric} in {task.name}. Give {option('metric', task.main_metric)}.")
+    return study
 
 
 def noting_other_data(study: Study, statistics: Mapping[str, DataStatistics]) -> Study:
@@ -114,7 +130,9 @@ def _read_statistics(study: Study, name: str) -> DataStatistics:
         images = _less_validation(given["train"] + given[None])
     else:
         raise UserError(f"{data.source} marks no image for testing. Mark some, or add {option('folds', 5)}.")
-    statistics = DataStatistics(round(images), len(set(labels_of(samples))), sample_shapes(samples), sites, folds)
+    statistics = DataStatistics(
+        round(images), len(classes_of(manifest, samples)), sample_shapes(samples), sites, folds, manifest.task
+    )
     if builtin_named(data.source or ""):
         return statistics
     content, *earlier = _digests(samples)

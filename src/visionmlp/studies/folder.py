@@ -8,7 +8,6 @@ from pathlib import Path
 
 from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.artifacts.study_file import RunIdentity, StudyInfo
-from visionmlp.config.recipe_changes import without_additions
 from visionmlp.core.errors import UserError, indented
 from visionmlp.core.files import contents_of, locking
 from visionmlp.core.naming import option
@@ -56,18 +55,20 @@ class StudyFolder:
             StudyInfo(title=study.plan.title, caveat=study.caveat, runs=known).write(self.info)
             yield
 
-    def predates_recipes_of(self, runs: Sequence[Run]) -> bool:
-        """Whether the study began before a recipe of these runs gained settings. One table must not mix the two."""
+    def differences_from(self, runs: Sequence[Run]) -> int:
+        """In how many settings these runs differ from those that the study began with."""
         stored = StudyInfo.read(self.info).runs if self.info.is_file() else {}
         if not any(self.of(name).path.exists() for name in stored):
-            return False
+            return 0
         # By arm, since the study may now ask for other seeds or data sets.
         settings_by_arm = {Path(name).parent: was.settings for name, was in stored.items()}
+        count = 0
         for run in runs:
-            begun_with = settings_by_arm.get(Path(run.name).parent)
-            if begun_with is not None and without_additions(run.recipe, begun_with) != run.recipe:
-                return True
-        return False
+            was = stored[run.name].settings if run.name in stored else settings_by_arm.get(Path(run.name).parent)
+            if was is not None and not run.members:
+                now = run.identity().settings
+                count += sum(was.get(name) != now.get(name) for name in was | now)
+        return count
 
     def recorded_contents(self) -> set[str]:
         """The digests by which the study knows its sources."""

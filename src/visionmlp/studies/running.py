@@ -1,17 +1,25 @@
 """A study from its estimate to its table."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 
+from visionmlp.artifacts.recipe_file import load_recipe
+from visionmlp.config.recipe_changes import without_additions
 from visionmlp.core.errors import UserError, counted
 from visionmlp.core.naming import option
 from visionmlp.core.processes import Processes, pick_device, start_processes
 from visionmlp.core.terminal import log
 from visionmlp.studies.adjusting import Study
-from visionmlp.studies.data_statistics import as_recorded, gather_statistics, noting_other_data
+from visionmlp.studies.data_statistics import (
+    DataStatistics,
+    as_recorded,
+    gather_statistics,
+    noting_other_data,
+    with_metric_of_task,
+)
 from visionmlp.studies.estimate import describe_cost
 from visionmlp.studies.folder import StudyFolder
 from visionmlp.studies.plot import write_plot
@@ -38,12 +46,10 @@ def run_study(study: Study, out: Path) -> Table:
         if source.is_absolute() and folder.path.resolve().is_relative_to(source.resolve()):
             raise UserError(f"{option('out')} lies inside {source}, where its plots would count as images.")
     statistics = as_recorded(gather_statistics(study, may_assume=False), folder.recorded_contents())
-    study = noting_other_data(study, statistics)
+    study = with_metric_of_task(noting_other_data(study, statistics), statistics)
     runs = list_runs(study, statistics)
     processes = start_processes(runs[0].recipe.device)
-    if processes.on_first(lambda: folder.predates_recipes_of(runs)):
-        log.info("A packaged recipe has gained settings since this study began. It goes on without them.")
-        runs = list_runs(study, statistics, as_first_released=True)
+    runs = processes.on_first(lambda: _as_begun(folder, study, statistics, runs))
     with ExitStack() as held:
         processes.on_first(lambda: held.enter_context(folder.claim(study, runs)))
         outcomes = processes.on_first(lambda: _finished(Runner(study, folder, processes), runs))
@@ -62,6 +68,20 @@ def run_study(study: Study, out: Path) -> Table:
             processes.on_first(lambda: _publish(folder, table))
     log.info(f"Wrote {folder.path / 'table.md'}, with table.csv, table.tex, runs.csv and plot.png beside it.")
     return table
+
+
+def _as_begun(
+    folder: StudyFolder, study: Study, statistics: Mapping[str, DataStatistics], runs: list[Run]
+) -> list[Run]:
+    """The runs with the packaged recipes as they were when the study began. One table must not mix two versions."""
+    if not folder.differences_from(runs):
+        return runs
+    earlier = list_runs(study, statistics, lambda name: load_recipe(name, earlier=True))
+    first = list_runs(study, statistics, lambda name: without_additions(load_recipe(name, earlier=True)))
+    nearest = min(runs, earlier, first, key=folder.differences_from)
+    if nearest is not runs:
+        log.info("A packaged recipe has changed since this study began. It goes on as it began.")
+    return nearest
 
 
 def _publish(folder: StudyFolder, table: Table) -> None:

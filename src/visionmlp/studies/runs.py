@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,12 +10,14 @@ from visionmlp.artifacts.recipe_file import FIRST_DEFAULT_RECIPE, load_recipe, o
 from visionmlp.artifacts.study_file import RunIdentity
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import FIRST_DEFAULT_MODEL, MachineSettings, Recipe
-from visionmlp.config.recipe_changes import without_additions
 from visionmlp.core.errors import UserError
+from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.studies.adjusting import Study
 from visionmlp.studies.data_statistics import DataStatistics
 
 _LONGEST_SLUG = 40
+
+RecipeReader = Callable[[str], Recipe]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class TestSet:
     def identity(self) -> dict[str, Any]:
         """A user's data may move, as to another machine's scratch disk, but not change."""
         reading = self.reading.model_dump(mode="json", exclude_defaults=True, exclude={"cache_gb", "images"})
+        if reading.get("task") == CLASSIFICATION:  # Saying so changes nothing for a study that began with classes.
+            del reading["task"]
         return ({"content": self.content} if self.content else {"source": self.source}) | reading
 
 
@@ -81,7 +85,9 @@ def slug(name: str) -> str:
     return plain if plain == name else f"{plain}~{zlib.crc32(name.encode('utf-8', 'backslashreplace')):08x}"
 
 
-def list_runs(study: Study, statistics: Mapping[str, DataStatistics], as_first_released: bool = False) -> list[Run]:
+def list_runs(
+    study: Study, statistics: Mapping[str, DataStatistics], read_recipe: RecipeReader = load_recipe
+) -> list[Run]:
     """In the order of their running: parents first, then by data set and seed, so that early tables have all arms."""
     by_arm: dict[str, list[Run]] = {}
 
@@ -91,7 +97,7 @@ def list_runs(study: Study, statistics: Mapping[str, DataStatistics], as_first_r
         if arm not in by_arm:
             runs: list[Run] = []
             for data in study.plan.data_of(arm):
-                runs += _runs_on(study, arm, data, statistics, as_first_released)
+                runs += _runs_on(study, arm, data, statistics, read_recipe)
             parent = study.plan.arms[arm].init_from
             by_arm[arm] = [_with_parent(run, runs_of(parent)) for run in runs] if parent else runs
         return by_arm[arm]
@@ -117,14 +123,14 @@ def _ensembles(arm: str, data: list[str], by_member: list[list[Run]]) -> list[Ru
 
 
 def _runs_on(
-    study: Study, arm: str, name: str, statistics: Mapping[str, DataStatistics], as_first_released: bool
+    study: Study, arm: str, name: str, statistics: Mapping[str, DataStatistics], read_recipe: RecipeReader
 ) -> Iterator[Run]:
     plan, data, where = study.plan, study.plan.data[name], f"The arm {arm} on {name}"
     settings = layered(study, arm, name)
     shared = {key: settings.pop(key) for key in SplitOptions.model_fields if key in settings} | {"test_on_val": True}
     try:
-        recipe = load_recipe(settings.pop("recipe", None) or FIRST_DEFAULT_RECIPE)
-        recipe = override(without_additions(recipe) if as_first_released else recipe, settings)
+        recipe = read_recipe(settings.pop("recipe", None) or FIRST_DEFAULT_RECIPE)
+        recipe = override(recipe, settings)
     except UserError as error:
         raise UserError(f"{where}: {error}") from None
     others = [*(plan.with_role("train") if plan.test_on_others else ()), *plan.with_role("external")]

@@ -8,7 +8,7 @@ from visionmlp.core.files import write_records, write_text
 from visionmlp.core.tables import markdown_text, text_table
 from visionmlp.studies.choice import describe_choice
 from visionmlp.studies.results import ArmRow, Block, Failure, Outcome, Table
-from visionmlp.tasks import METRICS, MODEL_METRICS
+from visionmlp.tasks import METRICS, MODEL_METRICS, Classification
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -91,8 +91,8 @@ def _header(table: Table) -> list[str]:
 
 
 def _cells(table: Table, row: ArmRow) -> list[str]:
-    digits = 2 if METRICS[table.study.metric].is_percentage else 3
-    figure = " ± ".join(f"{value:.{digits}f}" for value in (row.mean, row.spread) if value is not None)
+    form = METRICS[table.study.metric].table_format
+    figure = " ± ".join(f"{value:{form}}" for value in (row.mean, row.spread) if value is not None)
     score = f"{figure} ({row.status})" if figure and row.status else figure or row.status
     ours = [row.arm, row.model, amount(row.parameters), amount(row.multiply_adds), str(len(row.values)), score]
     return [*ours, row.paper or "–"] if _has_paper(table) else ours
@@ -148,6 +148,8 @@ def arm_records(table: Table) -> Iterator[dict[str, object]]:
 
 def run_records(table: Table) -> Iterator[dict[str, object]]:
     """The rows of runs.csv: every metric of every run on every test set, as `evaluate` gives it."""
+    found = {name for _, one in table.runs if isinstance(one, Outcome) for own in one.scores.values() for name in own}
+    names = [name for name in MODEL_METRICS if name in Classification.metrics or name in found]
     for run, outcome in table.runs:
         status = f"failed: {_first_line(outcome.cause)}" if isinstance(outcome, Failure) else "not run"
         for test in run.tests:
@@ -163,7 +165,7 @@ def run_records(table: Table) -> Iterator[dict[str, object]]:
                 "seed": run.recipe.seed,
                 "tested_on": test.name,
                 "seconds": seconds,
-                **{name: scores.get(name) for name in MODEL_METRICS},
+                **{name: scores.get(name) for name in names},
                 "status": status,
                 "caveat": table.study.caveat,
             }

@@ -2,33 +2,47 @@
 
 from collections.abc import Sequence
 
-from visionmlp.tasks.classification.calibration import Calibration
+from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
+from visionmlp.core.task_names import CLASSIFICATION, MULTILABEL, TaskName
+from visionmlp.tasks.calibration import Calibration
 from visionmlp.tasks.classification.class_names import doubt_about_positive_class
 from visionmlp.tasks.classification.task import Classification
+from visionmlp.tasks.multilabel.task import MultiLabel
+from visionmlp.tasks.regression.task import Regression
 from visionmlp.tasks.task import Metric, Task
 
 __all__ = [
     "METRICS",
     "MODEL_METRICS",
+    "TASKS",
     "Calibration",
     "Classification",
     "Metric",
+    "MultiLabel",
+    "Regression",
     "Task",
     "doubt_about_positive_class",
     "task_for",
 ]
 
-# The metrics of every task, by the name that is stored and that a user gives.
-METRICS: dict[str, Metric] = {**Classification.metrics}
-# Prevalence describes the data, so models are not compared by it.
-MODEL_METRICS = [name for name in METRICS if name != "prevalence"]
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification, MultiLabel, Regression)}
+# The metrics of every task, by the name that is stored and that a user gives. One name has one title and direction.
+METRICS: dict[str, Metric] = {**Classification.metrics, "f1": MultiLabel.metrics["f1"], **Regression.metrics}
+MODEL_METRICS = [name for name, metric in METRICS.items() if metric.ranks_models]
 
 
 def task_for(
     classes: Sequence[str],
-    positive_class: str | None = None,
+    positive_class: str | Sequence[str] | None = None,
     graded: bool | None = None,
     class_order: Sequence[str] = (),
+    name: TaskName = CLASSIFICATION,
 ) -> Task:
-    """The one place that chooses a task. What the user leaves open is told from the names of the classes."""
-    return Classification.of(classes, positive_class, graded, class_order)
+    """The one place that makes a task. What the user leaves open is told from the names of the classes."""
+    if name == CLASSIFICATION:
+        return Classification.of(classes, positive_class, graded, class_order)
+    for setting, value in (("positive_class", positive_class), ("graded", graded), ("class_order", class_order)):
+        if value:
+            raise UserError(f"{option(setting)} is for one class an image, and this task is {name}. Leave it out.")
+    return MultiLabel(tuple(classes)) if name == MULTILABEL else Regression(tuple(classes))

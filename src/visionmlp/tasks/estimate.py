@@ -1,7 +1,7 @@
 """A metric with its resampled values, and the interval that follows from them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -77,14 +77,16 @@ def mean_over_sets(estimates: Sequence[Estimate]) -> Estimate:
     )
 
 
-def differences(first: Mapping[str, Estimate], second: Mapping[str, Estimate]) -> dict[str, Estimate]:
+def differences(
+    first: Mapping[str, Estimate], second: Mapping[str, Estimate], names: Iterable[str]
+) -> dict[str, Estimate]:
     """First minus second. Both must come from equal resamples, so that each draw is paired.
 
     Two good models may disagree on no patient of a small set, which does not show that they never do. So the
     interval of a difference of fractions is at least as wide as one disagreement among n patients would make it,
     unless all their outputs are the same.
     """
-    are_twins = np.array_equal(first["log_loss"].draws, second["log_loss"].draws)
+    are_twins = "log_loss" in first and np.array_equal(first["log_loss"].draws, second["log_loss"].draws)
 
     def difference(name: str) -> Estimate:
         one, other = first[name], second[name]
@@ -93,8 +95,8 @@ def differences(first: Mapping[str, Estimate], second: Mapping[str, Estimate]) -
         support = min(one.support, other.support)
         # A ranking metric compares pairs of images, and one patient changes few of the pairs. So it takes all the
         # patients as n, where sensitivity takes only those of its class.
-        n = first["accuracy"].support if name in ("auroc", "average_precision") else support
+        n = max(own.support for own in first.values()) if name in ("auroc", "average_precision") else support
         half_width = _Z / n if one.is_fraction and not are_twins else 0.0
         return Estimate(one.draws - other.draws, support, least_half_width=half_width)
 
-    return {name: difference(name) for name in first if name != "prevalence"}
+    return {name: difference(name) for name in names if name in first}

@@ -1,18 +1,26 @@
 """What a model said of a group of images, beside the truth."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+
+# What a model gives. A clinician's reading may be decisions alone, and another tool's scores may only rank the images.
+DECISIONS, SCORES, PROBABILITIES = "decisions", "scores", "probabilities"
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    labels: np.ndarray  # (N,) class indices
-    predicted: np.ndarray  # (N,)
-    probabilities: np.ndarray  # (N, K)
+    labels: np.ndarray  # the task's targets: (N,) class indices or numbers, or (N, K) for several labels
+    predicted: np.ndarray  # in the same form
+    probabilities: np.ndarray  # (N, K), or (N, 0) for numbers
     patients: np.ndarray  # (N,) numbers; an image without a patient id has a number of its own
     real_hits: np.ndarray | None = None  # (N,) 1, 0, or NaN for an image without ReaL labels
+    unfamiliar: np.ndarray | None = None  # (N,), if that was checked
+    lacks: tuple[str, ...] = ()  # The arrays hold stand-ins for these, and no metric may rest on them.
+    # Whether `predicted` also says which images are positive. If not, several positive classes go by their sum.
+    has_own_rule: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -20,18 +28,21 @@ class Outcomes:
     def take(self, rows: np.ndarray) -> "Outcomes":
         if np.array_equal(rows, np.arange(len(self))):
             return self
-        real_hits = None if self.real_hits is None else self.real_hits[rows]
-        return Outcomes(
-            self.labels[rows], self.predicted[rows], self.probabilities[rows], self.patients[rows], real_hits
-        )
+        by_image: dict[str, Any] = {
+            name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        return replace(self, **by_image)
 
     def by_patient(self, decide: Callable[[np.ndarray], np.ndarray]) -> "Outcomes":
         """One row for each patient and label, with the mean probabilities: two eyes with two labels count twice."""
-        pairs, group = np.unique(np.stack([self.patients, self.labels], axis=1), axis=0, return_inverse=True)
-        totals = np.zeros((len(pairs), self.probabilities.shape[1]))
+        keys = np.column_stack([self.patients, np.nan_to_num(self.labels, nan=-1)])  # NaN would equal nothing.
+        _, firsts, group = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        totals = np.zeros((len(firsts), self.probabilities.shape[1]))
         np.add.at(totals, group.ravel(), self.probabilities)
         means = totals / np.bincount(group.ravel())[:, None]
-        return Outcomes(pairs[:, 1], decide(means), means, pairs[:, 0])
+        return Outcomes(
+            self.labels[firsts], decide(means), means, self.patients[firsts], has_own_rule=self.has_own_rule
+        )
 
 
 def number_patients(keys: Iterable[Hashable | None]) -> np.ndarray:

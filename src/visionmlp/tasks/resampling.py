@@ -4,8 +4,9 @@ A resample draws patients with replacement, which gives each a whole-number weig
 weighted sums, so one product gives a sum for all resamples at once. Draw 0 has all weights 1: the data themselves.
 """
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,6 +26,13 @@ class Resampling:
             weights = np.bincount(drawn.ravel(), minlength=count * columns).reshape(count, columns)
             self._blocks.append(weights.astype(np.float32))
         self.total = self.sum(np.ones(len(patients)))
+
+    def among(self, rows: np.ndarray) -> Self:
+        """The same resamples, for some of the images."""
+        some = copy.copy(self)
+        some._patient = self._patient[rows]
+        some.total = some.sum(np.ones(len(rows)))
+        return some
 
     def patients_among(self, rows: np.ndarray) -> int:
         return int(np.count_nonzero(np.bincount(self._patient[rows])))

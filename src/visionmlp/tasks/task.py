@@ -1,14 +1,18 @@
 """What every task supplies. Training, evaluation, prediction and studies know a task through this alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from visionmlp.core.aim import Aim
+from visionmlp.core.errors import counted
+from visionmlp.core.task_names import TaskName
+from visionmlp.tasks.calibration import Calibration
 from visionmlp.tasks.estimate import Estimate
-from visionmlp.tasks.outcomes import Outcomes
+from visionmlp.tasks.outcomes import DECISIONS, PROBABILITIES, Outcomes
 from visionmlp.tasks.resampling import Resampling
 
 
@@ -18,22 +22,62 @@ class Metric:
     meaning: str  # for the report's glossary
     compute: Callable[[Any], Estimate | None]  # from the task's scorer; None where the metric does not apply
     is_percentage: bool = False
+    has_units: bool = False  # those of the labels
     lower_is_better: bool = False
     follows_rule: bool = False  # whether a threshold changes it
+    ranks_models: bool = True  # Prevalence describes the data, and a calibration slope is best at 1.
+    needs: str | None = PROBABILITIES  # of the outcomes, unless it follows the rule
+
+    @property
+    def table_format(self) -> str:
+        if self.has_units:
+            return ".4g"
+        return ".2f" if self.is_percentage else ".3f"
 
 
 class Task(ABC):
     classes: tuple[str, ...]  # a name for each of the network's outputs
+    name: ClassVar[TaskName]
     metrics: ClassVar[Mapping[str, Metric]]
+    main_metric: ClassVar[str]  # which a run always reports
+    loss_metric: ClassVar[str] = "log_loss"  # what a run calls its validation loss
+    selecting_metrics: ClassVar[tuple[str, ...]]  # which may pick the best epoch, beside the loss
+
+    @property
+    def description(self) -> str:
+        return counted(len(self.classes), "class")
+
+    @property
+    def probability_classes(self) -> tuple[str, ...]:
+        """Those that a prediction has a probability for."""
+        return self.classes
 
     @property
     def positive_class(self) -> str | None:
         return None
 
     @property
+    def positive_classes(self) -> tuple[str, ...]:
+        return ()
+
+    @property
     def class_order(self) -> tuple[str, ...]:
         """The classes from the lowest grade up, if they are grades."""
         return ()
+
+    def fitted_to(self, targets: np.ndarray) -> Self:
+        """With what it takes from the training split."""
+        return self
+
+    def uncalibrated(self) -> Calibration:
+        return Calibration(task=self.name)
+
+    def check_aim(self, aim: Aim | None) -> None:  # noqa: B027 (most tasks take any)
+        """Refuse a sensitivity or specificity that cannot be aimed at."""
+
+    def doubts_about(self, calibration: Calibration, targets: np.ndarray, aim: Aim | None) -> Iterator[str]:
+        """Warnings for a calibration that was fitted to these targets."""
+        yield from ()
 
     @abstractmethod
     def targets(self, labels: Sequence[str]) -> np.ndarray:
@@ -44,20 +88,32 @@ class Task(ABC):
         """For each image, the group that every split should get its fraction of."""
 
     @abstractmethod
-    def calibrate(self, targets: np.ndarray, logits: np.ndarray) -> Any:
+    def calibrate(self, targets: np.ndarray, logits: np.ndarray, aim: Aim | None = None) -> Calibration:
         """The calibration and decision rule that suit these validation images."""
 
     @abstractmethod
-    def decide(self, logits: np.ndarray, calibration: Any) -> tuple[np.ndarray, np.ndarray]:
+    def decide(self, logits: np.ndarray, calibration: Calibration) -> tuple[np.ndarray, np.ndarray]:
         """The predictions, in the form of `targets`, and the probabilities."""
 
     @abstractmethod
-    def label(self, target: Any) -> str:
-        """One target or prediction as the user writes it."""
+    def by_patient(self, outcomes: Outcomes, calibration: Calibration) -> Outcomes:
+        """A row for each patient and label, with the prediction from the mean of its images' outputs."""
+
+    @abstractmethod
+    def label(self, target: Any) -> str | float:
+        """One target or prediction as a table holds it."""
+
+    def text(self, target: Any) -> str:
+        """The same for a caption."""
+        return str(self.label(target))
+
+    @abstractmethod
+    def wrongness(self, outcomes: Outcomes) -> np.ndarray:
+        """For each image, how bad its mistake is. 0 is none."""
 
     @abstractmethod
     def scorer(self, outcomes: Outcomes, resampling: Resampling) -> Any:
-        """What the metrics' functions are given. It holds the work that several of them share."""
+        """What the metrics' functions are given. It holds the `outcomes`, and the work that several of them share."""
 
     def by_class(self, scorer: Any) -> list[tuple[int, dict[str, Estimate]]]:
         """For each class, its number of images and its own metrics."""
@@ -74,9 +130,17 @@ class Task(ABC):
         return self.compute(self.scorer(outcomes, resampling or Resampling(outcomes.patients, 0, seed=0)), names)
 
     def compute(self, scorer: Any, names: Iterable[str] | None = None) -> dict[str, Estimate]:
-        estimates = {name: self.metrics[name].compute(scorer) for name in names or self.metrics}
-        return {name: estimate for name, estimate in estimates.items() if estimate is not None}
+        estimates = {}
+        for name in names or self.metrics:
+            if (estimate := self.metrics[name].compute(scorer)) is not None:
+                estimates[name] = self.if_given(name, scorer.outcomes, estimate)
+        return estimates
+
+    def if_given(self, name: str, outcomes: Outcomes, estimate: Estimate) -> Estimate:
+        """A metric is undefined for outcomes that lack what it rests on."""
+        needed = DECISIONS if self.metrics[name].follows_rule else self.metrics[name].needs
+        return Estimate(undefined=f"the file holds no {needed}") if needed in outcomes.lacks else estimate
 
     def columns(self) -> list[str]:
         """What every table of predictions starts with."""
-        return ["id", "prediction", *(f"p_{name}" for name in self.classes)]
+        return ["id", "prediction", *(f"p_{name}" for name in self.probability_classes)]

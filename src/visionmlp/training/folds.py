@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from visionmlp.artifacts.card_file import read_card
 from visionmlp.artifacts.ensemble_folder import write_ensemble_folder
+from visionmlp.artifacts.familiarity import fit_familiarity
 from visionmlp.artifacts.folds_file import FOLDS_FILE, read_folds, write_folds
+from visionmlp.artifacts.locating import CONFIG
 from visionmlp.artifacts.model_card import Member, ModelCard, ensemble_card
 from visionmlp.artifacts.model_folder import write_model_folder
 from visionmlp.artifacts.run_folder import ReportedScores, RunFolder, StoredFolds, StoredResult
@@ -19,6 +22,7 @@ from visionmlp.config.recipe import Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
 from visionmlp.core.processes import Processes
+from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.core.terminal import log
 from visionmlp.data.for_training import Folds
 from visionmlp.evaluation.out_of_fold import report_out_of_fold
@@ -26,9 +30,11 @@ from visionmlp.inference.from_folder import load_folder
 from visionmlp.models import create_model
 from visionmlp.tasks import Task
 from visionmlp.training.augment.draws import generator
+from visionmlp.training.familiarity import add_familiarity
 from visionmlp.training.fitting import fit, last_checkpoint
+from visionmlp.training.heads import Head, fit_head
 from visionmlp.training.outputs import Outputs
-from visionmlp.training.probe import PROBE, Head, features_of, fit_head, set_head
+from visionmlp.training.probe import PROBE, features_of, set_head
 from visionmlp.training.record import Best, Record, TrainResult
 from visionmlp.training.request import Callback, Request
 from visionmlp.training.scoring import reported_scores, selection_scores
@@ -53,7 +59,8 @@ def train_folds(folder: RunFolder, request: Request, setup: Setup, processes: Pr
     # A run keeps the folds that it began with, whatever a draw would give today.
     if processes.on_first(lambda: (folder.path / FOLDS_FILE).exists() or folder.fold(1).path.exists()):
         folds = Folds(images, np.array(processes.on_first(partial(read_folds, folder.path, ids, folds.count))))
-    _check_classes(folds, task)
+    if task.name == CLASSIFICATION:
+        _check_classes(folds, task)
 
     @cache
     def begin() -> None:
@@ -65,7 +72,7 @@ def train_folds(folder: RunFolder, request: Request, setup: Setup, processes: Pr
     else:
         fitted = _fit_networks(folder, setup, folds, processes, begin, request.callback)
     scores = selection_scores(task, images.labels, fitted.logits, setup.recipe.select_by)
-    calibration = task.calibrate(images.labels, fitted.logits)
+    calibration = task.calibrate(images.labels, fitted.logits, setup.recipe.aim)
     card = Outputs(folder, setup).card(Best(0, fitted.epoch, fitted.weights, scores, calibration))
     counts = {"in_folds": len(images), "test": len(setup.data.test or ())}
     card = card.model_copy(update={"training": card.training | {"images": counts, "folds": folds.count}})
@@ -136,10 +143,11 @@ def _fit_networks(
         logits[val] = classifier.logits_of(data.val, processes)
 
     def write_model(one: ModelCard) -> None:
-        card = ensemble_card(one, [Member.of(one, 1 / folds.count)] * folds.count)
+        sources = [run.fold(number).model for number, _, _ in folds]
+        card = ensemble_card(one, [Member.of(read_card(source / CONFIG), 1 / folds.count) for source in sources])
         card = card.model_copy(update={"calibration": one.calibration, "training": one.training})
         shutil.rmtree(run.model, ignore_errors=True)  # A run that was killed just after this step has left one.
-        write_ensemble_folder(run.model, card, [run.fold(number).model for number, _, _ in folds])
+        write_ensemble_folder(run.model, card, sources)
 
     epoch = round(statistics.fmean(best.epoch for best in kept), 3)
     return _Fitted(logits, epoch, statistics.mode(best.weights for best in kept), seconds, write_model)
@@ -170,18 +178,26 @@ def _fit_network(
         if callback:
             callback({"fold": number} | metrics)
 
-    return fit(Outputs(run, replace(setup, model=model), number), processes, saved, begin, report)
+    setup = replace(setup, model=model)
+    record = fit(Outputs(run, setup, number), processes, saved, begin, report)
+    add_familiarity(run.fold(number).model, setup, processes)
+    return record
 
 
 def _fit_probes(run: RunFolder, setup: Setup, folds: Folds, processes: Processes, begin: Callable[[], None]) -> _Fitted:
     """Linear heads on one backbone: their mean is one head, so the ensemble is one network."""
     began = time.monotonic()
-    (features,) = features_of(setup, [folds.images], processes, begin)
+    ((features, looks),) = features_of(setup, [folds.images], processes, begin)
     logits = np.empty((len(features), len(setup.data.task.classes)), np.float32)
     heads = []
     for _, train, val in folds:
-        heads.append(fit_head(features[train], folds.images.labels[train], setup.recipe))
+        heads.append(fit_head(features[train], folds.images.labels[train], setup.data.task, setup.recipe))
         logits[val] = heads[-1].logits(features[val])
     weights, biases = zip(*heads, strict=True)
     set_head(setup, Head(np.mean(weights, axis=0), np.mean(biases, axis=0)))
-    return _Fitted(logits, 1, PROBE, time.monotonic() - began, partial(write_model_folder, run.model, setup.model))
+
+    def write_model(card: ModelCard) -> None:
+        familiarity = fit_familiarity(features[:0], features, looks)
+        write_model_folder(run.model, setup.model, card.model_copy(update={"familiarity": familiarity}))
+
+    return _Fitted(logits, 1, PROBE, time.monotonic() - began, write_model)

@@ -13,14 +13,15 @@ from visionmlp.core.naming import option
 History = Sequence[Mapping[str, Any]]
 
 
-def plot_history(path: Path, history: History, select_by: str, best_epoch: float) -> None:
+def plot_history(path: Path, history: History, best_epoch: float) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     epochs = [row["epoch"] for row in history]
     lines = {"train": ("training (augmented)", "C1"), "val": ("validation", "C0"), "ema": ("validation, EMA", "C2")}
-    names = ["loss", "accuracy" if select_by == "loss" else select_by]
+    # A row starts with the score that selects, or with the task's main one if the loss does.
+    names = ["loss", next(name[4:] for name in history[0] if name.startswith("val_") and name != "val_loss")]
     for axes, name in zip(figure.subplots(1, 2), names, strict=True):
         for prefix, (label, colour) in lines.items():
             if (column := f"{prefix}_{name}") in history[0]:

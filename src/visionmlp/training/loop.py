@@ -16,7 +16,7 @@ from visionmlp.artifacts.run_folder import Scores
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import command, option
 from visionmlp.core.terminal import clock, log, progress
-from visionmlp.inference.predictor import logits_of_each
+from visionmlp.inference.batches import map_batches
 from visionmlp.training.batches.loader import Loader
 from visionmlp.training.batches.plan import MicroBatch, batch_count, micro_batches
 from visionmlp.training.batches.validation import validation_batch_size, validation_batches
@@ -138,14 +138,20 @@ class Loop:
         classifiers = [self.setup.classifier(model) for model in candidates.values()]
         size = validation_batch_size(classifiers[0].default_batch_size, micro_batch_size, self.processes.device)
         load = partial(validation_batches, val, self.recipe.workers)
-        return dict(zip(candidates, logits_of_each(classifiers, val, self.processes, size, load=load), strict=True))
+
+        def logits_of_each(pixels: np.ndarray) -> np.ndarray:
+            return np.stack([classifier.logits(pixels) for classifier in classifiers])
+
+        logits = np.concatenate(map_batches(logits_of_each, val, self.processes, size, load=load), axis=1)
+        return dict(zip(candidates, logits, strict=True))
 
     def _score_candidate(self, weights: str, logits: np.ndarray, epoch: float) -> tuple[Scores, Scores]:
         """Note the weights if they are the best so far. Gives their scores as stored, and as reported."""
         task, val, select_by, best = self.data.task, self.data.val, self.recipe.select_by, self.record.best
         if not np.isfinite(logits).all():
             self._give_up()
-        scores, calibration = selection_scores(task, val.labels, logits, select_by), task.calibrate(val.labels, logits)
+        scores = selection_scores(task, val.labels, logits, select_by)
+        calibration = task.calibrate(val.labels, logits, self.recipe.aim)
         if best is None and scores[select_by] is None:
             log.warning(f"{select_by} is undefined on this validation split, so the loss picks the best model.")
         if self.recipe.keep_last and best and best.step < self.record.step:

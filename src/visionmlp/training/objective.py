@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from visionmlp.config.recipe import OptimisationSettings
-from visionmlp.tasks import Classification, Task
+from visionmlp.tasks import Classification, MultiLabel, Regression, Task
 
 
 @dataclass(frozen=True)
@@ -15,9 +17,13 @@ class Objective(ABC):
     task: Task
     settings: OptimisationSettings
 
+    def for_device(self, labels: np.ndarray) -> np.ndarray:
+        """The task's targets in a type that every device has."""
+        return labels
+
     @abstractmethod
     def targets(self, labels: Tensor) -> Tensor:
-        """The task's targets as floats (B, K), which mixup can blend."""
+        """Those as a row of floats for each image, which mixup can blend."""
 
     @abstractmethod
     def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -37,7 +43,39 @@ class ClassificationObjective(Objective):
         return functional.cross_entropy(logits, targets, reduction="sum")
 
 
-_OBJECTIVES: dict[type[Task], type[Objective]] = {Classification: ClassificationObjective}
+class MultiLabelObjective(Objective):
+    """Binary cross-entropy over the labels that are known."""
+
+    def targets(self, labels: Tensor) -> Tensor:
+        """(B, 2·K): whether each label is present, and whether it is known."""
+        return torch.cat([labels.nan_to_num(0), (~labels.isnan()).to(labels.dtype)], dim=1)
+
+    def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        # This form is linear in both halves, so the loss of a blend of two images is the blend of their losses.
+        present, known = targets.chunk(2, dim=1)
+        return (known * functional.softplus(logits.float()) - present * logits).sum() / logits.shape[1]
+
+
+class RegressionObjective(Objective):
+    """The squared error, in standard deviations of the training labels."""
+
+    task: Regression
+
+    def for_device(self, labels: np.ndarray) -> np.ndarray:
+        return ((labels - self.task.mean) / self.task.deviation).astype(np.float32)
+
+    def targets(self, labels: Tensor) -> Tensor:
+        return labels[:, None]
+
+    def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return functional.mse_loss(logits.float(), targets, reduction="sum")
+
+
+_OBJECTIVES: dict[type[Task], type[Objective]] = {
+    Classification: ClassificationObjective,
+    MultiLabel: MultiLabelObjective,
+    Regression: RegressionObjective,
+}
 
 
 def objective_for(task: Task, settings: OptimisationSettings) -> Objective:

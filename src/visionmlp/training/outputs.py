@@ -18,6 +18,7 @@ from visionmlp.artifacts.split_file import write_split
 from visionmlp.config.recipe import Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import absolute, write_records
+from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.core.terminal import log
 from visionmlp.training.history import TensorBoardLog, plot_history
 from visionmlp.training.record import Best, Record
@@ -46,6 +47,9 @@ class Outputs:
         write_split(self.folder.path, setup.data.record)
         if reading.images:  # The run may be resumed from another working folder.
             reading = reading.model_copy(update={"images": str(absolute(reading.images))})
+        # The task may have been told from the labels, which a resumed run does not do.
+        if setup.data.task.name != CLASSIFICATION:
+            reading = reading.model_copy(update={"task": setup.data.task.name})
         info = RunInfo(
             data=request.source.origin,
             data_options=reading,
@@ -77,7 +81,7 @@ class Outputs:
         if finished or is_due:
             self._update(
                 path / "history.png",
-                lambda file: plot_history(file, record.history, recipe.select_by, best.epoch),
+                lambda file: plot_history(file, record.history, best.epoch),
                 finished,
             )
             self._plotted_at = time.monotonic()

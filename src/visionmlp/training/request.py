@@ -63,10 +63,7 @@ def resumed_request(
     begun_in = FoldOptions(folds=info.folds.count if info.folds else None)
     settings = begun_in.model_dump() | settings
     folds = FoldOptions.take(settings)
-    begun_with = info.requested_recipe.model_dump(exclude_defaults=True)
-    asked = override(without_additions(load_recipe(recipe), begun_with) if recipe else info.requested_recipe, settings)
-    if asked.init and not asked.model:  # Those weights say which model it is.
-        asked = asked.model_copy(update={"model": info.recipe.model})
+    asked = _asked_again(info, recipe, settings)
     # The data options are not compared: the images may have moved, and what they yield is compared file by file.
     changes = _changes(asked, info.requested_recipe, info.recipe)
     changes += _changes(splitting, info.split_options, info.split_options)
@@ -87,6 +84,19 @@ def resumed_request(
         source = _as_released(source, info.recipe)
     resolved = info.recipe.model_copy(update=machine)
     return Request(replace(source, for_new_run=False), info.split_options, resolved, module, folds=folds.folds)
+
+
+def _asked_again(info: RunInfo, name: str | Path | None, settings: dict[str, Any]) -> Recipe:
+    """A packaged recipe's name stands for the version of it that is nearest to the run."""
+    begun_with = info.requested_recipe.model_dump(exclude_defaults=True)
+    versions = []
+    for earlier in (False, True):
+        recipe = without_additions(load_recipe(name, earlier), begun_with) if name else info.requested_recipe
+        asked = override(recipe, settings)
+        if asked.init and not asked.model:  # Those weights say which model it is.
+            asked = asked.model_copy(update={"model": info.recipe.model})
+        versions.append(asked)
+    return min(versions, key=lambda asked: len(_changes(asked, info.requested_recipe, info.recipe)))
 
 
 def _as_released(source: Source, recipe: Recipe) -> Source:

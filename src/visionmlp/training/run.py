@@ -16,6 +16,7 @@ from visionmlp.artifacts.weights import read_tensors
 from visionmlp.core.errors import UserError, indented
 from visionmlp.core.naming import option
 from visionmlp.core.processes import Processes, start_processes
+from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.core.terminal import log
 from visionmlp.data import ImageSet
 from visionmlp.data.splits.record import SplitRecord
@@ -24,6 +25,7 @@ from visionmlp.speed.compat import is_compile_error
 from visionmlp.tasks import doubt_about_positive_class, task_for
 from visionmlp.training.advice import recipe_advice
 from visionmlp.training.batches.workers import WORKER_DIED
+from visionmlp.training.familiarity import add_familiarity
 from visionmlp.training.fitting import fit, last_checkpoint, refuse_other_module
 from visionmlp.training.folds import result_of_folds, train_folds
 from visionmlp.training.history import check_tensorboard
@@ -112,15 +114,17 @@ def _run(
             return result_of_folds(folder, processes)
         return replace(_result(folder, setup, processes, finished), module=request.module)
 
-    if saved and (kept := saved["record"]["best"]):
+    if saved and data.task.name == CLASSIFICATION and (kept := saved["record"]["best"]):
         # An earlier release may have read the names of the classes otherwise, and a model keeps its positive class.
         task = task_for(data.task.classes, kept["calibration"]["positive_class"], class_order=data.task.class_order)
         setup = replace(setup, data=replace(data, task=task))
+    setup.data.task.check_aim(setup.recipe.aim)
     _warn(setup, processes)
     if request.has_default_recipe and (advice := recipe_advice(setup)):
         log.info(advice)
     if request.folds:
         train_folds(folder, request, setup, processes)
+        processes.on_first(lambda: _state_rule(folder, setup))
         return result_of_folds(folder, processes)
     outputs = Outputs(folder, setup)
     begin = partial(outputs.begin, request)
@@ -128,8 +132,10 @@ def _run(
         record = fit_probe(outputs, processes, begin, request.callback)
     else:
         record = fit(outputs, processes, saved, begin, request.callback)
+        add_familiarity(folder.model, setup, processes)
     best = record.best
     assert best is not None
+    processes.on_first(lambda: _state_rule(folder, setup))
     seconds = round(record.seconds, 1)
     stored = StoredResult(epoch=best.epoch, weights=best.weights, validation=best.scores, test=None, seconds=seconds)
     return replace(_result(folder, setup, processes, stored, is_new=True), module=request.module)
@@ -168,6 +174,15 @@ def _refuse_changed_data(folder: RunFolder, setup: Setup, stored_split: SplitRec
             f"Cannot resume {folder.path}, since the data has changed. Restore it, or start a new run:"
             + indented(changes, _CHANGES_SHOWN)
         )
+
+
+def _state_rule(folder: RunFolder, setup: Setup) -> None:
+    data = setup.data
+    calibration = read_card(folder.model / CONFIG).calibration
+    log.info(f"The model predicts {calibration.rule()}.")
+    labels = (data.folds.images if data.folds else data.val).labels
+    for doubt in data.task.doubts_about(calibration, labels, setup.recipe.aim):
+        log.warning(doubt)
 
 
 def _warn(setup: Setup, processes: Processes) -> None:

@@ -7,12 +7,17 @@ from visionmlp.training.batches.plan import batch_count
 
 _LONGEST_WARMUP = 0.1
 _AIMED_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 5, 40
+# Each epoch is validated and saved, which on a handful of images would take longer than the training.
+_MOST_EPOCHS_FOR_MIN_STEPS = 200
 
 
 def epochs_of(recipe: Recipe, images: int) -> int:
     """The recipe's own, or else a number that suits this many training images."""
-    for_aimed_steps = math.ceil(_AIMED_STEPS / batch_count(images, recipe.batch_size))
-    return recipe.epochs or min(max(for_aimed_steps, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    if recipe.epochs:
+        return recipe.epochs
+    steps_an_epoch = batch_count(images, recipe.batch_size)
+    usual = min(max(math.ceil(_AIMED_STEPS / steps_an_epoch), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    return max(usual, min(math.ceil(recipe.min_steps / steps_an_epoch), _MOST_EPOCHS_FOR_MIN_STEPS))
 
 
 def fraction_done(recipe: Recipe, epochs_done: float, seconds: float) -> float:

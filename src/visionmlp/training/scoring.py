@@ -12,7 +12,7 @@ from visionmlp.tasks.outcomes import Outcomes
 
 
 def selection_scores(task: Task, labels: np.ndarray, logits: np.ndarray, select_by: str) -> Scores:
-    return _scores(task, labels, logits, Calibration(), [select_by, "accuracy", "loss"])
+    return _scores(task, labels, logits, task.uncalibrated(), [select_by, task.main_metric, "loss"])
 
 
 def reported_scores(
@@ -29,7 +29,7 @@ def reported_scores(
 def sort_key(task: Task, scores: Scores, select_by: str) -> tuple[float, float]:
     """Higher is better. The loss breaks ties, which small sets often give, and decides where the score is undefined."""
     score, loss = scores[select_by] or 0.0, scores["loss"] or 0.0
-    return -score if task.metrics[_metric(select_by)].lower_is_better else score, -loss
+    return -score if task.metrics[_metric(task, select_by)].lower_is_better else score, -loss
 
 
 def describe(scores: Scores) -> str:
@@ -44,13 +44,13 @@ def _scores(task: Task, labels: np.ndarray, logits: np.ndarray, calibration: Cal
     if not np.isfinite(logits).all():
         return dict.fromkeys(names)
     outcomes = Outcomes(labels, *task.decide(logits, calibration), patients=np.arange(len(labels)))
-    estimates = task.score(outcomes, names=list(map(_metric, names)))
+    estimates = task.score(outcomes, names=[_metric(task, name) for name in names])
     scores: Scores = {}
     for name in names:
-        estimate = estimates[_metric(name)]
+        estimate = estimates[_metric(task, name)]
         scores[name] = None if estimate.undefined else estimate.value
     return scores
 
 
-def _metric(name: str) -> str:
-    return "log_loss" if name == "loss" else name
+def _metric(task: Task, name: str) -> str:
+    return task.loss_metric if name == "loss" else name

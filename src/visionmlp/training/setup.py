@@ -16,6 +16,7 @@ from visionmlp.core.errors import UserError
 from visionmlp.core.files import absolute
 from visionmlp.core.naming import option
 from visionmlp.core.processes import ALONE, Processes
+from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.core.terminal import log
 from visionmlp.data import PreprocessingRequest, TrainingData, prepare_training
 from visionmlp.data.splits.record import SplitRecord
@@ -32,6 +33,8 @@ from visionmlp.models import (
     spec_of,
     takes_any_size,
 )
+from visionmlp.models.factory import pool_tokens_if_possible
+from visionmlp.tasks import Classification, Task
 from visionmlp.training.request import Request
 from visionmlp.training.schedule import epochs_of
 
@@ -53,6 +56,7 @@ class Setup:
             class_order=self.data.task.class_order,
             preprocessing=self.data.preprocessing,
             test_flips=self.recipe.test_flips,
+            calibration=self.data.task.uncalibrated(),
         )
 
     def classifier(self, model: nn.Module) -> Classifier:
@@ -106,7 +110,8 @@ def set_up(
     model = _first_weights(name, recipe, data, start)
     if recipe.train_sizes and not takes_any_size(model):
         raise UserError(
-            f"{option('train_sizes')} needs a model that takes any size, such as medmlp_nano. {name} takes one size."
+            f"{option('train_sizes')} needs a model that takes any size, such as medmlp_nano, or a Caterpillar with "
+            f"{option('model_args', {'dynamic_img_size': 'true'})}. {name} takes one size."
         )
     return Setup(data, model, spec_of(model), _resolved(recipe, name, data))
 
@@ -162,7 +167,7 @@ def _prepare_data(
 
 
 def _resolved(recipe: Recipe, name: str, data: TrainingData) -> Recipe:
-    resolved = {
+    resolved: dict[str, Any] = {
         "model": name,
         "img_size": data.preprocessing.size,
         "channels": data.preprocessing.channels,
@@ -171,9 +176,20 @@ def _resolved(recipe: Recipe, name: str, data: TrainingData) -> Recipe:
         "epochs": recipe.epochs if recipe.time or recipe.is_probe else epochs_of(recipe, len(data.train)),
         "drop_path": recipe.drop_path_of(name),
     }
+    resolved |= _for_task(recipe, data.task)
     if recipe.init and not is_on_hub(recipe.init):
         resolved["init"] = str(absolute(recipe.init))  # `evaluate` looks there for what the first weights have seen.
     return recipe.model_copy(update=resolved)
+
+
+def _for_task(recipe: Recipe, task: Task) -> dict[str, Any]:
+    """The packaged recipes were written for classes, and serve the other tasks without what only classes have."""
+    if recipe.select_by not in ("loss", *task.selecting_metrics, *Classification.selecting_metrics):
+        raise UserError(f"{option('select_by', recipe.select_by)} is for regression, and this task is {task.name}.")
+    if task.name == CLASSIFICATION:
+        return {}
+    select_by = recipe.select_by if recipe.select_by in ("loss", *task.selecting_metrics) else task.main_metric
+    return {"select_by": select_by, "balance": False, "label_smoothing": 0.0}
 
 
 def _warn_of_seen_test_images(init: str, data: TrainingData) -> None:
@@ -204,5 +220,11 @@ def _first_weights(name: str, recipe: Recipe, data: TrainingData, start: ModelFo
     if rate or (start and spec_of(start.model).arguments.get("drop_path_rate")):
         arguments["drop_path_rate"] = rate
     if start:
-        return adapt(start.model, keep_head=start.card.classes == classes, **arguments)
-    return create_model(name, pretrained=recipe.pretrained, **arguments)
+        model = adapt(
+            start.model, keep_head=(start.card.task.name, start.card.classes) == (data.task.name, classes), **arguments
+        )
+    else:
+        model = create_model(name, pretrained=recipe.pretrained, **arguments)
+    if recipe.is_probe and recipe.probe_features == "pooled":
+        pool_tokens_if_possible(model)
+    return model

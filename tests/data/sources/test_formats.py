@@ -1,7 +1,4 @@
-import io
 import json
-import tarfile
-import zipfile
 
 import openpyxl
 import pytest
@@ -102,16 +99,3 @@ def test_what_a_workbook_shows_and_does_not_hold_is_named(root):
     book.save(root / "a.xlsx")
     with pytest.raises(UserError, match=r'(?s)2 problems.*row 2: .*formula with no stored.*row 3: .*format "IMG_"0000'):
         read(root / "a.xlsx", skip_unlabelled=True)
-
-
-@pytest.mark.parametrize(
-    ("second", "message"), [("0.cls", "WebDataset shard.*Unpack it"), ("1.jpg", "archive. Unpack")]
-)
-def test_an_archive_is_called_what_it_is(tmp_path, second, message):
-    with tarfile.open(tmp_path / "a.tar", "w") as tar, zipfile.ZipFile(tmp_path / "a.zip", "w") as packed:
-        for name in ("0.jpg", second):
-            tar.addfile(tarfile.TarInfo(name), io.BytesIO())
-            packed.writestr(name, b"")
-    for name in ("a.tar", "a.zip"):
-        with pytest.raises(UserError, match=message):
-            read(tmp_path / name)

@@ -6,17 +6,17 @@ from visionmlp import UserError
 from visionmlp.config.data import DataOptions
 
 
-@pytest.mark.parametrize("both", ["spot|scar", "scar; spot", "spot,scar", "spot|mole", "['spot', 'scar']"])
+@pytest.mark.parametrize("both", ["scar; spot", "spot,scar", "['spot', 'scar']"])
 def test_several_labels_in_a_cell_are_asked_about(tmp_path, both):
     path = table(tmp_path, label=["spot", "scar", both])
-    with pytest.raises(UserError, match="multi-label"):
+    with pytest.raises(UserError, match="multilabel"):
         read(path)
     assert said(path, label_map={both: "both"}) == ""
 
 
 def test_marks_inside_the_names_of_classes_are_no_lists(tmp_path):
     assert said(table(tmp_path, label=["carcinoma, ductal", "carcinoma, lobular", "3+4", "4+3", "no DR", "DR"])) == ""
-    assert "multi-label" in said(table(tmp_path, label=["haze", "water", "haze water", "a", "b", "c"]))
+    assert "multilabel" in said(table(tmp_path, label=["haze", "water", "haze water", "a", "b", "c"]))
 
 
 def test_a_column_of_0_and_1_for_each_class_gives_those_classes(tmp_path):
@@ -29,7 +29,7 @@ def test_a_column_of_0_and_1_for_each_class_gives_those_classes(tmp_path):
     assert list(labels_by_id(path, label_column=list(classes)).values()) == expected
     with pytest.raises(UserError, match="an image has one label"):
         read(path, label_column=["MEL", "outcome"])
-    with pytest.raises(UserError, match=r"first in row 3\. That is multi-label"):
+    with pytest.raises(UserError, match=r"first in row 3\..*multilabel"):
         read(table(tmp_path, **classes, scar=[0, 1, 0, 0]))
 
 
@@ -48,10 +48,10 @@ def test_images_without_a_label_are_left_out_on_request(tmp_path):
     assert [finding.cases for finding in manifest.findings] == [["1.png", "2.png", "3.png"]]
 
 
-@pytest.mark.parametrize("values", [[f"{20 + row * 0.37:.2f}" for row in range(30)], range(100, 190, 3)])
-def test_measurements_are_not_taken_as_classes(tmp_path, values):
+def test_measurements_are_not_taken_as_classes(tmp_path):
+    assert read(table(tmp_path, label=[f"{20 + row * 0.37:.2f}" for row in range(30)])).task == "regression"
     with pytest.raises(UserError, match=r"30 different numbers.*regression"):
-        read(table(tmp_path, label=values))
+        read(table(tmp_path, label=range(100, 190, 3)))
 
 
 def test_many_numbered_classes_are_no_measurements(tmp_path):

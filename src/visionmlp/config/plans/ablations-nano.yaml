@@ -4,7 +4,8 @@ title: Caterpillar's ablations on a nano model
 caveat: "Scaled down: a narrowed caterpillar_nano and the recipe fast, where the paper trains Caterpillar-T for 300 epochs."
 notes: >-
   The paper's figures are from its Tables 4 and 6, and for depthwise convolution from sMLPNet-T in Table 1.
-  It shows identity only as feature maps, in Figure 5.
+  It shows identity only as feature maps, in Figure 5. Depth-wise SPC is ours: the paper names it as future work,
+  and gives neither a formula nor a figure.
 metric: top1_accuracy
 seeds: [0, 1, 2]
 settings:
@@ -24,3 +25,4 @@ arms:
   sum: {title: Sum, model_args: {merge: sum}, paper: {fashion: 95.34}}
   dwconv: {title: Depthwise convolution, model_args: {local: dwconv}, paper: {fashion: 95.53}}
   identity: {title: Identity, model_args: {local: identity}}
+  depthwise-spc: {title: Depth-wise SPC (ours), model_args: {merge: depthwise}}

@@ -1,7 +1,7 @@
+# Result: none. We have run it only for a few steps, in the tests.
 # Caterpillar on ImageNet.
 # Source: Table 13 of the Caterpillar paper. The centre crop is timm's default, which the authors' script uses.
 #   To follow the authors' command for Caterpillar-T where it differs, add --warmup-epochs 20 --drop-path 0.
-# Run by us: only for a few steps, in the tests.
 format_version: 1
 extends: caterpillar
 img_size: 224

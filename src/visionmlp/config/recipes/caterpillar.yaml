@@ -1,3 +1,4 @@
+# Result: 73.01% on Fashion-MNIST with a nano model, in 3 minutes on one core (docs/results.md).
 # Caterpillar on small images (CIFAR, Fashion-MNIST, Mini-ImageNet), where the paper uses no EMA.
 # Source: Table 13 and appendix E of the Caterpillar paper. The policy, the 3 repeats, the crop and the flip are
 #   from the authors' commands.
@@ -5,7 +6,7 @@
 #   --warmup-epochs 20 --drop-path 0   They warm up for longer, and give Caterpillar-T no stochastic depth.
 #   --resize crop                      They leave timm's default on small images too: a centre crop of 0.875.
 #   They also keep ImageNet's mean and deviation, for which we have no flag: ours are the training split's.
-# Run by us: only cut down to minutes on a nano model (docs/results.md). Never at the paper's scale.
+# It is made for 300 epochs, and we have never run it at that scale.
 format_version: 1
 model: caterpillar_t
 epochs: 300

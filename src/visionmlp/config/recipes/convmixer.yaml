@@ -1,7 +1,7 @@
+# Result: none. We have trained no model with it, and claim none of the paper's results.
 # ConvMixer, as the Caterpillar paper trains it on small images.
 # Source: its column of that paper's Table 14. Only what differs from `caterpillar` is below.
 #   The table's schedule is one cycle, whose shape it does not give. This is a cosine.
-# Run by us: no. We have trained no model with it, and claim none of the paper's results.
 format_version: 1
 extends: caterpillar
 model: convmixer_768_32

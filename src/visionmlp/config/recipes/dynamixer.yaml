@@ -1,7 +1,7 @@
+# Result: none. We have trained no model with it, and claim none of the paper's results.
 # DynaMixer, as the Caterpillar paper trains it on small images.
 # Source: its column of that paper's Table 14. Only what differs from `caterpillar` is below.
 #   The table's EMA is for ImageNet only: there, add --ema-decay 0.99996.
-# Run by us: no. We have trained no model with it, and claim none of the paper's results.
 format_version: 1
 extends: caterpillar
 model: dynamixer_s

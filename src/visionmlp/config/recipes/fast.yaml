@@ -1,6 +1,6 @@
+# Result: 92.34% on Fashion-MNIST with a nano model, in 3 minutes on one core (docs/results.md).
 # For short runs. It was the first default, and a study that names no recipe takes it.
 # Source: our own, tuned on the validation part of Fashion-MNIST.
-# Run by us: yes. docs/results.md has the figures.
 format_version: 1
 batch_size: 128
 optimizer: muon

@@ -1,7 +1,7 @@
+# Result: none. We have trained no model with it, and claim none of the paper's results.
 # Hire-MLP, as the Caterpillar paper trains it on small images.
 # Source: its column of that paper's Table 14. Only what differs from `caterpillar` is below.
 #   The paper's runs on small images kept the stride-4 stem: for that, add --model-args stem_type=stride4.
-# Run by us: no. We have trained no model with it, and claim none of the paper's results.
 format_version: 1
 extends: caterpillar
 model: hiremlp_s

@@ -1,6 +1,6 @@
+# Result: none. We have trained no model with it, and claim none of the paper's results.
 # ResMLP, as the Caterpillar paper trains it on small images.
 # Source: its column of that paper's Table 14. Only what differs from `caterpillar` is below.
-# Run by us: no. We have trained no model with it, and claim none of the paper's results.
 format_version: 1
 extends: caterpillar
 model: resmlp_12_224

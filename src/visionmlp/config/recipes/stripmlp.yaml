@@ -1,7 +1,7 @@
+# Result: none. We have trained no model with it, and claim none of the paper's results.
 # Strip-MLP, as the Caterpillar paper trains it on small images.
 # Source: its column of that paper's Table 14. Only what differs from `caterpillar` is below.
 #   The authors' model has a stochastic depth of 0.1 whatever the recipe says: for that, add --drop-path 0.1.
-# Run by us: no. We have trained no model with it, and claim none of the paper's results.
 format_version: 1
 extends: caterpillar
 model: stripmlp_t

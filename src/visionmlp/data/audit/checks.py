@@ -8,7 +8,7 @@ from visionmlp.core.errors import counted, listed
 from visionmlp.core.naming import option
 from visionmlp.data.findings import Finding
 from visionmlp.data.labels import labels_of
-from visionmlp.data.manifest import SPLITS, Sample
+from visionmlp.data.manifest import Sample
 
 
 def sharing(keys: Iterable[Hashable | None]) -> list[list[int]]:
@@ -22,7 +22,9 @@ def sharing(keys: Iterable[Hashable | None]) -> list[list[int]]:
     return list(rows.values())
 
 
-def check_patients(samples: Sequence[Sample], splits: Sequence[str], splitting: SplitOptions) -> Iterator[Finding]:
+def check_patients(
+    samples: Sequence[Sample], splits: Sequence[str], splitting: SplitOptions, has_classes: bool = True
+) -> Iterator[Finding]:
     patients = sharing(sample.patient for sample in samples)
 
     def with_several(values: Sequence[str | None], ignored: str | None = None) -> list[str]:
@@ -48,36 +50,6 @@ def check_patients(samples: Sequence[Sample], splits: Sequence[str], splitting: 
     if at_sites:
         summary = f"Found {counted(len(at_sites), 'patient id')} at several sites. Each counts as one person"
         yield Finding(f"{summary}, unless you add {option('patients_per_site', True)}:", at_sites)
-    if mixed := with_several(labels_of(samples)):
+    if has_classes and (mixed := with_several(labels_of(samples))):
         summary = f"Found {counted(len(mixed), 'patient')} with several labels. Each image keeps its own:"
         yield Finding(summary, mixed)
-
-
-def check_classes(
-    source: str, samples: Sequence[Sample], splits: Sequence[str], classes: Sequence[str]
-) -> Iterator[Finding]:
-    counts = Counter(zip(splits, labels_of(samples), strict=True))
-    lacking = {split: [name for name in classes if not counts[split, name]] for split in SPLITS}
-    is_empty = {split: len(lacking[split]) == len(classes) for split in SPLITS}
-    if not classes:
-        yield Finding(f"{source} has no readable image.", fatal=True)
-    elif len(classes) == 1:
-        summary = f"{source} has only one class, {classes[0]!r}, and training needs at least two."
-        yield Finding(f"{summary} Give the folder that holds all class folders, or the label sheet.", fatal=True)
-    elif is_empty["train"]:
-        yield Finding(f"{source} has no training images: all are marked for validation or test.", fatal=True)
-    elif lacking["train"]:
-        summary = f"The training split has no image of {listed(lacking['train'])}, which other splits have."
-        yield Finding(
-            f"{summary} Add some, or rename the label with {option('label_map', {'FROM': 'TO'})}.", fatal=True
-        )
-    elif is_empty["val"]:
-        summary = f"{source} is too small to set a validation split aside."
-        yield Finding(f"{summary} Some class needs two different pictures, from different patients.", fatal=True)
-    else:
-        if is_empty["test"]:
-            summary = f"{source} has no test split."
-            yield Finding(f"{summary} Its validation split selects the model, so scores on it flatter.")
-        for split, name in (("val", "validation"), ("test", "test")):
-            if lacking[split] and not is_empty[split]:
-                yield Finding(f"The {name} split has no image of {listed(lacking[split])}.")

@@ -1,6 +1,7 @@
 """A page of pictures as the model will get them: a row for each class at each site."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from visionmlp.data.image_set import ImageSet
 from visionmlp.data.manifest import Sample
 from visionmlp.data.scanning import evenly_spaced
 from visionmlp.images import Preprocessing
+from visionmlp.images.bands import standardised_as_bytes
 from visionmlp.images.rendering import as_pillow
 
 _MOST_ROWS = 40
@@ -21,14 +23,15 @@ _TILE = 128
 _GAP = 4
 _CAPTION = 22
 _NAME = 14
-_DEVIATIONS_SHOWN = 2.5
 
 
-def write_contact_sheet(path: Path, images: ImageSet) -> None:
+def write_contact_sheet(path: Path, images: ImageSet, strata: Sequence[str]) -> None:
     members = defaultdict(list)
-    for index, (sample, label) in enumerate(zip(images.samples, images.labels.tolist(), strict=True)):
-        members[label, sample.site or ""].append(index)
-    keys = sorted(members)
+    for index, (sample, stratum) in enumerate(zip(images.samples, strata, strict=True)):
+        members[stratum, sample.site or ""].append(index)
+    # Classes and numbers have an order of their own.
+    places = dict(zip(strata, images.labels.tolist() if images.labels.ndim == 1 else strata, strict=True))
+    keys = sorted(members, key=lambda key: (places[key[0]], key[1]))
     groups = [members[keys[row]] for row in evenly_spaced(len(keys), _MOST_ROWS)]
 
     height, width = images.preprocessing.size
@@ -39,7 +42,7 @@ def write_contact_sheet(path: Path, images: ImageSet) -> None:
     row_height = _CAPTION + tile[1] + _NAME + _GAP
     page = Image.new("RGB", (_COLUMNS * (_TILE + _GAP) + _GAP, len(groups) * row_height), "gainsboro")
     shown = [[group[at] for at in evenly_spaced(len(group), _COLUMNS)] for group in groups]
-    captions = [_caption(images.samples[group[0]], len(group)) for group in groups]
+    captions = [_caption(strata[group[0]], images.samples[group[0]], len(group)) for group in groups]
     names = [_one_line(images.samples[index].id) for row in shown for index in row]
     font, small = ImageFont.truetype(font_for(captions), 14), ImageFont.truetype(font_for(names), 10)
     draw = ImageDraw.Draw(page)
@@ -56,14 +59,13 @@ def write_contact_sheet(path: Path, images: ImageSet) -> None:
 def _as_seen(batch: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """One mean and deviation for all images change nothing that the eye could tell. Each image's own do."""
     if preprocessing.standardize == "dataset":
-        return batch
-    values = preprocessing.normalize(batch).transpose(0, 2, 3, 1) / _DEVIATIONS_SHOWN
-    return np.clip(127.5 * (values + 1), 0, 255).round().astype(np.uint8)
+        return preprocessing.for_eye(batch)
+    return standardised_as_bytes(preprocessing.shown_bands_of(preprocessing.normalize(batch).transpose(0, 2, 3, 1)))
 
 
-def _caption(first: Sample, count: int) -> str:
+def _caption(stratum: str, first: Sample, count: int) -> str:
     site = f" at {first.site}" if first.site else ""
-    return _one_line(f"{first.label}{site} ({count:,})")
+    return _one_line(f"{stratum}{site} ({count:,})")
 
 
 def _one_line(text: str) -> str:

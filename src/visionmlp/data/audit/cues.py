@@ -9,7 +9,10 @@ import numpy as np
 from PIL import ExifTags
 from PIL import Image as Pillow
 
+from visionmlp.data.sources.members import Member
 from visionmlp.images import decode, render
+from visionmlp.images.bands import ORDINARY
+from visionmlp.images.decoding import OpenFile
 
 _FLAT = 12  # grey levels by which a plain area may vary, as it does after JPEG compression
 _STRAIGHT_EDGE = 0.8  # the share of a border's inner edge at which the picture must begin
@@ -26,10 +29,12 @@ class Cues(NamedTuple):
 
 
 def cues_of(given: Any) -> Cues:
+    given = given.fetch() if isinstance(given, Member) else given
     image = decode(given)
     pixels = render(image)
     grey = pixels.mean(axis=2, dtype=np.float32)
-    name, camera = _file_facts(given)
+    # Pillow logs an error for each file of many bands.
+    name, camera = _file_facts(given) if image.values.shape[2] in ORDINARY else ("several bands", "")
     kind = f"{name}, {image.values.dtype}, {'grey' if image.values.shape[2] == 1 else 'colour'}"
     colour = np.broadcast_to(pixels.mean(axis=(0, 1)), 3)
     return Cues(kind, camera, tuple(colour.tolist()), *_border(grey), _blank_corners(grey))
@@ -37,9 +42,10 @@ def cues_of(given: Any) -> Cues:
 
 def _file_facts(given: Any) -> tuple[str, str]:
     """The format, and the camera that EXIF names."""
-    if not isinstance(given, str | Path):
+    if not isinstance(given, str | Path | OpenFile):
         return "array", ""
-    with suppress(OSError, ValueError, SyntaxError), Pillow.open(given) as opened:
+    file, path = (given.file, given.name) if isinstance(given, OpenFile) else (given, given)
+    with suppress(OSError, ValueError, SyntaxError), Pillow.open(file) as opened:
         name = opened.format or ""
         if tables := getattr(opened, "quantization", None):
             # Each camera and each quality setting has its own tables, and leaves its own pattern in the pixels.
@@ -47,7 +53,7 @@ def _file_facts(given: Any) -> tuple[str, str]:
         # For a PNG, `getexif` would decode the whole image again in search of a block that is seldom there.
         tags = opened.getexif() if opened.format != "PNG" or "exif" in opened.info else Pillow.Exif()
         return name, " ".join(str(tags.get(tag, "")) for tag in (ExifTags.Base.Make, ExifTags.Base.Model)).strip("\0 ")
-    return Path(given).suffix.lstrip(".").upper(), ""  # Pillow does not open DICOM, among others.
+    return Path(path).suffix.lstrip(".").upper(), ""  # Pillow does not open DICOM, among others.
 
 
 def _border(grey: np.ndarray) -> tuple[float, float]:

@@ -1,17 +1,20 @@
 """Reading, splitting and checking a source, as both `check` and `train` do."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from visionmlp.config.data import SplitOptions
 from visionmlp.core.errors import counted
 from visionmlp.core.naming import option
-from visionmlp.data.audit.checks import check_classes, check_patients
+from visionmlp.core.task_names import CLASSIFICATION
+from visionmlp.data.audit.checks import check_patients
 from visionmlp.data.audit.copies import check_copies, copy_groups, not_checked_for_near_copies
+from visionmlp.data.audit.targets import check_targets
 from visionmlp.data.cache.folder import cache_for
 from visionmlp.data.choosing_preprocessing import PreprocessingRequest, choose_preprocessing
 from visionmlp.data.findings import Finding, stop_if_fatal
-from visionmlp.data.labels import classes_of, labels_of
+from visionmlp.data.labels import labels_of, task_of
 from visionmlp.data.manifest import SPLITS
 from visionmlp.data.scanning import Scan, sample_shapes, scan
 from visionmlp.data.sources.source import Source
@@ -27,7 +30,7 @@ from visionmlp.data.splits.drawing import (
 from visionmlp.data.splits.record import EXCLUDED, SplitRecord, SplitRow
 from visionmlp.data.splits.resuming import stored_splits
 from visionmlp.images import Preprocessing
-from visionmlp.tasks import task_for
+from visionmlp.tasks import Task
 
 Scanner = Callable[[Source, Preprocessing], Scan]
 
@@ -45,10 +48,19 @@ class Audit:
     source: Source
     scan: Scan
     splits: list[str]  # beside the scan's samples
-    classes: tuple[str, ...]
+    task: Task  # as far as the source settles it
     preprocessing: Preprocessing  # unless it came from a model, its mean and std are yet to be measured
     findings: list[Finding]
     record: SplitRecord
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.task.classes
+
+    @cached_property
+    def strata(self) -> Sequence[str]:
+        """Each image's class, or the group that stands for one in another task."""
+        return self.task.strata(labels_of(self.scan.samples))
 
     @property
     def near_copies_checked(self) -> bool:
@@ -87,7 +99,7 @@ def audit_source(
     if not manifest.samples:
         stop_if_fatal([*manifest.findings, Finding(f"{source.origin} has no usable image.", fatal=True)])
     given = zip(manifest.samples, given_splits(manifest.samples, splitting.holdout_site), strict=True)
-    candidates = [] if request.base else [sample for sample, split in given if split in (None, "train")]
+    candidates = [sample for sample, split in given if split in (None, "train")]
     guess = choose_preprocessing(request, sample_shapes(candidates))
     scanned = scanner(source, guess)
     samples, fingerprints = scanned.samples, scanned.fingerprints
@@ -120,24 +132,24 @@ def audit_source(
             scanned = again
         scanned.near_copies = near_copies  # They need no second search.
 
-    classes = classes_of(manifest, (sample for sample, split in zip(samples, splits, strict=True) if split in SPLITS))
+    task = task_of(manifest, (sample for sample, split in zip(samples, splits, strict=True) if split in SPLITS))
     findings = [
         *manifest.findings,
         *scanned.findings,
-        *check_classes(source.origin, samples, splits, classes),
-        *check_patients(samples, splits, splitting),
+        *check_targets(source.origin, samples, splits, task),
+        *check_patients(samples, splits, splitting, task.name == CLASSIFICATION),
         *check_copies(scanned, splits),
     ]
     record = _record(source, scanned, splits, reasons, stored)
     findings += _left_out(record)
     record = replace(record, joins_near_copies=joins_near_copies)
-    return Audit(source, scanned, splits, classes, preprocessing, findings, record)
+    return Audit(source, scanned, splits, task, preprocessing, findings, record)
 
 
 def _split_keys(source: Source, scanned: Scan, released: SplitRecord | None) -> SplitKeys:
     """With a split that the first release drew, only what that release knew: its patients, and identical pictures."""
     samples = scanned.samples
-    strata = task_for(classes_of(source.manifest, samples)).strata(labels_of(samples))
+    strata = task_of(source.manifest, samples).strata(labels_of(samples))
     pictures = [scanned.fingerprints_of(row)[-1] for row in range(len(samples))]
     if released:
         patients = {row.id: row.patient for row in released.rows if row.patient}

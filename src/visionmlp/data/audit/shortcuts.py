@@ -58,7 +58,7 @@ def audit_shortcuts(audit: Audit) -> Shortcuts:
         return Shortcuts()
     rows = [row for members in chosen.values() for row in members]
     samples = [audit.scan.samples[row] for row in rows]
-    labels = np.array([sample.label for sample in samples], object)
+    labels = np.array([audit.strata[row] for row in rows], object)
     measured = list(in_threads(cues_of, (sample.image for sample in samples)))
     scores, findings, colour_is_content = {}, [], False
     for cue in _cues(samples, [audit.scan.shapes[row] for row in rows], measured):
@@ -72,7 +72,13 @@ def audit_shortcuts(audit: Audit) -> Shortcuts:
                 colour_is_content = True
             else:
                 findings.append(_finding(cue, by_class, labels))
-    return Shortcuts(len(rows), scores, findings, len(audit.classes) - len(chosen), colour_is_content)
+    return Shortcuts(
+        len(rows),
+        scores,
+        findings,
+        len({audit.strata[row] for row in audit.rows_of(*SPLITS)}) - len(chosen),
+        colour_is_content,
+    )
 
 
 def _independent_rows(audit: Audit) -> dict[str | None, list[int]]:
@@ -84,7 +90,7 @@ def _independent_rows(audit: Audit) -> dict[str | None, list[int]]:
         keys = {("picture", pictures[row]), ("patient", sample.patient or row)}
         if not keys & taken:
             taken |= keys
-            members[sample.label].append(row)
+            members[audit.strata[row]].append(row)
     largest = sorted(members, key=lambda label: -len(members[label]))[:_MOST_CLASSES]
     large = [label for label in largest if len(members[label]) >= LEAST_IN_A_CLASS]
     return {label: members[label][: _MOST_IMAGES // len(large)] for label in large}

@@ -15,6 +15,7 @@ import numpy as np
 
 from visionmlp.data.cache.folder import AuditCache
 from visionmlp.data.cache.results import checked, read_checked
+from visionmlp.data.stamps import file_key
 
 Shape = tuple[int, int, int]  # height, width, channels
 
@@ -44,9 +45,9 @@ class _Layout(NamedTuple):
 class KeptScan:
     """An earlier start's records, by their file's path and stamp. One that is damaged counts as absent."""
 
-    def __init__(self, cache: AuditCache | None, settings: str) -> None:
+    def __init__(self, cache: AuditCache | None, settings: str, dtype: type[np.generic] = np.uint8) -> None:
         """`settings` says how the records' pixels were made."""
-        self._cache = cache
+        self._cache, self._dtype = cache, np.dtype(dtype)
         self._key = f"scan {cache.scope} {settings}" if cache else ""
         self._file = cache.open(self._key) if cache else None
         self._rows: dict[str, int] = {}
@@ -64,7 +65,7 @@ class KeptScan:
 
     def find(self, image: Any, stamp: int | None) -> int | None:
         """The number of a file's record, if the file has not changed since."""
-        row = None if stamp is None else self._rows.get(os.fspath(image))
+        row = None if stamp is None else self._rows.get(file_key(image))
         return row if row is not None and self._stamps[row] == stamp else None
 
     def least_bytes(self, rows: Iterable[int | None], resized_bytes: int) -> int:
@@ -88,8 +89,8 @@ class KeptScan:
         shape, frames, start, pixel_shapes, pixel_bytes = self._layouts[row]
         thumbnail, pixels = record[:start], []
         for pixel_shape in pixel_shapes:
-            stop = start + math.prod(pixel_shape)
-            pixels.append(np.ndarray(pixel_shape, np.uint8, record[start:stop]))
+            stop = start + math.prod(pixel_shape) * self._dtype.itemsize
+            pixels.append(np.ndarray(pixel_shape, self._dtype, record[start:stop]))
             start = stop
         return Scanned(tuple(self._fingerprints[row].split()), shape, frames, thumbnail, tuple(pixels), pixel_bytes)
 

@@ -1,1 +1,1 @@
-"""One reader for each kind of source. `source.READERS` is their table. No image is decoded here."""
+"""One reader for each kind of source. `readers.READERS` is their table. No image is decoded here."""

@@ -18,11 +18,12 @@ from visionmlp.core.errors import UserError, listed
 from visionmlp.core.terminal import log
 from visionmlp.core.text import read_text
 from visionmlp.data.manifest import Manifest, Sample, split_named
+from visionmlp.data.sources.label_lists import row_text
 from visionmlp.data.sources.tables import value_text
-from visionmlp.images.arrays import ScaledArray, ScaleFinder, as_numpy, is_tensor, needs_scale, without_opaque_band
-from visionmlp.images.image import check_bands
+from visionmlp.images.arrays import ScaledArray, ScaleFinder, as_numpy, is_tensor, needs_scale
 from visionmlp.images.other_formats import why_not_read
 
+_SEVERAL = "Give them as a row of 0 and 1 for each image, or as a list of names."
 _KEYS = "It needs `images` and `labels`, or `train_images`, `train_labels` and the same for `val` and `test`."
 
 
@@ -62,15 +63,12 @@ def _checked(what: str, images: Any) -> Any:
         warn_if_normalised(what, images[0])
     if not hasattr(images, "__array__") or (stack := as_numpy(images)).dtype.hasobject:
         return images
-    if stack.size and stack.ndim not in (3, 4):
+    is_cube = stack.ndim == 4 and len(set(stack.shape[1:])) == 1 and stack.shape[1] > 4
+    if stack.size and (stack.ndim not in (3, 4) or is_cube):
         raise UserError(
-            f"{what} has the shape {stack.shape}. It must be (images, height, width), or have 1 or 3 channels last "
-            "or first; volumes are not read."
+            f"{what} has the shape {stack.shape}. It must be (images, height, width), or have bands last or first, "
+            "whose number differs from the sides'; volumes are not read."
         )
-    if stack.size and stack.ndim == 4:
-        is_last = stack.shape[3] <= 4 or stack.shape[3] < stack.shape[1]
-        bands = without_opaque_band(stack if is_last else stack.transpose(0, 2, 3, 1)).shape[3]
-        check_bands(bands, f"{what}, of the shape {stack.shape} (volumes are not read),")
     return stack
 
 
@@ -93,7 +91,14 @@ def _label_array(origin: object, labels: Any) -> np.ndarray:
     try:
         array = as_numpy(labels)
     except ValueError as error:  # The rows differ in length.
-        raise UserError(f"{origin} has several labels an image. A classifier needs exactly one.") from error
+        rows = [row if isinstance(row, list | tuple | set) else [row] for row in labels]
+        if not all(name is None or isinstance(name, str) for row in rows for name in row):
+            raise UserError(f"{origin} has several labels an image. {_SEVERAL}") from error
+        return np.array([value_text(row) if row != [None] else "" for row in rows])
+    if array.ndim == 2 and array.dtype.hasobject and all(one is None or np.isreal(one) for one in array.flat):
+        return array.astype(float)  # None becomes NaN.
+    if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind == "U":
+        return np.array([value_text(row) for row in array.tolist()])
     # NumPy would write a missing label among words as the word "nan".
     if array.dtype.hasobject or (array.ndim == 1 and array.dtype.kind == "U" and not isinstance(labels, np.ndarray)):
         return np.array([value_text(label) for label in labels])
@@ -102,8 +107,10 @@ def _label_array(origin: object, labels: Any) -> np.ndarray:
 
 def _label_texts(origin: object, labels: np.ndarray, names: Sequence[str]) -> list[str]:
     if math.prod(labels.shape[1:]) > 1:
-        if labels.ndim > 2 or not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
-            raise UserError(f"{origin} has several labels an image. A classifier needs exactly one.")
+        if labels.ndim > 2 or labels.dtype.kind not in "buif" or not (np.isin(labels, (0, 1)) | np.isnan(labels)).all():
+            raise UserError(f"{origin} has several labels an image. {_SEVERAL}")
+        if not (labels.sum(axis=1) == 1).all():
+            return _multi_hot_texts(origin, labels, names)
         labels = labels.argmax(axis=1)
     values, rows = np.unique(labels.ravel(), return_inverse=True)
     if values.dtype.kind in "US":
@@ -112,13 +119,24 @@ def _label_texts(origin: object, labels: np.ndarray, names: Sequence[str]) -> li
         ]
         if not all(texts):
             raise UserError(f"{origin} has blank labels. Label those images or remove them.")
-    elif values.dtype.kind not in "buif" or not (np.isfinite(values) & (values == np.floor(values))).all():
-        raise UserError(f"{origin} has labels that are missing, or neither whole numbers nor text.")
+    elif values.dtype.kind not in "buif" or not np.isfinite(values).all():
+        raise UserError(f"{origin} has labels that are missing, or neither numbers nor text.")
+    elif values.dtype.kind == "f" and (values != np.floor(values)).any():
+        texts = [str(value) for value in values]
     elif names and (outside := [str(int(value)) for value in values if not 0 <= value < len(names)]):
         raise UserError(f"{origin} has the labels {listed(outside)}, but class names for 0 to {len(names) - 1} only.")
     else:
         texts = [names[int(value)] if names else str(int(value)) for value in values]
     return [texts[row] for row in rows.tolist()]
+
+
+def _multi_hot_texts(origin: object, labels: np.ndarray, names: Sequence[str]) -> list[str]:
+    if names and len(names) != labels.shape[1]:
+        raise UserError(f"{origin} has {labels.shape[1]:,} columns of labels, but {len(names):,} class names.")
+    names = names or [str(index) for index in range(labels.shape[1])]
+    distinct, rows = np.unique(np.nan_to_num(labels.astype(np.float32), nan=-1), axis=0, return_inverse=True)
+    texts = [row_text(names, (None if value < 0 else bool(value) for value in row)) for row in distinct]
+    return [texts[row] for row in rows.ravel().tolist()]
 
 
 def class_names_in(path: Path) -> list[str]:

@@ -42,6 +42,10 @@ def cifar_folder_in(folder: Path) -> Path | None:
     return None
 
 
+def is_cifar_file(name: str) -> bool:
+    return PurePosixPath(name).name in (*_FILES, *_MARKERS)
+
+
 def read_cifar(path: Path, _options: DataOptions) -> Manifest:
     path = cifar_folder_in(path) or path
     try:

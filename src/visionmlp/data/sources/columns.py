@@ -33,14 +33,14 @@ def _bare(header: str) -> str:
     return re.sub(r"[\W_]", "", folded(header))
 
 
-def _named(name: str, header: Sequence[str]) -> list[int]:
+def columns_named(name: str, header: Sequence[str]) -> list[int]:
     exact = [at for at, cell in enumerate(header) if cell and cell == name.strip()]
     return exact or [at for at, cell in enumerate(header) if _bare(cell) and _bare(cell) == _bare(name)]
 
 
 def _candidates(role: str, header: Sequence[str], options: DataOptions) -> list[int]:
     if given := options.columns_of(role):
-        return [at for name in given for at in _named(name, header)]
+        return [at for name in given for at in columns_named(name, header)]
     taken = {_bare(name) for other in ROLES for name in options.columns_of(other)}
     names = ["" if _bare(cell) in taken else _bare(cell) for cell in header]
     for pattern in _USUAL[role]:
@@ -62,7 +62,7 @@ def find_columns(origin: str, header: Sequence[str], options: DataOptions, first
         setting = option(f"{role}_column")
         if role not in REQUIRED and options.is_off(role):
             continue
-        choices = [(name, _named(name, header)) for name in options.columns_of(role)]
+        choices = [(name, columns_named(name, header)) for name in options.columns_of(role)]
         for name, found in choices or [("", _candidates(role, header, options))]:
             if len(found) == 1:
                 columns.setdefault(role, []).append(found[0])

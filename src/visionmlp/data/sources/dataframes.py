@@ -10,11 +10,10 @@ import numpy as np
 
 from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError
-from visionmlp.core.files import absolute
 from visionmlp.data.manifest import Manifest
 from visionmlp.data.sources.arrays import as_images, rows_as_samples
 from visionmlp.data.sources.columns import find_columns
-from visionmlp.data.sources.locating import HeldImages, Locator, number_held_images
+from visionmlp.data.sources.locating import HeldImages, Locator, locator_at, number_held_images
 from visionmlp.data.sources.sheets import manifest_of_table
 from visionmlp.data.sources.tables import Table, value_text
 
@@ -30,7 +29,9 @@ def is_pair(data: Any) -> bool:
     labels = data[1]
     if isinstance(labels, tuple | list | range):
         return not is_pair(labels)
-    return hasattr(labels, "__array__") and not (is_dataframe(labels) and labels.shape[1] > 1)
+    if is_dataframe(labels) and labels.shape[1] > 1:  # A source would have a column of images.
+        return not is_dataframe(data[0]) and all(kind.kind in "buif" for kind in labels.dtypes)
+    return hasattr(labels, "__array__")
 
 
 def read_dataframe(frame: Any, options: DataOptions) -> Manifest:
@@ -48,8 +49,12 @@ def read_dataframe(frame: Any, options: DataOptions) -> Manifest:
 
 def read_pair(pair: Any, options: DataOptions) -> Manifest:
     images, labels = pair
-    if is_dataframe(labels):
+    if is_dataframe(labels) and labels.shape[1] == 1:
         return read_pair((images, labels.iloc[:, 0]), options)
+    if is_dataframe(labels):
+        rows, names = labels.to_numpy(float, na_value=np.nan), list(map(str, labels.columns))
+        texts = [sample.label for sample in rows_as_samples("(images, labels)", None, range(len(rows)), rows, names)]
+        return read_pair((images, texts), options)
     if hasattr(labels, "isna"):
         labels = _cells(labels)
     if hasattr(images, "isna"):
@@ -76,6 +81,8 @@ def _class_order(labels: Any) -> list[str]:
 def _cell_text(cell: Any) -> str:
     """A tensor or array of one number is that number."""
     is_one_number = hasattr(cell, "item") and math.prod(cell.shape) == 1
+    if getattr(cell, "ndim", 0) == 1 and not is_one_number:  # pandas reads a list from Parquet as an array.
+        return value_text(cell.tolist())
     return value_text(cell.item() if is_one_number else cell)
 
 
@@ -101,6 +108,6 @@ def _read_columns(
 
 def _locator_for(names: list[str], options: DataOptions) -> Locator:
     if options.images or not names or not all(map(os.path.isabs, names)):
-        return Locator(absolute(options.images or "."))
+        return locator_at(options.images or ".", options)
     # Each path stays whole as its image's id, so that results can be joined to the table.
     return Locator(Path(Path(names[0]).anchor), search=False)

@@ -16,8 +16,9 @@ from visionmlp.data.sources.walking import has_image_suffix
 _SEPARATORS = ",;\t|"
 
 
-def read_delimited(path: Path, options: DataOptions, locator: Locator) -> Table:
-    text, encoding = read_text(path, options.encoding)
+def read_delimited(path: Path, options: DataOptions, locator: Locator | None, content: bytes | None = None) -> Table:
+    """With a `locator`, a first row that names an image is taken for a sheet without a header."""
+    text, encoding = read_text(path, options.encoding, content)
     check_row_count(path, max(text.count("\n"), text.count("\r")) - 1)
     headers = {mark: find_header(_text_rows(path, text, mark, strict=False), options) for mark in _SEPARATORS}
     separator = max(headers, key=lambda mark: headers[mark].quality)
@@ -30,7 +31,7 @@ def read_delimited(path: Path, options: DataOptions, locator: Locator) -> Table:
     rows = list(_text_rows(path, text, separator, strict=True))
     if separator == " ":
         rows = [(number, _with_whole_name(cells)) for number, cells in rows]
-    if not header.is_usable and rows and (made_up := _header_for(rows[0][1], options, locator)):
+    if locator and not header.is_usable and rows and (made_up := _header_for(rows[0][1], options, locator)):
         return Table(made_up, rows, encoding, separator)
     return Table(header.cells, [row for row in rows if row[0] > header.number], encoding, separator)
 

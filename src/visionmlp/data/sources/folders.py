@@ -1,7 +1,9 @@
 """Class folders: `ROOT/CLASS/...`, or `ROOT/SPLIT/CLASS/...`."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError, counted, listed
@@ -9,10 +11,12 @@ from visionmlp.core.naming import option
 from visionmlp.data.findings import Finding
 from visionmlp.data.labels import folded, natural_order
 from visionmlp.data.manifest import Manifest, Sample, split_named
-from visionmlp.data.sources.archives import ARCHIVE_SUFFIXES
 from visionmlp.data.sources.leaving_out import EXCLUDED_ON_REQUEST, is_excluded
+from visionmlp.data.sources.listing import ARCHIVE_SUFFIXES
 from visionmlp.data.sources.walking import entries_of, has_image_suffix, is_folder, is_image, walk
 from visionmlp.tasks.classification.class_names import words_of
+
+FoldersIn = Callable[[str], list[str]]  # from a path below the root to the names of its folders
 
 _SHEETS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 # These add nothing to the name of a split's folder.
@@ -20,16 +24,30 @@ _FILLERS = frozenset({"image", "images", "img", "imgs", "data", "dataset", "set"
 
 
 def read_folders(root: Path, options: DataOptions) -> Manifest:
-    images: list[tuple[str, str]] = []
-    others: list[tuple[str, str]] = []
-    manifest = Manifest([])
+    images, others = [], []
     for name, path in walk(root):
-        if not is_image(path):
-            others.append((name, path))
-        elif is_excluded(name, options):  # Before the layout is told, since a folder of masks would change it.
+        if is_image(path):
+            images.append((name, path))
+        else:
+            others.append(name)
+
+    def folders_in(home: str) -> list[str]:
+        return [entry.name for entry in entries_of(root / home) if is_folder(entry)]
+
+    return manifest_of_folders(root, images, others, folders_in, options)
+
+
+def manifest_of_folders(
+    root: Path, found: Sequence[tuple[str, Any]], others: list[str], folders_in: FoldersIn, options: DataOptions
+) -> Manifest:
+    """`found` has each image's name from the root, and what the decoder takes. `others` names the other files."""
+    images = []
+    manifest = Manifest([])
+    for name, image in found:
+        if is_excluded(name, options):  # Before the layout is told, since a folder of masks would change it.
             manifest.excluded.append((name, EXCLUDED_ON_REQUEST))
         else:
-            images.append((name, path))
+            images.append((name, image))
     if not images and manifest.excluded:
         raise UserError(f"{option('exclude')} leaves out every image in {root}.")
     if not images:
@@ -44,12 +62,12 @@ def read_folders(root: Path, options: DataOptions) -> Manifest:
     homes = _homes_of_classes(files, splits)
     unlabelled = []
     names: dict[str, str] = {}  # One string a class, and not one an image.
-    for name, path in images:
+    for name, image in images:
         if len(steps := _below_home(name, homes)) < 2:
             unlabelled.append(name)
         else:
             label = names.setdefault(steps[0], steps[0])
-            manifest.samples.append(Sample(name, path, label, split=splits.get(name.partition("/")[0])))
+            manifest.samples.append(Sample(name, image, label, split=splits.get(name.partition("/")[0])))
     if not manifest.samples:
         raise UserError(
             f"The images in {root} have no labels. Put them in one folder a class, or give {option('data')} a label "
@@ -58,7 +76,7 @@ def read_folders(root: Path, options: DataOptions) -> Manifest:
 
     layout = "SPLIT/CLASS" if splits else "CLASS"
     manifest.excluded += [(name, f"it is in no {layout} folder") for name in unlabelled]
-    strays = [name for name, _ in others if name.count("/") > bool(splits) or has_image_suffix(name)]
+    strays = [name for name in others if name.count("/") > bool(splits) or has_image_suffix(name)]
     for summary, cases in (
         (
             f"Left out {counted(len(unlabelled), 'image')} outside the {layout} folders, as unlabelled:",
@@ -70,11 +88,11 @@ def read_folders(root: Path, options: DataOptions) -> Manifest:
             "If they are splits, arrange the images as SPLIT/CLASS:",
             [] if splits else like_splits,
         ),
-        ("Some class folders hold no images:", _empty_classes(root, homes, manifest)),
+        ("Some class folders hold no images:", _empty_classes(folders_in, homes, manifest)),
         (
             f"The labels are the folders' names, {listed(names, 5)}. "
             f"To read them from a sheet, give it as {option('data')}:",
-            [name for name, _ in others if "/" not in name and name.lower().endswith(_SHEETS)],
+            [name for name in others if "/" not in name and name.lower().endswith(_SHEETS)],
         ),
         (
             f"The classes are {listed(names, 5)}, but each holds the same folders. If those are the classes, give one "
@@ -144,11 +162,11 @@ def _below_home(name: str, homes: dict[str, str]) -> list[str]:
     return name.removeprefix(home).split("/") if home is not None and name.startswith(home) else []
 
 
-def _empty_classes(root: Path, homes: dict[str, str], manifest: Manifest) -> list[str]:
+def _empty_classes(folders_in: FoldersIn, homes: dict[str, str], manifest: Manifest) -> list[str]:
     filled = set()
     for name in [sample.id for sample in manifest.samples] + [name for name, _ in manifest.excluded]:
         filled.add(name.rsplit("/", max(len(_below_home(name, homes)) - 1, 0))[0])
-    folders = [home + entry.name for home in homes.values() for entry in entries_of(root / home) if is_folder(entry)]
+    folders = [home + name for home in homes.values() for name in folders_in(home)]
     return [folder for folder in folders if folder not in filled]
 
 
@@ -161,6 +179,6 @@ def _shared_subfolders(samples: list[Sample], homes: dict[str, str]) -> list[str
     return natural_order(shared) if len(below) > 1 and len(shared) > 1 else []
 
 
-def _suggest_file(others: list[tuple[str, str]]) -> str:
-    found = [name for name, _ in others if name.lower().endswith((*_SHEETS, ".npz", *ARCHIVE_SUFFIXES))]
+def _suggest_file(others: list[str]) -> str:
+    found = [name for name in others if name.lower().endswith((*_SHEETS, ".npz", *ARCHIVE_SUFFIXES))]
     return f" It holds {listed(found, 3)}; to read such a file, give it as {option('data')}." if found else ""

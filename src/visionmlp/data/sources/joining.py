@@ -8,9 +8,11 @@ from pathlib import Path
 
 from visionmlp.core.errors import UserError, counted, listed
 from visionmlp.core.naming import option
+from visionmlp.core.task_names import MULTILABEL
 from visionmlp.data.findings import Finding
-from visionmlp.data.labels import natural_order
+from visionmlp.data.labels import classes_of, natural_order
 from visionmlp.data.manifest import Manifest
+from visionmlp.data.sources.label_lists import with_unknown
 
 _IN_MEMORY = "<list of sources>"
 
@@ -46,9 +48,13 @@ def distinct_names(names: Sequence[str], origins: Sequence[str]) -> list[str]:
 
 
 def join(manifests: Mapping[str, Manifest], patients_per_site: bool) -> Manifest:
-    joined = Manifest([])
+    first = next(iter(manifests.values()))
+    joined = Manifest([], task=first.task, label_name=first.label_name)
+    classes = list(dict.fromkeys(name for own in manifests.values() for name in classes_of(own, own.samples)))
     readings = []
     for name, manifest in manifests.items():
+        if manifest.task == MULTILABEL:
+            manifest = with_unknown(manifest, classes)
         for sample in manifest.samples:
             patient = f"{name}/{sample.patient}" if sample.patient else None
             joined.samples.append(replace(sample, id=f"{name}/{sample.id}", patient=patient, site=sample.site or name))
@@ -57,6 +63,8 @@ def join(manifests: Mapping[str, Manifest], patients_per_site: bool) -> Manifest
         joined.class_order = list(dict.fromkeys([*joined.class_order, *manifest.class_order]))
         if manifest.reading:
             readings.append(f"in {name}, {manifest.reading}")
+    if joined.task == MULTILABEL:  # Each source's images already say which of these they leave open.
+        joined.class_order = list(dict.fromkeys([*joined.class_order, *classes])) if joined.class_order else []
     joined.reading = "\n".join(readings)
     with_ids = [name for name, manifest in manifests.items() if manifest.patient_ids]
     joined.patient_ids = " and ".join(dict.fromkeys(manifests[name].patient_ids for name in with_ids))

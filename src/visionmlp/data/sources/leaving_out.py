@@ -15,8 +15,9 @@ from visionmlp.data.manifest import Manifest, Sample
 # These are stored in split.csv, so they are worded alike for a command and for Python.
 EXCLUDED_ON_REQUEST = "it matches a pattern of excluded images"
 UNLABELLED = "it has no label"
+NOTHING_KNOWN = "none of its labels is known"
 
-_NO_LABEL = re.compile(r"n[/.]?a\.?|nan|null|\?+|-+|not[ _-]?(available|labell?ed)|un-?labell?ed", re.IGNORECASE)
+NO_LABEL = re.compile(r"n[/.]?a\.?|nan|null|\?+|-+|not[ _-]?(available|labell?ed)|un-?labell?ed", re.IGNORECASE)
 _MASK = "masks?|seg|segmentations?|gt|ground[_ -]?truth|anno|annotations?|lesion|labels?|superpixels"
 _MASK_IN_NAME = re.compile(
     rf"([_ .-](?:{_MASK})|(?<=\d)mask)(?:[_ -]?\d+)?$|(?<![^/])((?:{_MASK})[_ -])(?=[^/]+$)", re.IGNORECASE
@@ -58,6 +59,12 @@ def report_left_out(manifest: Manifest, options: DataOptions) -> Iterator[Findin
     for reason, setting in ((EXCLUDED_ON_REQUEST, "exclude"), (UNLABELLED, "skip_unlabelled")):
         if names := [name for name, why in manifest.excluded if why == reason]:
             yield Finding(f"Left out {counted(len(names), 'image')}, for {option(setting)}:", names)
+    if names := [name for name, why in manifest.excluded if why == NOTHING_KNOWN]:
+        summary = (
+            f"Left out {counted(len(names), 'image')} whose labels are all blank, and so unknown. For an image "
+            "without any finding, write 0 in each column, or `none` in a list:"
+        )
+        yield Finding(summary, names)
     if idle := [glob for glob in options.exclude if not any(_matches(name, glob) for name, _ in manifest.excluded)]:
         yield Finding(f"No image matches {listed(idle)} of {option('exclude')}.")
     if words := _words_for_no_label(manifest.samples, options):
@@ -79,7 +86,7 @@ def report_left_out(manifest: Manifest, options: DataOptions) -> Iterator[Findin
 def _words_for_no_label(samples: list[Sample], options: DataOptions) -> set[str]:
     """A label that the user has named is meant as a class."""
     meant = {*options.label_map.values(), *options.class_order}
-    return {label for label in set(labels_of(samples)) - meant if _NO_LABEL.fullmatch(label)}
+    return {label for label in set(labels_of(samples)) - meant if NO_LABEL.fullmatch(label)}
 
 
 def _masks(samples: list[Sample]) -> dict[str, list[str]]:

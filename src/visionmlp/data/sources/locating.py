@@ -3,15 +3,18 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError
+from visionmlp.core.files import absolute
 from visionmlp.core.naming import option
 from visionmlp.data.labels import folded
+from visionmlp.data.sources.listing import Listing, archive_of, list_archive, name_inside
 from visionmlp.data.sources.walking import entries_of, has_image_suffix, is_special, walk
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -33,6 +36,16 @@ class HeldImages:
         return self._images[int(name)]
 
 
+class NamedImages(HeldImages):
+    """For shards. Each cell has been replaced by its image's id."""
+
+    def __init__(self, images: Mapping[str, Any]) -> None:
+        self._by_id = images
+
+    def image(self, name: str) -> Any:
+        return self._by_id[name]
+
+
 def number_held_images(columns: list[Sequence[Any]], image_columns: Sequence[int]) -> None:
     """Replace each image by its position among the cells of all image columns, one column after the other."""
     for place, at in enumerate(image_columns):
@@ -44,8 +57,6 @@ class Locator:
     """Finds files in and below `root`. Without `search`, a cell must be a file's exact path."""
 
     def __init__(self, root: Path, search: bool = True) -> None:
-        if search and not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises on a folder that may not be entered)
-            raise UserError(f"{option('images')} must name a folder, and {root} is none.")
         self.root, self._search = root, search
         self._root_steps = [folded(step) for step in root.parts]
         self._indexes: dict[int | None, dict[tuple[str, ...], list[str]]] = {}
@@ -55,7 +66,7 @@ class Locator:
         """Every file that fits, named from the root. The extension and leading folders may be left out."""
         name = cell.replace("\\", "/")
         path = os.path.normpath(self.root / name)
-        if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+        if self._is_file(path):
             file = path.removeprefix(f"{self.root}{os.sep}")
             if file == path and not _ABSOLUTE.match(name):  # `../photos/1.jpg` keeps its name when both folders move.
                 file = os.path.normpath(name)
@@ -65,8 +76,8 @@ class Locator:
             self._found[name] = self._look_for(name)
         return self._found.get(name, [])
 
-    def image(self, name: str) -> str:
-        return os.path.normpath(self.root / name)
+    def image(self, name: str) -> Any:
+        return self._path(name)
 
     def images_beside(self, named: Collection[str]) -> list[str]:
         """The other images in the root itself, and in and below the folder that holds all the named ones."""
@@ -76,14 +87,24 @@ class Locator:
         if not folders:
             return []
         shared = os.path.commonpath(list(folders)).replace(os.sep, "/")
-        files: set[str] = set()
-        with suppress(UserError):  # A folder may let its files be read, and yet not be listed.
-            files.update(entry.name for entry in entries_of(self.root))
-            files.update(f"{shared}/{name}".lstrip("/") for name, _ in walk(self.root / shared, lambda _: None))
+        files = self._files_around(shared)
         # Where the file system ignores case, a row may spell its file in another.
         known = set(map(folded, named))
         others = (file for file in files if folded(file) not in known and has_image_suffix(file))
         return sorted(file for file in others if not _CONTACT_SHEET.fullmatch(file.rpartition("/")[2]))
+
+    def _path(self, name: str) -> str:
+        return os.path.normpath(self.root / name)
+
+    def _is_file(self, path: str) -> bool:
+        return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+
+    def _files_around(self, folder: str) -> set[str]:
+        files: set[str] = set()
+        with suppress(UserError):  # A folder may let its files be read, and yet not be listed.
+            files.update(entry.name for entry in entries_of(self.root))
+            files.update(f"{folder}/{name}".lstrip("/") for name, _ in walk(self.root / folder, lambda _: None))
+        return files
 
     def _look_for(self, name: str) -> list[str]:
         """`a/1.jpg` never finds `b/1.jpg`: a missing image must not be replaced by another."""
@@ -94,7 +115,7 @@ class Locator:
         if _ABSOLUTE.match(name):  # A path from another machine fits if it ends with the file's path from the root.
             for start in range(len(steps)):
                 fitting += self._index(None).get(steps[start:], ())
-        fitting = [file for file in dict.fromkeys(fitting) if not is_special(self.image(file))]
+        fitting = [file for file in dict.fromkeys(fitting) if not is_special(self._path(file))]
         # Where case tells files apart, the spelling of the cell decides.
         exact = [file for file in fitting if name.rpartition("/")[2] in _names_of(file)]
         return exact or fitting
@@ -113,6 +134,36 @@ class Locator:
     @cached_property
     def _files(self) -> list[str]:
         return [file for file, _ in walk(self.root)]
+
+
+class ArchiveLocator(Locator):
+    """Finds files in and below a folder of an archive, and none outside the archive."""
+
+    def __init__(self, listing: Listing, folder: str) -> None:
+        super().__init__(listing.root / folder)
+        members = listing.images | listing.others
+        self._members = {os.path.normpath(listing.root / name): member for name, member in members.items()}
+        inner = listing.below(folder)
+        self._files = [*inner.images, *inner.others]
+
+    def image(self, name: str) -> Any:
+        return self._members[self._path(name)]
+
+    def _is_file(self, path: str) -> bool:
+        return path in self._members
+
+    def _files_around(self, folder: str) -> set[str]:
+        return {file for file in self._files if not folder or "/" not in file or file.startswith(f"{folder}/")}
+
+
+def locator_at(place: str | Path, options: DataOptions) -> Locator:
+    """`place` is a folder, an archive, or a folder in an archive."""
+    root = absolute(place)
+    if os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises on a folder that may not be entered)
+        return Locator(root)
+    if archive := archive_of(root):
+        return ArchiveLocator(list_archive(archive, options.encoding), name_inside(archive, root))
+    raise UserError(f"{option('images')} must name a folder or an archive, and {root} is neither.")
 
 
 def _names_of(file: str) -> list[str]:

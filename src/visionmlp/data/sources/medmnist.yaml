@@ -1,4 +1,4 @@
-# The single-label 2D sets of MedMNIST v2: class names in label order, and each size's MD5.
+# The 2D sets of MedMNIST v2: class names in label order, and each size's MD5.
 # The values are those that the authors publish in the medmnist package, version 3.0.2.
 pathmnist:
   classes:
@@ -16,6 +16,27 @@ pathmnist:
     pathmnist_64: 55aa9c1e0525abe5a6b9d8343a507616
     pathmnist_128: ac42d08fb904d92c244187169d1fd1d9
     pathmnist_224: 2c51a510bcdc9cf8ddb2af93af1eadec
+chestmnist:
+  classes:
+  - atelectasis
+  - cardiomegaly
+  - effusion
+  - infiltration
+  - mass
+  - nodule
+  - pneumonia
+  - pneumothorax
+  - consolidation
+  - edema
+  - emphysema
+  - fibrosis
+  - pleural
+  - hernia
+  md5:
+    chestmnist: 02c8a6516a18b556561a56cbdd36c4a8
+    chestmnist_64: 9de6cd0b934ebb5b7426cfba5efbae16
+    chestmnist_128: db107e5590b27930b62dbaf558aebee3
+    chestmnist_224: 45bd33e6f06c3e8cdb481c74a89152aa
 dermamnist:
   classes:
   - actinic keratoses and intraepithelial carcinoma

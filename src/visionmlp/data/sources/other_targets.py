@@ -6,17 +6,45 @@ from collections.abc import Iterator
 
 from visionmlp.core.errors import counted, listed
 from visionmlp.core.naming import option
+from visionmlp.core.task_names import CLASSIFICATION, MULTILABEL, REGRESSION, TaskName
 from visionmlp.data.findings import Finding, Question
 from visionmlp.data.labels import labels_of, natural_order
 from visionmlp.data.manifest import Sample
-
-NO_MULTI_LABEL = "That is multi-label classification, which visionmlp does not do yet."
+from visionmlp.data.sources.label_lists import EMPTY_LIST, is_row, multi_hot_rows
+from visionmlp.data.sources.measurements import number_in
 
 _LIST_MARKS = tuple("|;,；，、")
 _LOOSE_MARKS = (" and ", *"+&/ ")  # These also stand inside the names of classes.
 _MEASUREMENT = re.compile(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _ONE_GRADE = re.compile(r"\d+,(5|25|75)|[345]\+[345]")  # with a decimal comma, or Gleason's
 _MOST_NUMBERED_GRADES = 20
+_MOST_DECIMAL_GRADES = 100
+
+
+def evident_task(samples: list[Sample], for_new_run: bool) -> TaskName:
+    """A model that exists already may have learnt each combination or number as a class."""
+    counts = Counter(labels_of(samples))
+    if any(is_row(label) or label == EMPTY_LIST for label in counts):
+        return MULTILABEL
+    if not for_new_run:
+        return CLASSIFICATION
+    if any(row.count("1") != 1 for row in multi_hot_rows(counts).values()):
+        return MULTILABEL
+    if _are_fractions(counts):
+        return REGRESSION
+    has_bars = any("|" in label for label in counts)
+    return MULTILABEL if has_bars and isinstance(_combinations("", set(counts)), Question) else CLASSIFICATION
+
+
+def _are_fractions(counts: Counter[str]) -> bool:
+    """Numbers with decimals, of which there are too many, or too many that occur once, to be grades."""
+    numbers = [number for label in counts if (number := number_in(label)) is not None]
+    lone = sum(count == 1 for count in counts.values())
+    if len(numbers) < 0.9 * len(counts) or all(number.is_integer() for number in numbers):
+        return False
+    return (
+        2 * lone > len(counts) > _MOST_NUMBERED_GRADES or lone == len(counts) > 2 or len(counts) > _MOST_DECIMAL_GRADES
+    )
 
 
 def check_labels(origin: str, samples: list[Sample]) -> Iterator[Finding]:
@@ -37,8 +65,8 @@ def _measurements(origin: str, counts: Counter[str]) -> Finding | None:
     is_certain = 2 * lone > len(counts)
     summary = (
         f"The labels of {origin} look like measurements: {len(counts):,} different numbers for "
-        f"{counted(counts.total(), 'image')}, each of which would be a class. Predicting a number is regression, which "
-        f"visionmlp does not do yet. Group the numbers into a few grades, or choose another {option('label_column')}."
+        f"{counted(counts.total(), 'image')}, each of which would be a class. To predict the number, give "
+        f"{option('task', REGRESSION)}; if they are classes, {option('task', CLASSIFICATION)}."
     )
     return Question(summary) if is_certain else Finding(summary)
 
@@ -65,8 +93,8 @@ def _combinations(origin: str, labels: set[str]) -> Finding | None:
             cases = natural_order(combined)
             summary = (
                 f"Some labels of {origin} seem to name several classes at once, such as {listed(cases[:3])}. "
-                f"{NO_MULTI_LABEL} Train a model for each finding, from a column of 0 and 1; or, if each combination "
-                f"is a class, give it a name of its own, as in {option('label_map', {cases[0]: 'NAME'})}."
+                f"If an image can have several labels, give {option('task', MULTILABEL)}; if each combination is a "
+                f"class, {option('task', CLASSIFICATION)}."
             )
             return Question(summary) if mark in _LIST_MARKS and is_certain else Finding(summary)
     return None

@@ -13,6 +13,7 @@ from visionmlp.core.terminal import progress
 from visionmlp.data.findings import Finding, PatientHint, Question
 from visionmlp.data.labels import labels_of
 from visionmlp.data.manifest import Manifest, Sample
+from visionmlp.data.sources.members import Member
 from visionmlp.data.sources.walking import has_image_suffix
 
 _PLACEHOLDER = re.compile(r"(anon|anonymous|anonymi[sz]ed|unknown|none|removed|n/?a|0+|x+)?", re.IGNORECASE)
@@ -63,6 +64,13 @@ def number_patients_per_site(manifest: Manifest) -> None:
     ]
 
 
+def _named(sample: Sample) -> Sample:
+    """Under its file's own name. The id of an image in a shard may be its row, or start with the shard."""
+    if isinstance(sample.image, Member) and not f"/{sample.image.name}".endswith(f"/{sample.id}"):
+        return replace(sample, id=sample.image.name)
+    return sample
+
+
 def _id_in(path: str, pattern: re.Pattern[str]) -> str | None:
     """The file's own name is tried first, so that `^` need not get past the folders."""
     match = pattern.search(path.rpartition("/")[2]) or pattern.search(path)
@@ -86,7 +94,7 @@ def _say(manifest: Manifest, words: str) -> None:
 
 def _use_pattern(manifest: Manifest, pattern: str) -> None:
     compiled = re.compile(pattern)
-    patients = [_id_in(sample.id, compiled) for sample in manifest.samples]
+    patients = [_id_in(_named(sample).id, compiled) for sample in manifest.samples]
     if any(patients):
         _assign(manifest, patients, "a pattern", f"the file names, by the pattern {pattern}")
     elif patients and not manifest.patient_ids:  # Of several sources, one may have a column and the others names.
@@ -113,15 +121,21 @@ def _use_dicom_headers(manifest: Manifest) -> None:
 
 
 def _may_be_dicom(image: object) -> bool:
+    if isinstance(image, Member):
+        # A table's cells often have no name, and each would be read in vain.
+        if image.name.isdigit() and image.archive.path.lower().endswith((".parquet", ".pq")):
+            return False
+        image = image.name
     return isinstance(image, str) and (image.lower().endswith((".dcm", ".dicom")) or not has_image_suffix(image))
 
 
-def _patient_in_header(path: str) -> str | None:
+def _patient_in_header(image: str | Member) -> str | None:
     try:
         import pydicom
 
-        is_surely_dicom = has_image_suffix(path)
-        header = pydicom.dcmread(path, stop_before_pixels=True, force=is_surely_dicom, specific_tags=["PatientID"])
+        is_surely_dicom = has_image_suffix(str(image))
+        file = image.fetch().file if isinstance(image, Member) else image
+        header = pydicom.dcmread(file, stop_before_pixels=True, force=is_surely_dicom, specific_tags=["PatientID"])
         patient = str(header.get("PatientID") or "").strip()
     except Exception:  # Whatever is wrong with the file or with pydicom is named when its pixels are read.
         return None
@@ -129,7 +143,8 @@ def _patient_in_header(path: str) -> str | None:
 
 
 def _hint_from_names(samples: list[Sample]) -> Iterator[Finding]:
-    files = sorted((sample for sample in samples if isinstance(sample.image, str)), key=lambda sample: sample.id)
+    files = [_named(sample) for sample in samples if isinstance(sample.image, str | Member)]
+    files.sort(key=lambda sample: sample.id)
     tried = [sample for sample in files[:_IMAGES_TRIED] if not _DAY_FIRST.search(sample.id)]
     patterns = (*_BY_HASH, _BY_WORD, *_BY_FOLDER, _BY_START[0], *_BY_SIDE, _BY_START[1], *_BY_OTHER_PLACE)
     pattern = next((pattern for pattern in patterns if _groups_like_patients(tried, pattern)), None)

@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import counted, listed
 from visionmlp.core.naming import option
+from visionmlp.core.task_names import MULTILABEL
 from visionmlp.data.findings import Finding
-from visionmlp.data.manifest import Sample, split_named
+from visionmlp.data.manifest import Sample, SheetRow, split_named
 from visionmlp.data.sources.columns import Columns, where_file_names_are
 from visionmlp.data.sources.label_columns import LabelColumns
-from visionmlp.data.sources.leaving_out import EXCLUDED_ON_REQUEST, UNLABELLED, is_excluded
+from visionmlp.data.sources.label_lists import EMPTY_LIST
+from visionmlp.data.sources.leaving_out import EXCLUDED_ON_REQUEST, NOTHING_KNOWN, UNLABELLED, is_excluded
 from visionmlp.data.sources.locating import HeldImages, Locator
 from visionmlp.data.sources.tables import Table, cell_at
+from visionmlp.data.sources.walking import has_image_suffix
 
 _SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 # How a spreadsheet saves a long id as CSV. The lost digits merge patients.
@@ -35,6 +38,12 @@ class Rows:
         self.left_out: list[tuple[str, str]] = []
         self.any_missing = self.any_unlabelled = False
         self.by_length: dict[int, list[int]] = defaultdict(list)  # row numbers, by how many cells they have
+        # Only if no name fits as it is written. Otherwise a mask `1.png` could stand in for a missing `1.jpg`.
+        names = (name for at in columns["image"] for name in table.column(at) if name)
+        self.were_converted = not any(map(locator.find, names))
+
+    def _find(self, name: str) -> list[str]:
+        return self.locator.find(name.rpartition(".")[0] if self.were_converted and has_image_suffix(name) else name)
 
     def add(self, number: int, cells: list[str]) -> None:
         if faults := list(self._workbook_faults(number)):
@@ -52,13 +61,19 @@ class Rows:
 
     def _add_image(self, number: int, cells: list[str], values: dict[str, str]) -> None:
         name = values["image"]
-        files = self.locator.find(name) if name else []
+        files = self._find(name) if name else []
         self.named.update(files[:5])
         file = files[0] if len(files) == 1 else name
         is_unlabelled = not values["label"] or values["label"] in _SPREADSHEET_ERRORS
         if name and is_excluded(file, self.options):
             self.left_out.append((file, EXCLUDED_ON_REQUEST))
             return
+        if self.options.task == MULTILABEL:
+            if name and not values["label"]:
+                self.left_out.append((file, NOTHING_KNOWN))
+                return
+        else:
+            is_unlabelled |= values["label"] == EMPTY_LIST and self.options.skip_unlabelled
         if is_unlabelled and self.options.skip_unlabelled:
             self.left_out.append((file or f"row {number}", UNLABELLED))
             return
@@ -74,7 +89,7 @@ class Rows:
             faults.append(f"no file fits {name!r}")
         self.problems += [f"row {number}: {fault}" for fault in faults]
         if files and not faults:
-            self._keep(number, file, values)
+            self._keep(number, file, values, SheetRow(self.table.header, cells))
             self.by_length[len(cells)].append(number)
 
     @property
@@ -123,10 +138,10 @@ class Rows:
                     return name
         return None
 
-    def _keep(self, number: int, file: str, values: dict[str, str]) -> None:
+    def _keep(self, number: int, file: str, values: dict[str, str], row: SheetRow) -> None:
         patient, site = values.get("patient") or None, values.get("site") or None
         split = split_named(values["split"]) if "split" in values else None
-        sample = Sample(file, self.locator.image(file), values["label"], patient, site, split)
+        sample = Sample(file, self.locator.image(file), values["label"], patient, site, split, row)
         first_number, first = self.samples.setdefault(file, (number, sample))
         if first is sample:
             return
@@ -155,7 +170,15 @@ class Rows:
                     summary += "." + hint.removesuffix(".")
             if self.any_unlabelled:
                 summary += f". {option('skip_unlabelled', True)} leaves out the images without a label"
+                if len(self.labels.used) > len(self.columns["image"]):
+                    summary += f", and with {option('task', MULTILABEL)} a row of zeros is an image without a finding"
             yield Finding(f"{summary}:", self.problems, fatal=True)
+        if self.were_converted and self.samples:
+            number, sample = next(iter(self.samples.values()))
+            yield Finding(
+                f"No file has the extension that {origin} gives it, so each row takes the file of the same name with "
+                f"another, as row {number} takes {sample.id!r}. Make sure that these are the pictures, and not masks."
+            )
         if self.repeats:
             yield Finding(
                 f"{origin} repeats {counted(len(self.repeats), 'row')}. Each image counts once:", self.repeats

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError, counted, listed
-from visionmlp.core.files import absolute
 from visionmlp.core.naming import option
 from visionmlp.core.text import GUESSED_ENCODINGS, WESTERN
 from visionmlp.data.findings import Finding, PatientHint, Question
@@ -17,7 +16,7 @@ from visionmlp.data.sources.delimited import read_delimited
 from visionmlp.data.sources.id_columns import may_be_patients_and_not_sites, may_hold_patients
 from visionmlp.data.sources.label_columns import LabelColumns, find_label_columns
 from visionmlp.data.sources.leaving_out import is_excluded
-from visionmlp.data.sources.locating import HeldImages, Locator
+from visionmlp.data.sources.locating import HeldImages, Locator, locator_at
 from visionmlp.data.sources.rows import Rows
 from visionmlp.data.sources.tables import Table
 from visionmlp.data.sources.workbooks import read_workbook
@@ -26,7 +25,7 @@ _UNNAMED_IMAGES_SHOWN = 10
 
 
 def read_sheet(path: Path, options: DataOptions) -> Manifest:
-    locator = Locator(absolute(options.images or path.parent))
+    locator = locator_at(options.images or path.parent, options)
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm") or zipfile.is_zipfile(path)
     table = read_workbook(path, options) if is_workbook else read_delimited(path, options, locator)
     return manifest_of_file(path, table, locator, options)
@@ -48,11 +47,11 @@ def manifest_of_table(origin: str, table: Table, locator: Locator | HeldImages, 
 def _read(origin: str, table: Table, locator: Locator | HeldImages, options: DataOptions) -> tuple[Manifest, set[str]]:
     """The manifest, and the files that the rows name."""
     columns = find_columns(origin, table.header, options, table.rows[0][1] if table.rows else ())
-    labels = find_label_columns(origin, table, columns)
+    labels = find_label_columns(origin, table, columns, options.task)
     columns["label"] = labels.used
     if not table.rows:
         raise UserError(f"{origin} has a header but no rows.")
-    manifest = Manifest([])
+    manifest = Manifest([], label_name=table.header[labels.used[0]])
     unused = [at for at in range(len(table.header)) if not any(at in own for own in columns.values())]
     if question := _ask_about_site(origin, table, columns, labels, options):
         manifest.findings.append(question)

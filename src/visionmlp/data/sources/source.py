@@ -1,64 +1,40 @@
 """From what the user calls a source to its manifest."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from visionmlp.config.data import DataOptions
 from visionmlp.config.yaml_files import read_yaml
 from visionmlp.core.errors import UserError, did_you_mean, listed
 from visionmlp.core.files import absolute
 from visionmlp.core.naming import option
+from visionmlp.core.task_names import CLASSIFICATION, MULTILABEL, REGRESSION, TaskName
 from visionmlp.core.terminal import log
 from visionmlp.data.findings import Finding, Question
-from visionmlp.data.labels import apply_class_order, apply_label_map, labels_of, natural_order, unify_spellings
+from visionmlp.data.labels import (
+    apply_class_order,
+    apply_label_map,
+    classes_of,
+    labels_of,
+    natural_order,
+    unify_spellings,
+)
 from visionmlp.data.manifest import Manifest
-from visionmlp.data.sources import archives, arrays, builtin, cifar, dataframes, datasets, folders, idx, records, sheets
+from visionmlp.data.sources import builtin
 from visionmlp.data.sources.joining import distinct_names, is_joined, join, joined_origin, origins_in
+from visionmlp.data.sources.label_lists import is_row, read_label_lists
 from visionmlp.data.sources.leaving_out import leave_out, report_left_out
-from visionmlp.data.sources.other_targets import check_labels
+from visionmlp.data.sources.listing import archive_of
+from visionmlp.data.sources.measurements import read_measurements
+from visionmlp.data.sources.other_targets import check_labels, evident_task
 from visionmlp.data.sources.patients import find_patients, number_patients_per_site
+from visionmlp.data.sources.readers import KINDS, READERS, reader_of
 
 _YAML_SUFFIXES = (".yaml", ".yml")
-_KINDS = (
-    "a folder of class folders, a label sheet (CSV, TSV, XLSX, JSONL, Parquet), an .npz file, a YAML file "
-    "or a built-in name"
-)
-
-
-class Reader(NamedTuple):
-    kind: str
-    accepts: Callable[[Any], object]
-    read: Callable[[Any, DataOptions], Manifest]
-
-
-def _folder(test: Callable[[Path], object]) -> Callable[[Any], object]:
-    return lambda data: isinstance(data, Path) and data.is_dir() and test(data)
-
-
-def _file(*suffixes: str) -> Callable[[Any], bool]:
-    return lambda data: isinstance(data, Path) and data.name.lower().endswith(suffixes)
-
-
-# The first reader that accepts the data reads it.
-READERS = (
-    Reader("built-in", lambda data: isinstance(data, str), builtin.read_builtin),
-    Reader("IDX", _folder(idx.idx_files_in), idx.read_idx_folder),
-    Reader("CIFAR", _folder(cifar.cifar_folder_in), cifar.read_cifar),
-    Reader("class folders", _folder(Path.is_dir), folders.read_folders),
-    Reader("sheet", _file(".csv", ".tsv", ".txt", ".xlsx", ".xlsm"), sheets.read_sheet),
-    Reader("sheet", _file(".jsonl", ".ndjson"), records.read_json_lines),
-    Reader("sheet", _file(".parquet", ".pq"), records.read_parquet),
-    Reader("archive", archives.is_archive_of_images, archives.refuse_archive),
-    Reader("npz", _file(".npz"), arrays.read_npz),
-    Reader("CIFAR", _file(".tar.gz", ".tgz", ".tar"), cifar.read_cifar),
-    Reader("DataFrame", dataframes.is_dataframe, dataframes.read_dataframe),
-    Reader("arrays", dataframes.is_pair, dataframes.read_pair),
-    Reader("Dataset", datasets.is_dataset, datasets.read_dataset),
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,20 +62,36 @@ class Source:
     @cached_property
     def manifest(self) -> Manifest:
         manifest, unused = self._read()
+        is_open = not (self.options.task or self.options.class_order)
+        if is_open and (task := evident_task(manifest.samples, self.for_new_run)) != CLASSIFICATION:
+            manifest, unused = replace(self, options=self.options.model_copy(update={"task": task}))._read()
         if unused:
-            labels = listed(natural_order(set(labels_of(manifest.samples))))
+            labels = listed(natural_order(classes_of(manifest, manifest.samples)))
             manifest.findings.append(Finding(f"The label map names {listed(unused)}, but {self.name} has {labels}."))
-        unify_spellings(manifest)
+        if manifest.task == CLASSIFICATION:
+            unify_spellings(manifest)
         manifest.findings += report_left_out(manifest, self.options)
-        if self.options.class_order:
+        if self.options.class_order and manifest.task == CLASSIFICATION:
             apply_class_order(manifest, self.options.class_order)
-        else:
+        elif is_open and manifest.task == CLASSIFICATION:
             manifest.findings += check_labels(self.name, manifest.samples)
         if not self.for_new_run:
             for index, finding in enumerate(manifest.findings):
                 if isinstance(finding, Question):
                     manifest.findings[index] = replace(finding, fatal=False)
         return manifest
+
+    def for_model_of(self, task: TaskName) -> "Source":
+        """This source with its labels read as a model's task needs them."""
+        if self.options.task not in (None, task):
+            raise UserError(f"The model's task is {task}, so it cannot take {option('task', self.options.task)}.")
+        # A study scores the source that it has read for training, and need not read it again.
+        if self.options.task or ("manifest" in vars(self) and self.manifest.task == task):
+            return self
+        if task == CLASSIFICATION:
+            return replace(self, for_new_run=False)
+        options, given = (own.model_copy(update={"task": task}) for own in (self.options, self.given_options))
+        return replace(self, options=options, given_options=given)
 
     def as_joined(self, name: str) -> "Source":
         """This source with the ids, patients and site that it has when it is joined to others under `name`."""
@@ -109,14 +101,13 @@ class Source:
     def _read(self, is_own_site: bool = False) -> tuple[Manifest, list[str]]:
         """The manifest, and the entries of the label map that named no label."""
         options = self.options
-        manifest = _reader_of(self.data).read(self.data, options)
+        manifest = reader_of(self.data).read(self.data, options)
         if not (manifest.samples or manifest.findings or manifest.excluded):
             raise UserError(f"{self.origin} holds no images.")
         is_table = bool(manifest.reading)
         if not is_table and not is_own_site:
             manifest.findings += self._idle_options()
-        unused = apply_label_map(manifest, options.label_map)
-        leave_out(manifest, options)
+        unused = _read_labels(manifest, options)
         find_patients(manifest, options)
         if options.patients_per_site and manifest.samples:
             if manifest.patient_ids and any(sample.site for sample in manifest.samples):
@@ -154,6 +145,21 @@ class _Joined(Source):
         return join(manifests, self.options.patients_per_site), [*sorted(idle), *unused]
 
 
+def _read_labels(manifest: Manifest, options: DataOptions) -> list[str]:
+    """Gives the entries of the label map that named no label."""
+    manifest.task = options.task or CLASSIFICATION
+    if options.task and options.task != MULTILABEL and any(map(is_row, set(labels_of(manifest.samples)))):
+        raise UserError(f"These images have several labels each, which needs {option('task', MULTILABEL)}.")
+    if options.task == MULTILABEL:
+        leave_out(manifest, options)
+        return read_label_lists(manifest, options.label_map)
+    unused = apply_label_map(manifest, options.label_map)
+    leave_out(manifest, options)
+    if options.task == REGRESSION:
+        read_measurements(manifest)
+    return unused
+
+
 def is_in_memory(origin: str) -> bool:
     """Whether a source was a Python object, which only its owner can give again."""
     return origin.startswith("<")
@@ -179,7 +185,7 @@ def find_source(given: Any, options: DataOptions) -> Source:
         names = distinct_names([source.name for source in found], [source.origin for source in found])
         return _join(dict(zip(names, several, strict=True)), options) if len(found) > 1 else found[0]
     if not isinstance(given, str | os.PathLike):
-        return Source(f"<{_reader_of(given).kind}>", given, options, options)
+        return Source(f"<{reader_of(given).kind}>", given, options, options)
     data = _locate(given, Path())
     if isinstance(data, str) or data.is_dir() or data.suffix.lower() not in _YAML_SUFFIXES:
         return Source(str(data), data, options, options)
@@ -209,7 +215,10 @@ def _join(given: Mapping[Any, Any], options: DataOptions) -> Source:
     orders = {source.options.class_order for source in sources.values()} - {()}
     if len(orders) > 1:
         raise UserError(f"The sources {listed(sources)} differ in their class_order. Give all the same.")
-    options = options.model_copy(update={"class_order": next(iter(orders), ())})
+    tasks = {source.options.task for source in sources.values()} - {None}
+    if len(tasks) > 1:
+        raise UserError(f"The sources {listed(sources)} differ in their task. Give all the same.")
+    options = options.model_copy(update={"class_order": next(iter(orders), ()), "task": next(iter(tasks), None)})
     origin = joined_origin({name: source.origin for name, source in sources.items()})
     data = {name: one.data if is_in_memory(one.origin) else one.origin for name, one in sources.items()}
     return _Joined(origin, data, options, options)
@@ -224,23 +233,11 @@ def _locate(source: str | os.PathLike[str], base: Path) -> str | Path:
         if exists:
             log.warning(f"Using the built-in set {name}. For the folder of that name, write ./{name}")
         return name
+    if not exists and archive_of(path):
+        return path
     if not exists:
         hint = did_you_mean(os.fspath(source), builtin.builtin_sources())
-        raise UserError(f"{os.fspath(source)!r} does not exist.{hint} A source is {_KINDS}, such as digits.")
+        raise UserError(f"{os.fspath(source)!r} does not exist.{hint} A source is {KINDS}, such as digits.")
     if not (path.is_file() or path.is_dir()):  # Opening a named pipe would wait for ever.
         raise UserError(f"{path} is a pipe or a device. Save what it gives as a file.")
     return path
-
-
-def _reader_of(data: Any) -> Reader:
-    for reader in READERS:
-        if reader.accepts(data):
-            return reader
-    if not isinstance(data, Path):
-        raise UserError(
-            f"{option('data')} cannot be a {type(data).__name__}. Give a path, a pandas DataFrame, (images, labels), "
-            "a torch Dataset that has a length, or a list of these. Of a DataLoader, give its `.dataset`."
-        )
-    if data.suffix.lower() in (".xls", ".ods", ".numbers"):
-        raise UserError(f"{data} is a kind of spreadsheet that is not read. Save it as XLSX or CSV.")
-    raise UserError(f"{data} is not a source. Give {_KINDS}; for IDX files, their folder.")

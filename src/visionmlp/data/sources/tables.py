@@ -3,7 +3,7 @@
 import datetime
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -39,7 +39,7 @@ class Table:
         return [cell_at(cells, at) for _, cells in self.rows]
 
 
-def cell_at(cells: list[str], at: int) -> str:
+def cell_at(cells: Sequence[str], at: int) -> str:
     return cells[at] if at < len(cells) else ""
 
 
@@ -77,8 +77,10 @@ def value_text(value: Any) -> str:
     """A cell's value as its owner would type it: 7 for 7.0, and nothing for a missing value."""
     if value is None or isinstance(value, bytes) or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if isinstance(value, list):
-        return "|".join(map(value_text, value))
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple):
+        return "|".join(map(value_text, value)) or "|"  # An empty list is no label, where a blank cell is unknown.
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():

@@ -20,14 +20,20 @@ _CLUTTER = frozenset({
     "__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "system volume information",
     "thumbs.db", "desktop.ini", "dicomdir",
 })  # fmt: skip
-_RUN_FILES = frozenset({RUN_FILE, "split.csv"})
+RUN_FILES = frozenset({RUN_FILE, "split.csv"})
+HEAD_BYTES = 132
+
+
+def is_clutter(name: str) -> bool:
+    """Hidden files and folders, and those that systems leave behind."""
+    return name[0] == "." or name.lower() in _CLUTTER
 
 
 def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:
-    """A folder's entries by name, without hidden ones and those that systems leave behind."""
+    """A folder's entries by name, without clutter."""
     try:
         with os.scandir(folder) as entries:
-            kept = [entry for entry in entries if entry.name[0] != "." and entry.name.lower() not in _CLUTTER]
+            kept = [entry for entry in entries if not is_clutter(entry.name)]
     except OSError as error:
         raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from error
     return sorted(kept, key=lambda entry: entry.name)
@@ -57,7 +63,7 @@ def walk(root: Path, skipped: Callable[[str], object] | None = None) -> Iterator
                 raise
             skipped(folder)
             return
-        if prefix and _RUN_FILES.issubset(entry.name for entry in entries):  # A run's plots are not data.
+        if prefix and RUN_FILES.issubset(entry.name for entry in entries):  # A run's plots are not data.
             return
         for entry in entries:
             if is_folder(entry):
@@ -90,7 +96,10 @@ def is_image(path: str) -> bool:
         return True
     try:
         with Path(path).open("rb") as file:
-            head = file.read(132)
+            return starts_like_an_image(file.read(HEAD_BYTES))
     except OSError:
         return False
+
+
+def starts_like_an_image(head: bytes) -> bool:
     return is_dicom(head) or head.startswith(_IMAGE_STARTS)

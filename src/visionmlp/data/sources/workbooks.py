@@ -1,5 +1,6 @@
 """An XLSX workbook as a table. The worksheet is the one that has a usable header."""
 
+import io
 import re
 import warnings
 import zipfile
@@ -22,11 +23,12 @@ _UNCOMPUTED = re.compile(
 _SHOWS_TEXT = re.compile(r'"[^"]+"|\\\S|\d-\d')
 
 
-def read_workbook(path: Path, options: DataOptions) -> Table:
+def read_workbook(path: Path, options: DataOptions, content: bytes | None = None) -> Table:
     import openpyxl
 
     try:
-        with path.open("rb") as file, zipfile.ZipFile(file) as archive, warnings.catch_warnings(action="ignore"):
+        file = path.open("rb") if content is None else io.BytesIO(content)
+        with file, zipfile.ZipFile(file) as archive, warnings.catch_warnings(action="ignore"):
             limits.check_unpacked_size(path, archive, limits.MAX_SHEET_BYTES)
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             sheets = {sheet.title: sheet for sheet in book.worksheets}

@@ -45,7 +45,7 @@ class SplitRecord:
         if options.images and isinstance(source.data, Path) and not is_in_memory(self.location):
             # The images may have moved with the sheet.
             moved = source.data.parent / os.path.relpath(options.images, Path(self.location).parent)
-            if moved.is_dir():
+            if moved.exists():
                 options = options.model_copy(update={"images": str(moved)})
         # A label map for another site's labels, given in the same command, must not undo the run's.
         label_map = options.label_map | source.options.label_map

@@ -31,6 +31,12 @@ class Seen:
     earlier: tuple[SplitRecord, ...] = ()
     peers: tuple[SplitRecord, ...] = ()  # in an ensemble: the runs of the other members
     is_partial: bool = False  # Of some member, nothing is known.
+    calibrations: tuple[SplitRecord, ...] = ()  # the cases that `calibrate` was given, as validation images
+
+    @property
+    def knows_training(self) -> bool:
+        """A model that came without its run, and was then calibrated, knows those cases alone."""
+        return bool(self.own.rows)
 
     @property
     def homes(self) -> tuple[SplitRecord, ...]:
@@ -48,11 +54,13 @@ class Seen:
         seen_pictures = np.zeros(len(patients), bool)
         seen_patients: set[str | None] = set()
         is_mostly_own = False
-        for record in (*self.homes, *self.earlier):
+        for record in (*self.homes, *self.earlier, *self.calibrations):
             is_same_place = location == record.location and (record is self.own or not is_in_memory(record.location))
             recogniser = Recogniser(record, pictures, own_source if is_same_place else None)
             is_seen = recogniser.find(_seen_rows(record))
             seen_pictures |= is_seen
+            if any(record is cases for cases in self.calibrations):  # They are a small part of a site's images.
+                seen_patients.update(patients[row] for row in np.flatnonzero(is_seen).tolist())
             if not is_same_place:
                 is_known = is_seen | recogniser.find([row for row in record.rows if row.split not in _SEEN_SPLITS])
                 if 2 * is_known.sum() <= len(patients):
@@ -89,10 +97,14 @@ class Seen:
         sites = {folded(row.site) for row in _seen_rows(*self.homes) if row.site}
         return np.array([folded(one.site) in sites if one.site and sites else is_own_source for one in samples], bool)
 
+    def tells_sites_of(self, samples: Sequence[Sample]) -> bool:
+        """Whether names of sites tell these images from the run's, or nothing but that they are another source."""
+        return any(one.site for one in samples) and any(row.site for row in _seen_rows(*self.homes))
+
     def familiar_patients(self, samples: Sequence[Sample]) -> set[str]:
         """The ids in another source that may be the run's patients again, since no differing site rules that out."""
         sites = defaultdict(set)
-        for row in _seen_rows(*self.homes):
+        for row in _seen_rows(*self.homes, *self.calibrations):
             sites[row.patient].add(row.site)
         familiar = set()
         for one in samples:

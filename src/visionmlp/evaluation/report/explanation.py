@@ -1,62 +1,102 @@
-"""The picture that `explain` writes for one image."""
+"""The pictures that `explain` writes for one image."""
 
 import io
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from visionmlp.core.fonts import plotting_texts
+from visionmlp.tasks.multilabel.task import NO_LABEL
 
-_INCHES_A_PANEL = 2.1
+_INCHES_A_PICTURE = 3.4
+_INCHES_A_STAGE = 2.1
+_CAVEAT = (
+    "The colours show where the model's score came from, and not where a disease is. The map is coarse, and can look "
+    "convincing when the prediction is wrong. For research only: not for diagnosis or treatment."
+)
 
 
 class Explanation(NamedTuple):
     model: str
-    prediction: str
+    prediction: str | float
     target: str  # the class of the heat map
-    probability: float  # of the target
+    probability: float | None  # of the target; None for a number
     pixels: np.ndarray
     heat: np.ndarray
     stages: dict[str, np.ndarray]
+    unfamiliar: bool | None = None
+
+    @property
+    def prediction_text(self) -> str:
+        return f"{self.prediction:.4g}" if isinstance(self.prediction, float) else self.prediction or NO_LABEL
 
 
 def draw_explanations(title: str, rows: Sequence[Explanation]) -> bytes:
-    """A PNG: in each row the image, the heat map over it, and the stages."""
+    """A PNG: in each row the image, the heat map over it, and its scale."""
+    with _figure(title, rows, 2, _INCHES_A_PICTURE, below=_CAVEAT) as (figure, grid):
+        for (plain, overlaid), row in zip(grid, rows, strict=True):
+            extent = _draw_image(plain, row)
+            overlaid.imshow(row.pixels.mean(axis=2), cmap="gray", vmin=0, vmax=255, extent=extent)
+            heat = overlaid.imshow(
+                row.heat, cmap="inferno", vmin=0, vmax=1, alpha=0.5, extent=extent, interpolation="bilinear"
+            )
+            what = f"a higher {row.target}" if row.probability is None else row.target
+            overlaid.set_title(_label(f"{'Evidence' if row.heat.any() else 'No evidence'} for {what}", row.probability))
+            scale = figure.colorbar(heat, cax=overlaid.inset_axes((1.03, 0, 0.05, 1)), ticks=[0, 1])
+            scale.set_ticklabels(["none", "most in\nthis image"])
+        return _encoded(figure)
+
+
+def draw_stages(title: str, rows: Sequence[Explanation]) -> bytes:
+    """A PNG: in each row the image, and a feature map for each stage."""
+    with _figure(title, rows, 1 + max(len(row.stages) for row in rows), _INCHES_A_STAGE) as (figure, grid):
+        for (plain, *panels), row in zip(grid, rows, strict=True):
+            extent = _draw_image(plain, row)
+            for panel, (name, values) in zip(panels, row.stages.items(), strict=False):
+                panel.imshow(values, cmap="viridis", extent=extent, interpolation="nearest")
+                panel.set_title(f"{name}, {values.shape[0]}×{values.shape[1]}")
+        return _encoded(figure)
+
+
+@contextmanager
+def _figure(
+    title: str, rows: Sequence[Explanation], columns: int, inches: float, below: str = ""
+) -> Iterator[tuple[Any, Any]]:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    columns = 2 + max(len(row.stages) for row in rows)
-    size = (_INCHES_A_PANEL * columns + 0.4, (_INCHES_A_PANEL + 0.4) * len(rows) + 0.3)
-    encoded = io.BytesIO()
     texts = [title]
     for row in rows:
-        texts += [row.model, row.prediction, row.target]
-    with plotting_texts(texts), rc_context({"font.size": 8}):
-        figure = Figure(figsize=size, layout="constrained")
-        figure.suptitle(_printable(title[-20 * columns :]))
-        for axes, row in zip(figure.subplots(len(rows), columns, squeeze=False), rows, strict=True):
-            _draw_row(axes, row)
-        figure.savefig(encoded, format="png", dpi=120)
-    return encoded.getvalue()
+        texts += [row.model, row.prediction_text, row.target]
+    with plotting_texts(texts), rc_context({"font.size": 9}):
+        figure = Figure(figsize=(inches * columns + 1.2, (inches + 0.6) * len(rows) + 0.8), layout="constrained")
+        figure.suptitle(_printable(title[-round(10 * inches * columns) :]))
+        figure.supxlabel(textwrap.fill(below, 105), fontsize=9)
+        grid = figure.subplots(len(rows), columns, squeeze=False)
+        for panel in grid.flat:
+            panel.set(xticks=[], yticks=[], frame_on=False)
+        yield figure, grid
 
 
-def _draw_row(axes: Sequence[Any], row: Explanation) -> None:
+def _draw_image(panel: Any, row: Explanation) -> tuple[int, int, int, int]:
+    """Gives its extent, which the maps are stretched to."""
     height, width, channels = row.pixels.shape
     extent = (0, width, height, 0)
-    colour = np.repeat(row.pixels, 3 // channels, axis=2)
-    axes[0].imshow(colour, extent=extent)
-    axes[0].set_title(_label(f"Predicted: {row.prediction}"))
-    axes[0].set_ylabel(_label(row.model), fontsize=10)
-    axes[1].imshow(colour.mean(axis=2), cmap="gray", vmin=0, vmax=255, extent=extent)
-    axes[1].imshow(row.heat, cmap="inferno", vmin=0, vmax=1, alpha=0.55, extent=extent, interpolation="bilinear")
-    axes[1].set_title(_label(f"{'Evidence' if row.heat.any() else 'No evidence'} for {row.target}", row.probability))
-    for panel, (name, values) in zip(axes[2:], row.stages.items(), strict=False):
-        panel.imshow(values, cmap="viridis", extent=extent, interpolation="nearest")
-        panel.set_title(f"{name}, {values.shape[0]}×{values.shape[1]}")
-    for position, panel in enumerate(axes):
-        panel.set(xticks=[], yticks=[], frame_on=False, visible=position < 2 + len(row.stages))
+    panel.imshow(np.repeat(row.pixels, 3 // channels, axis=2), extent=extent)
+    panel.set_title(_label(f"Predicted: {row.prediction_text}"))
+    panel.set_ylabel(_label(row.model), fontsize=10)
+    if row.unfamiliar:
+        panel.set_xlabel("Unlike the training images: do not rely on this.", color="#a11a00", fontweight="bold")
+    return extent
+
+
+def _encoded(figure: Any) -> bytes:
+    encoded = io.BytesIO()
+    figure.savefig(encoded, format="png", dpi=120)
+    return encoded.getvalue()
 
 
 def _label(text: str, probability: float | None = None) -> str:

@@ -1,4 +1,4 @@
-"""Coordinates and colours for the page's plots. The templates draw them, so that names are escaped like all text."""
+"""The cells and colours of a confusion table, and pictures for the page."""
 
 import base64
 import io
@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from visionmlp.artifacts.scores import SetScores
+from visionmlp.evaluation.report.square import round_step
+from visionmlp.evaluation.report.tables import Group
 from visionmlp.images.rendering import as_pillow
-from visionmlp.tasks.classification.curves import ConfusionCell, ReliabilityBin
+from visionmlp.tasks import METRICS
+from visionmlp.tasks.classification.curves import ConfusionCell
 
 LARGEST_CONFUSION_TABLE = 12
 _CONFUSIONS_LISTED = 10
@@ -25,15 +28,16 @@ class Cell(NamedTuple):
     is_dark: bool
 
 
-def points(xs: Sequence[float], ys: Sequence[float]) -> str:
-    """For an SVG polyline in a square of side 200."""
-    return " ".join(f"{200 * x:.1f},{200 * (1 - y):.1f}" for x, y in zip(xs, ys, strict=True))
+def along(score: float, end: float, length: float) -> float:
+    """Where a score lies on an axis from 0 to `end`. A kappa below 0 stays at its start."""
+    return round(length * max(score, 0) / end, 2)
 
 
-def reliability_dots(bins: Sequence[ReliabilityBin]) -> list[tuple[float, float, float]]:
-    """(x, y, radius). The area grows with the bin's images."""
-    most = max(row.images for row in bins)
-    return [(200 * r.stated, 200 * (1 - r.observed), 1.5 + 5.5 * math.sqrt(r.images / most)) for r in bins]
+def axis_end(groups: Sequence[Group], metric: str) -> float:
+    if not METRICS[metric].has_units:
+        return 1
+    scores = [row.metrics[metric] for group in groups for row in group.rows]
+    return 4 * round_step(max(score.high or score.value or 0 for score in scores) / 4)
 
 
 def _counts(one: SetScores, classes: Sequence[str]) -> np.ndarray:
@@ -69,10 +73,10 @@ def commonest_confusions(one: SetScores) -> list[ConfusionCell]:
     return sorted(wrong, key=lambda cell: -cell.images)[:_CONFUSIONS_LISTED]
 
 
-def data_url(pixels: np.ndarray, longest_side: int = _MAP_CELLS) -> str:
-    """uint8 (H, W, 1 or 3) as a PNG inside a URL."""
+def data_url(pixels: np.ndarray, longest_side: int = _MAP_CELLS, kind: str = "png") -> str:
+    """uint8 (H, W, 1 or 3) as a picture inside a URL."""
     image = as_pillow(pixels)
     image.thumbnail((longest_side, longest_side))
     encoded = io.BytesIO()
-    image.save(encoded, "PNG")
-    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
+    image.save(encoded, kind, quality=92)
+    return f"data:image/{kind};base64," + base64.b64encode(encoded.getvalue()).decode()

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from visionmlp.artifacts.scores import MeanScores, Score, Scores, SetScores
 from visionmlp.core.errors import counted
-from visionmlp.evaluation.report.wording import KINDS, METRICS, main_metrics, size_text
-from visionmlp.images import Preprocessing
+from visionmlp.evaluation.report.wording import ASSUMED, KINDS, METRICS, kind_of, main_metrics, size_text
 
+OF_PROBABILITIES = ("brier", "log_loss", "calibration_error", "calibration_slope", "calibration_intercept")
 _CLASSES_LISTED = 20
 
 
@@ -21,7 +21,8 @@ class ScoreRow(NamedTuple):
 
 
 class Group(NamedTuple):
-    kind: str
+    style: str
+    title: str
     rows: list[ScoreRow]
 
 
@@ -29,23 +30,25 @@ def result_groups(results: Scores, model: str) -> list[Group]:
     rows: dict[str, list[ScoreRow]] = defaultdict(list)
     for one in results.sets:
         if one.model == model:
-            rows[one.kind] += _set_rows(one)
-    return _groups(rows, results.means, model)
+            rows[kind_of(one, results)] += _set_rows(one)
+    return _groups(rows, results.means, model, results)
 
 
 def comparison_groups(results: Scores, model: str) -> list[Group]:
     rows: dict[str, list[ScoreRow]] = defaultdict(list)
     for pair in results.comparisons:
         if pair.model == model:
-            rows[pair.kind].append(ScoreRow(pair.set, size_text(pair), "set", pair.metrics, pair.set))
-    return _groups(rows, results.mean_comparisons, model)
+            rows[kind_of(pair, results)].append(ScoreRow(pair.set, size_text(pair), "set", pair.metrics, pair.set))
+    return _groups(rows, results.mean_comparisons, model, results)
 
 
-def _groups(rows: dict[str, list[ScoreRow]], means: Sequence[MeanScores], model: str) -> list[Group]:
+def _groups(rows: dict[str, list[ScoreRow]], means: Sequence[MeanScores], model: str, results: Scores) -> list[Group]:
     for mean in means:
         if mean.model == model:
-            rows[mean.kind].append(_mean_row(mean))
-    return [Group(kind, rows[kind]) for kind in KINDS if kind in rows]
+            rows[kind_of(mean, results)].append(_mean_row(mean))
+    return [
+        Group(kind.replace(ASSUMED, "external"), title, rows[kind]) for kind, title in KINDS.items() if kind in rows
+    ]
 
 
 def _mean_row(mean: MeanScores) -> ScoreRow:
@@ -93,27 +96,17 @@ def class_rows(one: SetScores) -> list[ScoreRow]:
     return [ScoreRow(own.name, size_text(own), "class", own.metrics, own.name) for own in classes]
 
 
-def preprocessing_in_use(preprocessing: Preprocessing) -> dict[str, Any]:
-    settings = preprocessing.to_dict()
-    idle = [] if settings["standardize"] == "dataset" else ["mean", "std"]
-    idle += [] if settings["resize"] == "crop" else ["crop_fraction"]
-    return {name: value for name, value in settings.items() if name not in idle}
+def subgroup_groups(one: SetScores) -> list[Group]:
+    rows: dict[str, list[ScoreRow]] = defaultdict(list)
+    for own in one.subgroups:
+        title = own.group or "not given"
+        rows[own.column].append(ScoreRow(title, size_text(own), "class", own.metrics, f"{own.column}: {title}"))
+    return [Group("subgroups", column, own) for column, own in rows.items()]
 
 
-def settings_rows(settings: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Nested details as (name, value), whatever a release has stored in them."""
-    if isinstance(settings, Mapping):
-        for name, value in settings.items():
-            # A run stores its scores by the largest probability, so its accuracy is this report's top-1 accuracy.
-            if prefix == "validation" and name in METRICS and METRICS[name].follows_rule:
-                name = f"top-1 {name}"
-            yield from settings_rows(value, f"{prefix} {name}".strip().replace("_", " "))
-    elif settings is not None and settings != []:
-        values = settings if isinstance(settings, list) else [settings]
-        yield prefix, ", ".join(map(_setting_text, values))
-
-
-def _setting_text(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+def distinct_sets(results: Scores) -> list[SetScores]:
+    """Each set once, unless two models were scored on different images of it."""
+    by_content: dict[tuple[object, ...], SetScores] = {}
+    for one in results.sets:
+        by_content.setdefault((one.set, one.split, one.patients, *(own.count for own in one.by_class)), one)
+    return list(by_content.values())

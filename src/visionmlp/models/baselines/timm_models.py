@@ -14,6 +14,7 @@ from timm.models.mlp_mixer import MlpMixer
 from torch import Tensor, nn
 
 from visionmlp.core.errors import UserError, first_line
+from visionmlp.models.baselines import token_pooling
 from visionmlp.models.baselines.small_images import SMALLEST_SIDE, SWITCH, find_baseline, with_rule
 from visionmlp.models.baselines.timm_changes import CONSTRUCTORS
 from visionmlp.models.resample import resample_token_mixing
@@ -63,6 +64,8 @@ def stored_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def timm_builds_alone(name: str, arguments: Mapping[str, Any]) -> bool:
     """Whether timm's own function for `name` takes these arguments."""
+    if token_pooling.ARGUMENT in arguments:
+        return False
     baseline = find_baseline(name)
     fixed_by_name = getattr(CONSTRUCTORS.get(name.partition(".")[0]), "keywords", {})
     return not (baseline and arguments.keys() & {*baseline.changes, *fixed_by_name})
@@ -104,6 +107,8 @@ def _create(name: str, arguments: dict[str, Any], pretrained: bool, weights: dic
     base = name.partition(".")[0]
     baseline = find_baseline(name)
     changes = {key: change for key, change in baseline.changes.items() if key in arguments} if baseline else {}
+    if token_pooling.ARGUMENT in arguments:
+        changes[token_pooling.ARGUMENT] = token_pooling.pool_tokens
     if not changes and base not in CONSTRUCTORS and not timm.models.is_model_in_modules(base, ["mlp_mixer"]):
         return timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=weights, **arguments)
     # timm's names would refuse these arguments, or load the weights before the layers are changed.

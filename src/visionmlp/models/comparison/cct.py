@@ -138,5 +138,6 @@ _TOKENIZER_3X1 = {"stem_kernel": 3, "stem_stride": 1, "stem_layers": 1}
 _TOKENIZER_7X2 = {"stem_kernel": 7, "stem_stride": 2, "stem_layers": 2}
 VARIANTS = {
     "cct_7_3x1": Variant(CCT, {"width": 256, "depths": 7, "mlp_ratio": 2, **_TOKENIZER_3X1}, 32, largest_side=84),
+    "cct_7_7x2": Variant(CCT, {"width": 256, "depths": 7, "mlp_ratio": 2, **_TOKENIZER_7X2}),
     "cct_14_7x2": Variant(CCT, {"width": 384, "depths": 14, "mlp_ratio": 3, **_TOKENIZER_7X2}),
 }

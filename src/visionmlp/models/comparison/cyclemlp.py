@@ -38,4 +38,7 @@ class CycleMLP(FourStageFrame):
 VARIANTS = {
     "cyclemlp_b1": Variant(CycleMLP, four_stages(2, 2, 4, 2)),
     "cyclemlp_b2": Variant(CycleMLP, four_stages(2, 3, 10, 3)),
+    "cyclemlp_b3": Variant(CycleMLP, {**four_stages(3, 4, 18, 3), "mlp_ratio": (8, 8, 4, 4)}),
+    "cyclemlp_b4": Variant(CycleMLP, {**four_stages(3, 8, 27, 3), "mlp_ratio": (8, 8, 4, 4)}),
+    "cyclemlp_b5": Variant(CycleMLP, four_stages(3, 4, 24, 3, widths=(96, 192, 384, 768))),
 }

@@ -3,26 +3,25 @@
 import math
 from typing import ClassVar, Self
 
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from visionmlp.models.architecture import StageInts, Variant
 from visionmlp.models.comparison.three_branch import Branches, TwoStageFrame
 
-_SUMMARY = 2  # numbers for each token and head
-
 
 class LineMixer(nn.Module):
     """Mixes the R tokens of each line by matrices that it computes from those tokens, one for each head:
 
-    P_h = softmax over i of generate(the line's 2R summaries for head h)[i, t]
+    P_h = softmax over i of generate(the line's R summaries for head h)[i, t]
     y_t = project(Σ_i P_h[i, t]·u_i), with each channel mixed by its own head's matrix
     """
 
-    def __init__(self, channels: int, length: int, heads: int, axis: int) -> None:
+    def __init__(self, channels: int, length: int, heads: int, summary_size: int, axis: int) -> None:
         super().__init__()
         self.length, self.heads, self.axis = length, heads, axis
-        self.summarise = nn.Linear(channels, _SUMMARY * heads)
-        self.generate = nn.Linear(_SUMMARY * length, length * length)
+        self.summarise = nn.Linear(channels, summary_size * heads)
+        self.generate = nn.Linear(summary_size * length, length * length)
         self.project = nn.Linear(channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -41,6 +40,7 @@ class DynaMixer(TwoStageFrame):
     per_stage: ClassVar[tuple[str, ...]] = (*TwoStageFrame.per_stage, "heads")
 
     heads: StageInts = ()
+    summary_size: PositiveInt = 2  # numbers for each token and head
 
     def resolved(self, map_side: int) -> Self:
         resolved = super().resolved(map_side)
@@ -51,8 +51,8 @@ class DynaMixer(TwoStageFrame):
     def branches(self, stage: int, index: int) -> Branches:
         channels, heads, (height, width) = self.widths[stage], self.heads[stage], self.map_size(stage)
         return Branches(
-            LineMixer(channels, height, heads, axis=1),
-            LineMixer(channels, width, heads, axis=2),
+            LineMixer(channels, height, heads, self.summary_size, axis=1),
+            LineMixer(channels, width, heads, self.summary_size, axis=2),
             nn.Linear(channels, channels, bias=False),
         )
 

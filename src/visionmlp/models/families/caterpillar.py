@@ -1,21 +1,27 @@
 """Caterpillar (Sun et al., arXiv 2305.17644) with its ablations, and sMLPNet, which it extends."""
 
-from typing import Any, ClassVar, Literal, Self
+import math
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 from timm.layers import DropPath
 from torch import Tensor, nn
 
+from visionmlp.config.options import CommaSeparated
 from visionmlp.core.errors import UserError
 from visionmlp.layers import SPC, SparseMLP
+from visionmlp.layers.directions import shortest_form
 from visionmlp.layers.shift import Padding
 from visionmlp.layers.spc import Merge
-from visionmlp.models.architecture import Architecture, StageFloats, Variant, nano, pyramid_strides
+from visionmlp.models.architecture import Architecture, StageFloats, Unbracketed, Variant, nano, pyramid_strides
 from visionmlp.models.parts import BranchGate, DepthwiseConv, NormAct, PooledConv, channel_mlp, named
 
 Combine = Literal["local_global", "global_local", "two_residual", "sum", "weighted_sum", "concat_reduce"]
+StageShifts = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1), CommaSeparated, Unbracketed]
+Names = Annotated[tuple[str, ...], CommaSeparated, Unbracketed]
 
+_SPC_ARGUMENTS = ("directions", "shift", "padding", "merge")
 _LONGEST_SHIFT_OFF_THE_MAP = 64
 _NEIGHBOUR_WEIGHT = 0.35
 
@@ -30,12 +36,19 @@ class CaterpillarBlock(nn.Module):
     """
 
     def __init__(
-        self, channels: int, size: tuple[int, int], local: nn.Module, combine: Combine, ratio: float, drop_path: float
+        self,
+        channels: int,
+        size: tuple[int, int],
+        local: nn.Module,
+        combine: Combine,
+        ratio: float,
+        drop_path: float,
+        dynamic_size: bool = False,
     ) -> None:
         super().__init__()
         self.combine = combine
         self.local_mix = named(norm=NormAct(channels), mix=local)
-        self.global_mix = named(norm=NormAct(channels), mix=SparseMLP(channels, *size))
+        self.global_mix = named(norm=NormAct(channels), mix=SparseMLP(channels, *size, dynamic_size=dynamic_size))
         if combine == "weighted_sum":
             self.gate = BranchGate(channels, 2)
         elif combine == "concat_reduce":
@@ -68,26 +81,55 @@ class CaterpillarBlock(nn.Module):
 class SPCArchitecture(Architecture):
     """The arguments of a family that is built on SPC."""
 
-    directions: int = 4
-    shift: NonNegativeInt = 1
+    any_size_backbone: ClassVar[bool] = True
+
+    # Left to right, so that a number that is typed as text is not taken for a list of one.
+    directions: int | Names = Field(4, union_mode="left_to_right")
+    shift: NonNegativeInt | StageShifts = Field(1, union_mode="left_to_right")
     padding: Padding = "zeros"
     merge: Merge = "reduce_concat_fuse"
 
-    def spc_arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("directions", "shift", "padding", "merge")}
+    def shifts(self) -> tuple[int, ...]:
+        """One for each stage."""
+        shifts = (self.shift,) if isinstance(self.shift, int) else self.shift
+        if len(shifts) == 1:
+            return shifts * len(self.widths)
+        if len(shifts) != len(self.widths):
+            raise UserError(f"shift is {list(shifts)}, but the widths {list(self.widths)} need one value a stage.")
+        return shifts
+
+    def spc_arguments(self, stage: int) -> dict[str, Any]:
+        arguments = {name: getattr(self, name) for name in _SPC_ARGUMENTS}
+        return arguments | {"shift": self.shifts()[stage]}
+
+    def with_output_stride(self, output_stride: int) -> Self:
+        """Like a convolution's dilation, the shift grows by the strides that were left out."""
+        limited = super().with_output_stride(output_stride)
+        shifts = []
+        for stage, shift in enumerate(self.shifts()):
+            dilation = math.prod(self.strides[: stage + 1]) // math.prod(limited.strides[: stage + 1])
+            shifts.append(shift * dilation)
+        return limited.model_copy(update={"shift": tuple(shifts)})
 
     def resolved(self, map_side: int) -> Self:
         resolved = super().resolved(map_side)
+        shifts = resolved.shifts()
         # The map gets a frame as wide as the shift, at a cost in memory that no weight shows.
-        if self.shift > (limit := max(*resolved.map_size(0), _LONGEST_SHIFT_OFF_THE_MAP)):
-            raise UserError(f"shift={self.shift} moves everything off the map. The limit is {limit}.")
-        side = min(resolved.map_size(len(resolved.widths) - 1))
-        if self.padding == "reflect" and side <= self.shift:
-            raise UserError(
-                f"padding=reflect needs maps longer than shift={self.shift}, and the last has a side of {side}. "
-                "Use another padding, a smaller shift, smaller strides or larger images."
-            )
-        return resolved
+        if max(shifts) > (limit := max(*resolved.map_size(0), _LONGEST_SHIFT_OFF_THE_MAP)):
+            raise UserError(f"shift={max(shifts)} moves everything off the map. The limit is {limit}.")
+        for stage, shift in enumerate(shifts):
+            side = min(resolved.map_size(stage))
+            if self.padding == "reflect" and side <= shift:
+                raise UserError(
+                    f"padding=reflect needs maps longer than shift={shift}, and one has a side of {side}. "
+                    "Use another padding, a smaller shift, smaller strides or larger images."
+                )
+        # Equal networks get equal arguments, in the form that every release reads if there is one.
+        shortest = {
+            "directions": shortest_form(self.directions),
+            "shift": shifts if len(set(shifts)) > 1 else shifts[0],
+        }
+        return resolved.model_copy(update=shortest)
 
 
 class Caterpillar(SPCArchitecture):
@@ -100,19 +142,24 @@ class Caterpillar(SPCArchitecture):
     local: Literal["spc", "dwconv", "identity"] = "spc"
 
     def resolved(self, map_side: int) -> Self:
-        for name, value in self.spc_arguments().items():
+        for name in _SPC_ARGUMENTS:
+            value = getattr(self, name)
             if self.local != "spc" and value != Caterpillar.model_fields[name].default:
                 raise UserError(f"{name}={value} is an argument of SPC, which local={self.local} leaves out.")
         return super().resolved(map_side)
 
-    def block(self, stage: int, index: int, drop_path: float) -> CaterpillarBlock:
-        channels = self.widths[stage]
-        size, local, ratio = self.map_size(stage), self._local_mixer(channels), self.mlp_ratio[stage]
-        return CaterpillarBlock(channels, size, local, self.combine, ratio, drop_path)
+    def with_output_stride(self, output_stride: int) -> Self:
+        limited = super().with_output_stride(output_stride)
+        return limited if self.local == "spc" else limited.model_copy(update={"shift": self.shift})
 
-    def _local_mixer(self, channels: int) -> nn.Module:
+    def block(self, stage: int, index: int, drop_path: float) -> CaterpillarBlock:
+        size, local, ratio = self.map_size(stage), self._local_mixer(stage), self.mlp_ratio[stage]
+        return CaterpillarBlock(self.widths[stage], size, local, self.combine, ratio, drop_path, self.dynamic_img_size)
+
+    def _local_mixer(self, stage: int) -> nn.Module:
+        channels = self.widths[stage]
         if self.local == "spc":
-            return SPC(channels, **self.spc_arguments())
+            return SPC(channels, **self.spc_arguments(stage))
         return DepthwiseConv(channels) if self.local == "dwconv" else nn.Identity()
 
 

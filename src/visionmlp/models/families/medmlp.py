@@ -61,6 +61,7 @@ class MedMLPBlock(nn.Module):
 
 class MedMLP(Architecture):
     fixed_size: ClassVar[bool] = False
+    any_size_backbone: ClassVar[bool] = True
     per_stage: ClassVar[tuple[str, ...]] = ("depths", "mlp_ratio", "segments", "groups")
 
     stem_width: PositiveInt = 32

@@ -73,7 +73,7 @@ class ResNetSPC(SPCArchitecture):
         in_channels, stride = self.widths[stage], 1
         if stage > 0 and index == 0:
             in_channels, stride = self.widths[stage - 1], self.strides[stage]
-        return BasicBlock(in_channels, self.widths[stage], stride, drop_path, **self.spc_arguments())
+        return BasicBlock(in_channels, self.widths[stage], stride, drop_path, **self.spc_arguments(stage))
 
     def final_norm(self) -> nn.Module:
         return nn.Identity()

@@ -82,8 +82,10 @@ def _fold_blocks(stage: Stage) -> None:
         stage.blocks = nn.Sequential(*(step for block in stage.blocks for step in _steps_of(block)))
 
 
-def _steps_of(block: nn.Module) -> list[nn.Module]:
+def _steps_of(block: Any) -> list[nn.Module]:
     if is_unchanged(block, *CATERPILLAR_BLOCKS) and block.combine == "local_global":
+        if block.global_mix.mix.dynamic_size:  # `TokenMix` is folded for one size.
+            return [block]
         return [TokenMix(block), ChannelMLP(block.mlp)]
     if is_unchanged(block, MEDMLP_BLOCK):
         return [AxesMix(block), ChannelMLP(block.mlp)]

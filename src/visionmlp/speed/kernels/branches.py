@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from visionmlp.layers.shift import Offsets, shift_groups
 from visionmlp.models.parts import channels_first, channels_last, pad_to_multiple
+from visionmlp.speed.copy_free import line_weights
 
 Weights = Sequence[Any]  # tensors, and None for a norm or bias that is left out
 
@@ -68,7 +69,8 @@ def _spc(branch: Branch, x: Tensor, weights: Weights) -> Tensor:
 
 def sparse_mlp(layer: Any, shape: tuple[int, ...]) -> Branch | None:
     height, width, channels = shape
-    weights = [*_pair(layer.along_width), *_pair(layer.along_height), layer.fuse.weight]
+    along_width, along_height = line_weights(layer, height, width)
+    weights = [*along_width, *along_height, layer.fuse.weight]
     if not _have_shapes(weights, [*_linear(width, width), *_linear(height, height), (channels, 3 * channels)]):
         return None
     return Branch("sparse_mlp", _sparse_mlp, [None, None, *weights], (6,), shape, shape)

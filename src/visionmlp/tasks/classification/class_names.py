@@ -48,6 +48,20 @@ def choose_positive_class(classes: Sequence[str], requested: str | None = None) 
     return _finding_among(*classes) or classes[1]
 
 
+def choose_positive_classes(classes: Sequence[str], requested: str | Sequence[str] | None = None) -> tuple[str, ...]:
+    """In the order of the classes."""
+    names: Sequence[str | None] = [requested] if isinstance(requested, str) else requested or [None]
+    chosen = {choose_positive_class(classes, name) for name in names}
+    if len(names) > 1 and chosen == set(classes):
+        raise UserError(f"{option('positive_class')} names every class, which leaves none to be negative.")
+    return tuple(name for name in classes if name in chosen)
+
+
+def either_of(names: Sequence[str]) -> str:
+    """As in `2, 3 or 4`."""
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} or {names[-1]}"
+
+
 def doubt_about_positive_class(classes: Sequence[str], positive: str | None) -> str | None:
     """A warning for a positive class that nobody chose, unless the names bear it out."""
     if len(classes) != 2 or positive is None or _finding_among(*classes) == positive:

@@ -1,5 +1,6 @@
-"""The points behind the ROC, reliability and confusion plots."""
+"""The points behind the report's plots."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,19 @@ class RocCurve:
 
 
 @dataclass(frozen=True)
+class PrecisionRecallCurve:
+    recall: list[float]
+    precision: list[float]
+
+
+@dataclass(frozen=True)
+class DecisionCurve:
+    threshold: list[float]
+    net_benefit: list[float]
+    net_benefit_of_all: list[float]  # of calling every image positive
+
+
+@dataclass(frozen=True)
 class ConfusionCell:
     label: str
     prediction: str
@@ -43,6 +57,10 @@ def reliability(outcomes: Outcomes, task: "Classification") -> list[ReliabilityB
         stated, happened = outcomes.probabilities[:, task.positive], outcomes.labels == task.positive
     else:
         stated, happened = outcomes.probabilities.max(axis=1), outcomes.probabilities.argmax(axis=1) == outcomes.labels
+    return reliability_bins(stated, happened)
+
+
+def reliability_bins(stated: np.ndarray, happened: np.ndarray) -> list[ReliabilityBin]:
     bins = np.searchsorted(np.linspace(0, 1, _RELIABILITY_BINS + 1)[1:-1], stated)
     points = []
     for index in np.unique(bins):
@@ -58,15 +76,42 @@ def roc(outcomes: Outcomes, task: "Classification") -> RocCurve | None:
     present = np.unique(outcomes.labels)
     if len(present) < 2:
         return None
-    if len(task.classes) == 2:
-        false, true, _ = roc_curve(outcomes.labels == task.positive, outcomes.probabilities[:, task.positive])
-        kept = np.unique(np.linspace(0, len(false) - 1, _ROC_POINTS).round().astype(int))
-        false, true = false[kept], true[kept]
-    else:
-        grid = np.linspace(0, 1, _ROC_POINTS // 4) ** 2  # dense near 0, where the curves of many classes rise
-        mean = np.mean([_true_rates(outcomes.probabilities[:, k], outcomes.labels == k, grid) for k in present], axis=0)
-        false, true = np.append(0, grid), np.append(0, mean)
-    return RocCurve(false.round(5).tolist(), true.round(5).tolist())
+    if len(task.classes) > 2:
+        return mean_roc((outcomes.probabilities[:, k], outcomes.labels == k) for k in present)
+    false, true, _ = roc_curve(outcomes.labels == task.positive, outcomes.probabilities[:, task.positive])
+    kept = np.unique(np.linspace(0, len(false) - 1, _ROC_POINTS).round().astype(int))
+    return RocCurve(false[kept].round(5).tolist(), true[kept].round(5).tolist())
+
+
+def mean_roc(scores_and_truths: Iterable[tuple[np.ndarray, np.ndarray]]) -> RocCurve | None:
+    """Over those that have both positives and negatives."""
+    grid = np.linspace(0, 1, _ROC_POINTS // 4) ** 2  # dense near 0, where the curves of many classes rise
+    rates = [_true_rates(scores, truth, grid) for scores, truth in scores_and_truths if 0 < truth.sum() < len(truth)]
+    if not rates:
+        return None
+    return RocCurve(np.append(0, grid).round(5).tolist(), np.append(0, np.mean(rates, axis=0)).round(5).tolist())
+
+
+def precision_recall(outcomes: Outcomes) -> PrecisionRecallCurve | None:
+    """Of two classes, of which the second is positive. It runs from a recall of 0 up."""
+    from sklearn.metrics import precision_recall_curve
+
+    if len(np.unique(outcomes.labels)) < 2:
+        return None
+    precision, recall, _ = precision_recall_curve(outcomes.labels, outcomes.probabilities[:, 1])
+    kept = np.unique(np.linspace(0, len(recall) - 1, _ROC_POINTS).round().astype(int))[::-1]
+    return PrecisionRecallCurve(recall[kept].round(5).tolist(), precision[kept].round(5).tolist())
+
+
+def decision_curve(outcomes: Outcomes) -> DecisionCurve:
+    """Net benefit (Vickers and Elkin, 2006): true positives less false ones times the threshold's odds, an image."""
+    thresholds = np.arange(1, 100) / 100
+    odds = thresholds / (1 - thresholds)
+    negatives, positives = (np.sort(outcomes.probabilities[outcomes.labels == label, 1]) for label in (0, 1))
+    false, true = (len(own) - np.searchsorted(own, thresholds) for own in (negatives, positives))
+    benefit = (true - false * odds) / len(outcomes)
+    of_all = (len(positives) - len(negatives) * odds) / len(outcomes)
+    return DecisionCurve(thresholds.tolist(), benefit.round(5).tolist(), of_all.round(5).tolist())
 
 
 def _true_rates(scores: np.ndarray, is_positive: np.ndarray, false_rates: np.ndarray) -> np.ndarray:

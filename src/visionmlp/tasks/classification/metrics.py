@@ -9,8 +9,9 @@ import numpy as np
 
 from visionmlp.tasks.classification.curves import reliability
 from visionmlp.tasks.classification.per_class import count_metrics, ranking_metrics
+from visionmlp.tasks.classification.slope import calibration_intercept, calibration_slope, log_odds_of
 from visionmlp.tasks.estimate import Estimate, mean_over_classes, ratio
-from visionmlp.tasks.outcomes import Outcomes
+from visionmlp.tasks.outcomes import SCORES, Outcomes
 from visionmlp.tasks.resampling import Resampling
 from visionmlp.tasks.task import Metric
 
@@ -37,6 +38,16 @@ class Scorer:
             counts | ranking_metrics(self.outcomes, index, counts, self.resampling)
             for index, counts in enumerate(self.counts_by_class)
         ]
+
+    @cached_property
+    def in_two_classes(self) -> "Scorer | None":
+        two = self.task.in_two_classes(self.outcomes)
+        return Scorer(*two, self.resampling) if two else None
+
+    @property
+    def of_finding(self) -> "Scorer":
+        """With several positive classes, what sensitivity and its like are about is their sum."""
+        return (self.in_two_classes if self.task.several_positive else None) or self
 
     @cached_property
     def label_probabilities(self) -> np.ndarray:
@@ -81,6 +92,7 @@ def _balanced_accuracy(scorer: Scorer) -> Estimate:
 
 def _of_positive_class(name: str) -> Callable[[Scorer], Estimate | None]:
     def compute(scorer: Scorer) -> Estimate | None:
+        scorer = scorer.of_finding
         positive = scorer.task.positive
         return None if positive is None else scorer.counts_by_class[positive][name]
 
@@ -89,6 +101,7 @@ def _of_positive_class(name: str) -> Callable[[Scorer], Estimate | None]:
 
 def _ranking(name: str) -> Callable[[Scorer], Estimate]:
     def compute(scorer: Scorer) -> Estimate:
+        scorer = scorer.of_finding
         task, labels = scorer.task, scorer.outcomes.labels
         if len(task.classes) == 2 and task.positive is not None:
             return scorer.by_class[task.positive][name]
@@ -114,10 +127,22 @@ def _quadratic_kappa(scorer: Scorer) -> Estimate | None:
 
 
 def _calibration_error(scorer: Scorer) -> Estimate:
-    bins = reliability(scorer.outcomes, scorer.task)
+    bins = reliability(scorer.of_finding.outcomes, scorer.of_finding.task)
     error = sum(abs(one.stated - one.observed) * one.images for one in bins) / len(scorer.outcomes)
     # Resampling adds noise, which can only raise this error. So it gets no interval: its support is left at 0.
     return Estimate(np.full(len(scorer.resampling.total), error))
+
+
+def _of_log_odds(fit: Callable[[np.ndarray, np.ndarray, Resampling], Estimate]) -> Callable[[Scorer], Estimate | None]:
+    def compute(scorer: Scorer) -> Estimate | None:
+        if (two := scorer.in_two_classes) is None:
+            return None
+        labels = two.outcomes.labels
+        if (labels == labels[0]).all():
+            return Estimate(undefined=f"every image is labelled {two.task.classes[labels[0]]}")
+        return fit(log_odds_of(two.outcomes.probabilities), labels == 1, two.resampling)
+
+    return compute
 
 
 def _brier(scorer: Scorer) -> Estimate:
@@ -162,13 +187,16 @@ METRICS = {
     "auroc": Metric(
         "AUROC",
         "The chance that an image of a class scores higher for it than an image of another does. 0.5 is chance and "
-        "1 is perfect. It does not depend on the threshold. With more than two classes, the mean over the classes.",
+        "1 is perfect. It does not depend on the threshold. With more than two classes, the mean over the classes, "
+        "unless several are named as positive.",
         _ranking("auroc"),
+        needs=SCORES,
     ),
     "average_precision": Metric(
         "Average precision",
         "The area under the precision-recall curve. Chance is the prevalence.",
         _ranking("average_precision"),
+        needs=SCORES,
     ),
     "sensitivity": _rate(
         "Sensitivity",
@@ -197,6 +225,8 @@ METRICS = {
         "The fraction of images labelled as the class.",
         _of_positive_class("prevalence"),
         is_percentage=True,
+        ranks_models=False,
+        needs=None,
     ),
     "kappa": Metric(
         "Weighted kappa",
@@ -215,5 +245,17 @@ METRICS = {
         "The mean gap in the reliability plot, weighted by images. It has no interval.",
         _calibration_error,
         lower_is_better=True,
+    ),
+    "calibration_slope": Metric(
+        "Calibration slope",
+        "1 is ideal. Below 1 the probabilities are too extreme, and above 1 too cautious.",
+        _of_log_odds(calibration_slope),
+        ranks_models=False,
+    ),
+    "calibration_intercept": Metric(
+        "Calibration intercept",
+        "0 is ideal. Below 0 the probabilities of the positive class are too high on the whole, and above 0 too low.",
+        _of_log_odds(calibration_intercept),
+        ranks_models=False,
     ),
 }

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -10,7 +11,7 @@ from timm.data.auto_augment import rand_augment_transform
 from timm.data.transforms import RandomResizedCropAndInterpolation
 
 from visionmlp.config.recipe import AugmentSettings
-from visionmlp.images.rendering import as_array, as_pillow
+from visionmlp.images.resizing import through_pillow
 from visionmlp.training.augment.draws import Draws
 
 
@@ -21,7 +22,7 @@ def augment_each(
     size: tuple[int, int],
     mean: Sequence[float],
 ) -> np.ndarray:
-    """uint8 (H, W, C) pictures to one batch at `size`. Without a random crop they must have that size already."""
+    """(H, W, C) pictures to one batch at `size`. Without a random crop they must have that size already."""
     transforms: list[Callable[[Image.Image], Image.Image]] = []
     if settings.crop_scale:
         transforms.append(RandomResizedCropAndInterpolation(size, (settings.crop_scale, 1.0), interpolation="random"))
@@ -31,16 +32,19 @@ def augment_each(
     if not transforms:
         return np.stack(pictures)
 
-    batch = np.empty((len(pictures), *size, len(mean)), np.uint8)
+    def augmented(picture: Image.Image, seed: int) -> Image.Image:
+        random.seed(seed)
+        np.random.seed(seed)
+        for transform in transforms:
+            picture = transform(picture)
+        return picture
+
+    batch = np.empty((len(pictures), *size, len(mean)), pictures[0].dtype)
     with _global_generators_restored():
         for row, pixels in enumerate(pictures):
+            # Floats go band by band, and one seed gives every band the same crop.
             seed = int(draws.for_image("picture", row).integers(2**32))
-            random.seed(seed)
-            np.random.seed(seed)
-            picture = as_pillow(pixels)
-            for transform in transforms:
-                picture = transform(picture)
-            batch[row] = as_array(picture)
+            batch[row] = through_pillow(pixels, partial(augmented, seed=seed))
     return batch
 
 

@@ -16,6 +16,7 @@ from visionmlp.data import ImageSet
 from visionmlp.images import Preprocessing
 from visionmlp.training.augment.device import to_device
 from visionmlp.training.augment.geometry import flip, translate, warp
+from visionmlp.training.augment.lighting import relight
 from visionmlp.training.augment.mixing import mix
 from visionmlp.training.augment.noise import draw_boxes, draw_noise, erase
 from visionmlp.training.augment.per_image import augment_each
@@ -63,7 +64,10 @@ class Loader:
     def finish(self, micro_batch: MicroBatch, images: Tensor, arrays: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The work that is done on the whole micro-batch. Gives the network's input and the loss's targets."""
         recipe, draws, device = self.recipe, micro_batch.draws, images.device
-        targets = self.objective.targets(to_device(self.train.labels[micro_batch.indices], device))
+        labels = self.objective.for_device(self.train.labels[micro_batch.indices])
+        targets = self.objective.targets(to_device(labels, device))
+        if recipe.lighting:
+            images = relight(images, recipe.lighting, draws)
         if recipe.noise:
             images += to_device(arrays["noise"], device)
         if recipe.flip:
@@ -87,7 +91,9 @@ class Loader:
         recipe, preprocessing = self.recipe, self.train.preprocessing
         values = preprocessing.channels * math.prod(recipe.largest_size(preprocessing.size))
         floats = bool(recipe.noise) + recipe.erasing * _MEAN_ERASED_FRACTION
-        return math.ceil(values * (with_pixels + floats * torch.float32.itemsize))
+        return math.ceil(
+            values * (with_pixels * np.dtype(preprocessing.dtype).itemsize + floats * torch.float32.itemsize)
+        )
 
     def _worker_count(self, device: torch.device, batch_bytes: int, batches: int) -> int:
         recipe = self.recipe

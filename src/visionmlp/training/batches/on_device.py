@@ -19,7 +19,7 @@ _LEVELS = 256
 
 def normalised(pixels: np.ndarray | Tensor, preprocessing: Preprocessing, device: torch.device) -> Tensor:
     """`preprocessing.normalize(pixels)` on the device."""
-    if device.type == "cpu" or preprocessing.standardize != "dataset":
+    if device.type == "cpu" or preprocessing.standardize != "dataset" or preprocessing.floats:
         return to_device(preprocessing.normalize(np.asarray(pixels)), device)
     return looked_up(to_device(pixels, device), preprocessing)
 

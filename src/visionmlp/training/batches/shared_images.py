@@ -10,17 +10,19 @@ import numpy as np
 import torch
 
 from visionmlp.data import ImageSet
+from visionmlp.data.stamps import is_stored
 from visionmlp.images.decoding import LazyImage
 from visionmlp.training.batches.workers import shared_memory_bytes
 
 
 class SharedArrays(Sequence[np.ndarray]):
-    """uint8 (H, W, C) of any sizes, one after another in one block of shared memory."""
+    """(H, W, C) of one type and any sizes, one after another in one block of shared memory."""
 
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
         self._shapes = np.array([array.shape for array in arrays])
         self._starts = np.cumsum([0, *(array.size for array in arrays)])
-        self._block = torch.empty(int(self._starts[-1]), dtype=torch.uint8).share_memory_()
+        dtype = torch.uint8 if arrays[0].dtype == np.uint8 else torch.float32
+        self._block = torch.empty(int(self._starts[-1]), dtype=dtype).share_memory_()
         for index, array in enumerate(arrays):
             self[index][...] = array
 
@@ -43,7 +45,7 @@ def in_shared_memory(images: ImageSet) -> ImageSet | None:
 
 
 def are_files(images: ImageSet) -> bool:
-    return all(isinstance(sample.image, str | os.PathLike) for sample in images.samples)
+    return all(is_stored(sample.image) for sample in images.samples)
 
 
 def would_be_copied(images: ImageSet) -> bool:

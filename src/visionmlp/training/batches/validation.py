@@ -27,7 +27,7 @@ def validation_batches(
     if images.in_memory or asked_workers == 0 or len(batches) < 2 or not are_files(images):
         yield from images.batches(batches)
         return
-    batch_bytes = len(batches[0]) * math.prod(images.preprocessing.size) * images.preprocessing.channels
+    batch_bytes = len(batches[0]) * math.prod(images.preprocessing.size) * images.preprocessing.bytes_a_pixel
     count = min(asked_workers or workers.default_workers(batch_bytes, len(batches)), len(batches))
     with closing(workers.in_workers(partial(_load, images), batches, count, batch_bytes, needs_main=False)) as loaded:
         for _, arrays in loaded:

@@ -1,0 +1,131 @@
+"""Statistics of a network's features on its training images, which tell an image that is unlike those.
+
+The measure is the Mahalanobis distance. A few hundred images cannot settle a whole covariance matrix, so only the
+main directions keep their own variance, and all others share one (probabilistic PCA).
+"""
+
+import base64
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from visionmlp.config.options import Stored
+
+FEWEST_IMAGES = 30
+_MOST_DIRECTIONS = 32
+# With far fewer directions than images, no image's own features can be worked out from what is stored.
+_IMAGES_A_DIRECTION = 10
+_FOLDS = 5
+_FAMILIAR_FRACTION = 0.99
+_MOST_WIDENING = 1.2
+_BLANK_DEVIATION = 3  # levels, as a sensor's noise has
+_NEARLY_BLACK = 5  # levels. With them added, a black image is grey, and not the colour of its noise.
+# Another site's camera or stain may move the colour this much further than the home site's images vary.
+_COLOUR_ALLOWANCE = 0.1
+
+
+class Familiarity(Stored):
+    """The arrays are little-endian float32 in base64."""
+
+    images: PositiveInt
+    mean: str = Field(repr=False)
+    directions: str = Field(repr=False)  # a row for each variance
+    variances: tuple[PositiveFloat, ...] = Field(repr=False)
+    other_variance: PositiveFloat
+    cut: PositiveFloat = 1.0  # the distance above which an image is unfamiliar
+    knows_blanks: bool = False  # as a model of tiles of open sea may
+    colour: tuple[float, ...] = Field(default=(1.0,), min_length=1, max_length=3)  # the mean of `Looks.colours`
+    colour_range: PositiveFloat = 2.0
+
+    @model_validator(mode="after")
+    def _check_arrays(self) -> Self:
+        mean, directions = _decoded(self.mean), _decoded(self.directions)
+        if directions.size != mean.size * len(self.variances) or not np.isfinite([*mean, *directions]).all():
+            raise ValueError("its statistics of the training images do not fit together")
+        return self
+
+    @property
+    def width(self) -> int:
+        return len(_decoded(self.mean))
+
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """(N, width) to (N,), as multiples of the cut."""
+        centred = features.astype(np.float64) - _decoded(self.mean)
+        directions = _decoded(self.directions).reshape(-1, self.width)
+        along = centred @ directions.T
+        across = centred - along @ directions
+        squared = (along**2 / self.variances).sum(axis=1) + (across**2).sum(axis=1) / self.other_variance
+        return np.sqrt(squared) / self.cut
+
+    def look_strange(self, looks: "Looks") -> np.ndarray:
+        """What the features can miss, since a network learns to overlook exposure and colour."""
+        has_other_colour = np.linalg.norm(looks.colours - self.colour, axis=1) > self.colour_range
+        return has_other_colour | (looks.are_blank & (not self.knows_blanks))
+
+
+class Looks(NamedTuple):
+    are_blank: np.ndarray  # (N,)
+    colours: np.ndarray  # (N, C): each channel's share of the image's brightness
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> Self:
+        """Of uint8 (B, H, W, C)."""
+        lines = pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C").reshape(len(pixels), pixels.shape[3], -1)
+        brightness = lines.mean(axis=2) + _NEARLY_BLACK
+        return cls(
+            (lines.std(axis=2) < _BLANK_DEVIATION).all(axis=1), brightness / brightness.sum(axis=1, keepdims=True)
+        )
+
+
+def fit_familiarity(train: np.ndarray, val: np.ndarray, looks: Looks) -> Familiarity | None:
+    """From the features of the training and validation images. None if they are too few, or all alike."""
+    features = np.concatenate([train, val]).astype(np.float64)
+    if len(features) < FEWEST_IMAGES or not np.isfinite(features).all() or not np.ptp(features, axis=0).any():
+        return None
+    # An image lies closer to statistics that it has helped to make, so each is measured against the others'.
+    distances = np.empty(len(features))
+    folds = np.arange(len(features)) % _FOLDS
+    for fold in range(_FOLDS):
+        distances[folds == fold] = _statistics(features[folds != fold]).distances(features[folds == fold])
+    # The network was fitted to the training images, so new ones may lie further out, as the validation images show.
+    # Their percentile rests on one or two of them, so a stray picture among them must not carry it far.
+    of_all, of_val = (
+        np.quantile(own, _FAMILIAR_FRACTION, method="weibull") for own in (distances, distances[len(train) :])
+    )
+    shift = max(1, np.median(distances[len(train) :]) / max(np.median(distances), 1e-12))
+    cut = np.clip(of_val, of_all, _MOST_WIDENING * shift * of_all)
+    colour = looks.colours.mean(axis=0, dtype=np.float64).round(4)
+    colour_range = np.quantile(np.linalg.norm(looks.colours - colour, axis=1), _FAMILIAR_FRACTION) + _COLOUR_ALLOWANCE
+    fitted = {
+        "cut": float(f"{cut:.5g}") or 1.0,
+        "knows_blanks": bool(looks.are_blank.mean() > 1 - _FAMILIAR_FRACTION),
+        "colour": tuple(colour.tolist()),
+        "colour_range": round(float(colour_range), 4),
+    }
+    return _statistics(features).model_copy(update=fitted)
+
+
+def _statistics(features: np.ndarray) -> Familiarity:
+    images, width = features.shape
+    mean = features.mean(axis=0)
+    _, singular_values, directions = np.linalg.svd(features - mean, full_matrices=False)
+    variances = singular_values**2 / (images - 1)
+    count = min(_MOST_DIRECTIONS, images // _IMAGES_A_DIRECTION, width - 1)
+    # Rounding, as in an export, must not count as a step in a direction in which the features hardly vary.
+    least = max(1e-3 * variances.sum() / width, 1e-12)
+    return Familiarity(
+        images=images,
+        mean=_encoded(mean),
+        directions=_encoded(directions[:count]),
+        variances=tuple(float(f"{max(value, least):.5g}") for value in variances[:count]),
+        other_variance=float(f"{max(variances[count:].sum() / (width - count), least):.5g}"),
+    )
+
+
+def _encoded(values: np.ndarray) -> str:
+    return base64.b64encode(values.astype("<f4").tobytes()).decode()
+
+
+def _decoded(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text, validate=True), "<f4")

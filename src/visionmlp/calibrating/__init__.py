@@ -1,0 +1,1 @@
+"""`calibrate`: a model's probabilities and threshold, fitted again to local cases."""

@@ -1,0 +1,188 @@
+"""WebDataset shards: tar archives in which `7.jpg` has its label in `7.cls`, `7.json` or `7.txt`."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from visionmlp.config.data import DataOptions
+from visionmlp.core import limits
+from visionmlp.core.errors import UserError, counted, first_line, listed
+from visionmlp.core.naming import option
+from visionmlp.core.terminal import progress
+from visionmlp.core.text import read_text
+from visionmlp.data.findings import Finding
+from visionmlp.data.manifest import Manifest
+from visionmlp.data.sources.arrays import class_names_in
+from visionmlp.data.sources.columns import roles_in
+from visionmlp.data.sources.listing import Listing, list_archive
+from visionmlp.data.sources.members import Member
+from visionmlp.data.sources.shards import Shard, ShardFolder, account_for_folder, chosen_shards, manifest_of_shards
+from visionmlp.data.sources.typed_cells import column_texts
+
+_LABEL_FILES = (".cls", ".json", ".txt")
+_CLASS_NAMES = "classes.txt"
+
+
+@dataclass
+class _Record:
+    """The files that share a key, by what follows it in their names, such as `jpg` or `left.png`."""
+
+    images: dict[str, Member] = field(default_factory=dict)
+    label_files: dict[str, Member] = field(default_factory=dict)
+
+
+def is_webdataset(listing: Listing, options: DataOptions) -> bool:
+    """Class folders and sheets may also have a caption or an annotation beside each image."""
+    records = [record for record in _records(listing) if record.images]
+    labelled = [record for record in records if record.label_files]
+    if 2 * len(labelled) < len(records) or not labelled:
+        return False
+    header = list(_values(labelled[0], options))
+    if "cls" in header or "label" in roles_in(header, options):
+        return True
+    has_sheet = any(name.lower().endswith((".csv", ".tsv", ".xlsx", ".jsonl")) for name in listing.others)
+    return not has_sheet and len({name.rpartition("/")[0] for name in listing.images}) == 1
+
+
+def read_tar_folder(folder: ShardFolder, options: DataOptions) -> Manifest:
+    names = chosen_shards(folder, options)
+    listings = {}
+    with progress("Listing shards", len(names)) as report:
+        for done, name in enumerate(names, 1):
+            listings[name] = list_archive(folder.root / name)
+            report(done)
+    return account_for_folder(manifest_of_tars(folder.root, listings, options), folder, options)
+
+
+def manifest_of_tars(origin: Path, listings: Mapping[str, Listing], options: DataOptions) -> Manifest:
+    by_shard = {name: _records(listing) for name, listing in listings.items()}
+    records = [record for own in by_shard.values() for record in own if record.images]
+    if not records:
+        found = [name for listing in listings.values() for name in listing.others]
+        raise UserError(f"{origin} holds no image files." + (f" It holds {listed(found, 3)}." if found else ""))
+    if not any(record.label_files for record in records):
+        raise UserError(
+            f"The tar archives in {origin} are not WebDataset shards: no image has a .cls, .json or .txt file of its "
+            f"name. To read class folders or a sheet in an archive, give that file as {option('data')}."
+        )
+    columns: dict[str, list[Any]] = {}
+    image_columns = _image_columns(origin, records, options)
+    for name in image_columns:
+        columns[name] = [_image(record, name) for record in records]
+    for name, values in _label_columns(records, options).items():
+        columns[f"json.{name}" if name in columns else name] = column_texts(values)
+    options = _with_default_columns(options, image_columns, list(columns))
+    if "cls" in columns:
+        columns["cls"] = _named_classes((origin if origin.is_dir() else origin.parent) / _CLASS_NAMES, columns["cls"])
+
+    rows = zip(*columns.values(), strict=True)
+    shards = [Shard(name, [list(next(rows)) for record in own if record.images]) for name, own in by_shard.items()]
+    manifest = manifest_of_shards(origin, list(columns), shards, options)
+    ignored = []
+    for name, listing in listings.items():
+        used = {one.name for record in by_shard[name] if record.images for one in record.label_files.values()}
+        manifest.findings += listing.findings
+        ignored += [f"{name}/{file}".lstrip("/") for file in listing.others if file not in used]
+    if ignored:
+        summary = f"Ignored {counted(len(ignored), 'file')} in {origin}, as neither an image nor the label of one:"
+        manifest.findings.append(Finding(summary, ignored))
+    return manifest
+
+
+def _records(listing: Listing) -> list[_Record]:
+    """A key ends at the first dot of a file's name. But `a.1.jpg` beside `a.1.cls` is plainly one sample."""
+    label_files = {name: one for name, one in listing.others.items() if name.lower().endswith(_LABEL_FILES)}
+    paired = {name.rpartition(".")[0] for name in listing.images} & {name.rpartition(".")[0] for name in label_files}
+    records: dict[str, _Record] = defaultdict(_Record)
+    for name, member in (listing.images | label_files).items():
+        key = name.rpartition(".")[0]
+        if key not in paired:
+            folder, slash, file = name.rpartition("/")
+            key = folder + slash + file.partition(".")[0]
+        own = records[key].images if name in listing.images else records[key].label_files
+        own[name[len(key) + 1 :]] = member
+    return list(records.values())
+
+
+def _image_columns(origin: Path, records: list[_Record], options: DataOptions) -> list[str]:
+    several = next((record for record in records if len(record.images) > 1), None)
+    if several is None:
+        return ["image"]
+    if not options.image_column:
+        raise UserError(
+            f"A sample of {origin} has several images: {listed(one.name for one in several.images.values())}. "
+            f"Name those to read by their endings, as in {option('image_column', next(iter(several.images)))}."
+        )
+    return list(options.columns_of("image"))
+
+
+def _image(record: _Record, column: str) -> Member | str:
+    return next(iter(record.images.values())) if column == "image" else record.images.get(column, "")
+
+
+def _with_default_columns(options: DataOptions, image_columns: list[str], header: list[str]) -> DataOptions:
+    """A .json file may hold a `filename` and a `category`, which must not compete with the image and its .cls file."""
+    changes: dict[str, Any] = {"image_column": tuple(image_columns)}
+    if not options.label_column:
+        if "cls" in header:
+            changes["label_column"] = "cls"
+        elif "txt" in header and "label" not in roles_in(header, options):
+            changes["label_column"] = "txt"
+    return options.model_copy(update=changes)
+
+
+def _label_columns(records: list[_Record], options: DataOptions) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(records))
+    with progress("Reading labels", len(records)) as report:
+        for row, record in enumerate(records):
+            for name, value in _values(record, options).items():
+                columns[name][row] = value
+            report(row + 1)
+    return columns
+
+
+def _values(record: _Record, options: DataOptions) -> dict[str, Any]:
+    """By column: each key of a JSON object, and the ending of any other file."""
+    of_objects, of_files = {}, {}
+    for ending, member in record.label_files.items():
+        content = member.read(limits.MAX_LABEL_FILE_BYTES)
+        # These files are too short for their encoding to be guessed.
+        value: Any = read_text(Path(member.path), options.encoding or "utf-8", content)[0]
+        if ending.lower().endswith("json"):
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError) as error:
+                raise UserError(f"{member} is not valid JSON ({first_line(error)}).") from error
+        if isinstance(value, dict):
+            of_objects.update(_flattened(value))
+        else:
+            of_files[ending.lower()] = value
+    return of_objects | of_files
+
+
+def _flattened(values: dict[str, Any]) -> dict[str, Any]:
+    """One level of objects gives columns such as `meta.patient`. Anything deeper is no label, and is not kept."""
+    flat = {}
+    for name, value in values.items():
+        if isinstance(value, dict):
+            flat.update({f"{name}.{inner}": one for inner, one in value.items()})
+        else:
+            flat[name] = value
+    return {name: value for name, value in flat.items() if not _is_nested(value)}
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(isinstance(one, dict | list) for one in value))
+
+
+def _named_classes(path: Path, cells: list[str]) -> list[str]:
+    names = {str(number): name for number, name in enumerate(class_names_in(path))}
+    if not names or not any(map(str.isdigit, cells)):
+        return cells
+    names |= {"": "", "-1": ""}  # -1 stands for no label.
+    if unknown := sorted(set(cells) - set(names)):
+        raise UserError(f"The .cls files hold {listed(unknown, 5)}, but {path} names 0 to {len(names) - 3} only.")
+    return [names[cell] for cell in cells]

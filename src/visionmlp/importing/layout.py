@@ -1,0 +1,84 @@
+"""What a published layout must supply, and the helpers that the layouts share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
+from visionmlp.importing.checkpoint_file import WeightsKind
+from visionmlp.importing.renaming import LayoutError, Renamer
+
+IMAGENET_SIZE = (224, 224)
+TIMM_CROP_FRACTION = 0.875
+_LARGEST_UNCROPPED_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a layout makes of a checkpoint, besides the renamed tensors."""
+
+    arguments: dict[str, Any]  # of our architecture
+    crop_fraction: float = TIMM_CROP_FRACTION  # what the authors' model asks of timm's scripts
+    own_script: dict[str, Any] = field(default_factory=dict)  # the preprocessing of the authors' evaluation, if other
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one family's authors name their tensors."""
+
+    title: str
+    mark: str  # a pattern that some key of this layout has, and no key of another
+    carrier: str  # one of our models of the family: the name for sizes that no variant has
+    # Moves every tensor. It is also given those of the `unseen` arguments that are known.
+    read: Callable[[Renamer, Mapping[str, Any]], Reading]
+    unseen: tuple[str, ...] = ()  # the arguments that matter but leave no trace in the tensors
+    weights: WeightsKind = "ema"  # the kind to take from a file that has both
+
+
+def stage_arguments(
+    tensors: Renamer, entries: Sequence[torch.Size], depths: Sequence[int], fc1: str | None = "mlp.fc1"
+) -> dict[str, Any]:
+    """The arguments of every family, from the shapes of the stem's and the transitions' kernels.
+
+    Args:
+        fc1: the layer of a block that gives `mlp_ratio`, if the family has one.
+    """
+    if not all(depths):
+        raise LayoutError(f"its stage {depths.index(0) + 1} has no blocks")
+    widths = [entry[0] for entry in entries]
+    arguments: dict[str, Any] = {
+        "in_chans": entries[0][1],
+        "num_classes": tensors.outputs("head.fc"),
+        "widths": widths,
+        "depths": list(depths),
+        "strides": [entry[-1] for entry in entries],
+    }
+    if fc1:
+        hidden = [tensors.outputs(f"stages.{stage}.blocks.0.{fc1}") for stage in range(len(depths))]
+        arguments["mlp_ratio"] = [size / width for size, width in zip(hidden, widths, strict=True)]
+    return arguments
+
+
+def deit_preprocessing(size: Sequence[int]) -> dict[str, Any]:
+    """The scripts that descend from DeiT's crop 224 px of 256 whatever the model asks, and leave small images whole."""
+    return {"crop_fraction": 1.0 if max(size) <= _LARGEST_UNCROPPED_SIDE else 224 / 256}
+
+
+def question(name: str, example: object, reason: str) -> UserError:
+    return UserError(
+        f"The tensors do not show {name}, and {reason}. "
+        f"Give the value that it was trained with, as in {option('model_args', {name: example})}."
+    )
+
+
+def check_whole_patches(size: Sequence[int], stride: int) -> None:
+    """Our stems fill a last, partial patch with zeros, where the authors' drop it."""
+    if any(side % stride for side in size):
+        raise UserError(
+            f"At {size[0]}×{size[1]} px the logits would differ from the authors'. "
+            f"Give an img_size in {option('model_args')} that is a multiple of {stride}."
+        )

@@ -1,0 +1,189 @@
+"""Fitting a calibration to labelled images: in training to the validation split, and in `calibrate` to local cases."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from visionmlp.core.aim import Aim
+from visionmlp.core.errors import UserError, counted
+from visionmlp.core.naming import option
+from visionmlp.tasks.calibration import Calibration
+from visionmlp.tasks.classification.class_names import choose_positive_class
+
+MIN_IMAGES_FOR_TEMPERATURE = 20
+MIN_IMAGES_A_CLASS_FOR_THRESHOLD = 10
+TEMPERATURE_RANGE = (0.1, 10.0)
+_THRESHOLD_RANGE = (0.001, 0.999)
+_LARGEST_LOG_ODDS = 25.0  # of a threshold for an aim. Much beyond it, probabilities round to 1.
+# An image that lies exactly at a threshold would change sides with the rounding of another machine or an export.
+_MARGIN = 1e-3
+# The deviation of a weak prior on the intercepts. Without one, that of a class with no case would fall for ever.
+INTERCEPT_SPREAD = 5.0
+
+
+def check_aim(aim: Aim | None, positives: Sequence[str]) -> None:
+    if aim and not positives:
+        raise UserError(
+            f"With more than two classes, {option(aim.metric)} needs {option('positive_class')}, to say what counts as "
+            "a finding."
+        )
+
+
+def fit_calibration(
+    labels: np.ndarray,
+    logits: np.ndarray,
+    classes: Sequence[str],
+    positive_class: str | None = None,
+    aim: Aim | None = None,
+) -> Calibration:
+    """Fit on validation data. What the data are too few to settle keeps its default, unless there is an aim."""
+    labels, logits = np.asarray(labels), np.asarray(logits, dtype=np.float64)
+    calibration = Calibration(positive_class=choose_positive_class(classes, positive_class))
+    if not np.isfinite(logits).all():
+        return calibration
+    if len(labels) >= MIN_IMAGES_FOR_TEMPERATURE:
+        calibration = replace(calibration, temperature=_fit_temperature(labels, logits), validation_images=len(labels))
+    return with_threshold(calibration, labels, logits, classes, aim)
+
+
+def with_slope_and_intercepts(calibration: Calibration, labels: np.ndarray, logits: np.ndarray) -> Calibration:
+    """Platt's scaling, for any number of classes. The slope is 1 / temperature."""
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
+    count, class_count = logits.shape
+    logits = logits - logits.mean(axis=1, keepdims=True, dtype=np.float64)
+    # Each target keeps a doubt of 1 / (n + 2), for the n cases of its class, since no few cases prove certainty.
+    doubts = 1 / (np.bincount(labels, minlength=class_count)[labels] + 2)
+    targets = np.repeat(doubts[:, None] / (class_count - 1), class_count, axis=1)
+    targets[np.arange(count), labels] = 1 - doubts
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        slope, intercepts = values[0], values[1:]
+        log_probabilities = log_softmax(slope * logits + intercepts, axis=1)
+        errors = np.exp(log_probabilities) - targets
+        loss = -(targets * log_probabilities).sum() + (intercepts**2).sum() / (2 * INTERCEPT_SPREAD**2)
+        return loss, np.append((errors * logits).sum(), errors.sum(axis=0) + intercepts / INTERCEPT_SPREAD**2)
+
+    bounds = [(1 / TEMPERATURE_RANGE[1], 1 / TEMPERATURE_RANGE[0]), *[(None, None)] * class_count]
+    best = minimize(loss_and_gradient, np.append(1.0, np.zeros(class_count)), jac=True, bounds=bounds).x
+    intercepts = tuple((best[1:] - best[1:].mean()).round(4).tolist())
+    return replace(
+        calibration, temperature=round(float(1 / best[0]), 4), intercepts=intercepts, validation_images=count
+    )
+
+
+def with_threshold(
+    calibration: Calibration, labels: np.ndarray, logits: np.ndarray, classes: Sequence[str], aim: Aim | None
+) -> Calibration:
+    if not (calibration.positives and (aim or len(classes) == 2 or calibration.positive_classes)):
+        return replace(calibration, threshold=None)
+    is_positive, scaled = np.isin(classes, calibration.positives), calibration.scaled(logits)
+    log_odds = np.logaddexp.reduce(scaled[:, is_positive], axis=1) - np.logaddexp.reduce(
+        scaled[:, ~is_positive], axis=1
+    )
+    positives, negatives = log_odds[is_positive[labels]], log_odds[~is_positive[labels]]
+    if aim is None:
+        # Several positive classes go by their sum, which the largest probability would not.
+        default = 0.5 if calibration.positive_classes else None
+        return replace(calibration, threshold=_fit_threshold(positives, negatives) or default)
+    sign, own = (1, positives) if aim.metric == "sensitivity" else (-1, negatives)
+    if not len(own):
+        return replace(calibration, threshold=None)
+    cut = np.interp(rank_for(aim.value, len(own)), np.arange(1, len(own) + 1), np.sort(sign * own)) - _MARGIN
+    return replace(calibration, threshold=_sigmoid(np.clip(sign * cut, -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)))
+
+
+def rank_for(fraction: float, count: int) -> float:
+    """Where to cut among `count` sorted cases, from 1 up, so that on average `fraction` of new cases lie above.
+
+    n cases divide the scale into n + 1 gaps, and a new case is as likely to fall into each. The cases themselves
+    reach the fraction too.
+    """
+    most_missed = math.floor(count * (1 - fraction) + 1e-9)
+    return float(np.clip((count + 1) * (1 - fraction), 1, most_missed + 1))
+
+
+def doubts_about_fit(
+    calibration: Calibration, labels: np.ndarray, classes: Sequence[str], aim: Aim | None
+) -> Iterator[str]:
+    """Warnings for a fit that ended at a bound, or that had too few images for its aim."""
+    lowest, highest = TEMPERATURE_RANGE
+    if calibration.temperature >= 0.99 * highest:
+        yield (
+            f"The temperature ended at its bound of {highest:g} (a slope of {1 / highest:g}): on these images the "
+            "model's scores say little about the labels, or the opposite. Do not rely on its probabilities."
+        )
+    if calibration.temperature <= 1.01 * lowest:
+        yield (
+            f"The temperature ended at its bound of {lowest:g} (a slope of {1 / lowest:g}): the model's scores hardly "
+            "vary, so its probabilities may not be calibrated. It may need a longer training."
+        )
+    bounds = (_sigmoid(-_LARGEST_LOG_ODDS), _sigmoid(_LARGEST_LOG_ODDS)) if aim else _THRESHOLD_RANGE
+    if calibration.threshold and not bounds[0] * 1.0001 < calibration.threshold < 1 - (1 - bounds[1]) * 1.0001:
+        yield f"The threshold ended at its bound, {calibration.threshold_text}, so it is not where the images put it."
+    if aim:
+        side = "positive" if aim.metric == "sensitivity" else "negative"
+        count = int((np.isin(classes, calibration.positives)[labels] == (side == "positive")).sum())
+        needed = images_needed_for(aim)
+        if not count:
+            yield f"No threshold was set for {aim}, since none of the images that it is fitted on is {side}."
+        elif count < needed:
+            yield (
+                f"A threshold for {aim} needs at least {needed:,} {side} images to be fitted on, and had "
+                f"{counted(count, 'such image')}. Expect about {count / (count + 1):.0%} on new ones."
+            )
+
+
+def images_needed_for(aim: Aim) -> int:
+    return math.ceil(aim.value / (1 - aim.value) - 1e-9)
+
+
+def _sigmoid(log_odds: float) -> float:
+    return 1 / (1 + math.exp(-log_odds))
+
+
+def _fit_temperature(labels: np.ndarray, logits: np.ndarray) -> float:
+    """Minimise the log loss, which is convex in 1 / temperature.
+
+    Without a mistake in the data, the loss would fall for ever as the temperature goes to 0. So each target keeps
+    a doubt of 1 / (N + 2), as in Platt's scaling, and the temperature is not lowered at all.
+    """
+    from scipy.optimize import minimize_scalar
+
+    count, class_count = logits.shape
+    logits = logits - logits.max(axis=1, keepdims=True)
+    if not logits.any():
+        return 1.0
+    right = logits[np.arange(count), labels]
+    others = (logits.sum(axis=1) - right) / (class_count - 1)
+    target = np.mean(right + (others - right) / (count + 2))
+
+    def loss(log_temperature: float) -> float:
+        scale = math.exp(-log_temperature)
+        return float(np.log(np.exp(logits * scale).sum(axis=1)).mean() - target * scale)
+
+    best = math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURE_RANGE), options={"xatol": 1e-4}).x)
+    return round(best if right.any() else max(best, 1.0), 4)
+
+
+def _fit_threshold(positives: np.ndarray, negatives: np.ndarray) -> float | None:
+    """The probability with the best sensitivity + specificity (Youden), from the log odds of both classes.
+
+    It lies midway between two validation images. None, for the largest probability, unless it gains more than
+    one image of the smaller class is worth.
+    """
+    fewest = min(len(positives), len(negatives))
+    if fewest < MIN_IMAGES_A_CLASS_FOR_THRESHOLD:
+        return None
+    positives, negatives = np.sort(positives), np.sort(negatives)
+    seen = np.unique(np.concatenate([positives, negatives]))
+    lowest, highest = (math.log(p / (1 - p)) for p in _THRESHOLD_RANGE)
+    cuts = np.concatenate([[0.0], np.clip((seen[1:] + seen[:-1]) / 2, lowest, highest)])
+    youden = np.searchsorted(negatives, cuts) / len(negatives) - np.searchsorted(positives, cuts) / len(positives)
+    if youden.max() - youden[0] <= 1 / fewest + 1e-9:
+        return None
+    best = cuts[youden >= youden.max() - 1e-9]
+    return _sigmoid(best[np.abs(best).argmin()])

@@ -1,0 +1,78 @@
+"""One temperature for all labels, and an intercept and a threshold for each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from visionmlp.core.aim import Aim
+from visionmlp.core.errors import listed
+from visionmlp.core.task_names import MULTILABEL
+from visionmlp.tasks.calibration import Calibration
+from visionmlp.tasks.classification import fitting
+
+_SIDES = ("absent", "present")
+
+
+def fit_calibration(labels: np.ndarray, logits: np.ndarray, aim: Aim | None, with_intercepts: bool) -> Calibration:
+    """`labels` are (N, K): 1, 0, or NaN where it is not known."""
+    calibration = Calibration(task=MULTILABEL)
+    if not np.isfinite(logits).all():
+        return calibration
+    if with_intercepts:
+        calibration = _with_slope_and_intercepts(calibration, labels, logits)
+    elif len(labels) >= fitting.MIN_IMAGES_FOR_TEMPERATURE:
+        pooled = fitting.fit_calibration(*_as_two_classes(labels.ravel(), logits.ravel()), _SIDES)
+        calibration = replace(calibration, temperature=pooled.temperature, validation_images=len(labels))
+    scaled, start = calibration.scaled(logits), Calibration(positive_class=_SIDES[1])
+    thresholds = []
+    for index in range(labels.shape[1]):
+        own = fitting.with_threshold(start, *_as_two_classes(labels[:, index], scaled[:, index]), _SIDES, aim)
+        thresholds.append(own.threshold or 0.5)
+    return replace(calibration, thresholds=tuple(thresholds))
+
+
+def _as_two_classes(labels: np.ndarray, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    known = ~np.isnan(labels)
+    return labels[known].astype(int), np.stack([np.zeros(known.sum()), log_odds[known]], axis=1)
+
+
+def _with_slope_and_intercepts(calibration: Calibration, labels: np.ndarray, logits: np.ndarray) -> Calibration:
+    """Platt's scaling. A label that is known for no case keeps an intercept of 0."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    known, logits = ~np.isnan(labels), logits.astype(np.float64)
+    positives, negatives = (labels == 1).sum(axis=0), (labels == 0).sum(axis=0)
+    targets = np.where(labels == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        log_odds, pull = values[0] * logits + values[1:], values[1:] / fitting.INTERCEPT_SPREAD**2
+        errors = known * (expit(log_odds) - targets)
+        loss = (known * (np.logaddexp(0, log_odds) - targets * log_odds)).sum() + values[1:] @ pull / 2
+        return loss, np.append((errors * logits).sum(), errors.sum(axis=0) + pull)
+
+    lowest, highest = fitting.TEMPERATURE_RANGE
+    bounds = [(1 / highest, 1 / lowest), *[(None, None)] * labels.shape[1]]
+    best = minimize(loss_and_gradient, np.append(1.0, np.zeros(labels.shape[1])), jac=True, bounds=bounds).x
+    temperature, intercepts = round(float(1 / best[0]), 4), tuple(best[1:].round(4).tolist())
+    return replace(calibration, temperature=temperature, intercepts=intercepts, validation_images=len(labels))
+
+
+def doubts_about_fit(
+    calibration: Calibration, labels: np.ndarray, classes: Sequence[str], aim: Aim | None
+) -> Iterator[str]:
+    yield from fitting.doubts_about_fit(calibration, labels, classes, None)
+    positives, negatives = (labels == 1).sum(axis=0), (labels == 0).sum(axis=0)
+    if aim:
+        counts, needed = positives if aim.metric == "sensitivity" else negatives, fitting.images_needed_for(aim)
+        if few := [name for name, count in zip(classes, counts, strict=True) if count < needed]:
+            side = "with" if aim.metric == "sensitivity" else "without"
+            yield f"A threshold for {aim} needs {needed:,} images {side} the label. Expect less for {listed(few)}."
+        return
+    needed = fitting.MIN_IMAGES_A_CLASS_FOR_THRESHOLD
+    if few := [name for name, count in zip(classes, np.minimum(positives, negatives), strict=True) if count < needed]:
+        yield (
+            f"A label's threshold is fitted on at least {needed} images with it and as many without. It stays at 0.5, "
+            f"which a rare label seldom reaches, for {listed(few)}."
+        )

@@ -1,0 +1,109 @@
+"""The task of saying for each label whether an image has it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from visionmlp.core.aim import Aim
+from visionmlp.core.errors import counted
+from visionmlp.core.task_names import MULTILABEL
+from visionmlp.tasks.calibration import Calibration
+from visionmlp.tasks.classification import curves
+from visionmlp.tasks.estimate import Estimate
+from visionmlp.tasks.multilabel import fitting
+from visionmlp.tasks.multilabel.label_sets import SEPARATOR, join_labels, split_labels
+from visionmlp.tasks.multilabel.metrics import METRICS, Scorer, one_label
+from visionmlp.tasks.outcomes import PROBABILITIES, SCORES, Outcomes
+from visionmlp.tasks.resampling import Resampling
+from visionmlp.tasks.task import Task
+
+NO_LABEL = "(no label)"
+
+
+@dataclass(frozen=True)
+class MultiLabel(Task):
+    """A target is a row of 1 and 0, with NaN for a label that is not known."""
+
+    classes: tuple[str, ...]
+
+    name = MULTILABEL
+    metrics = METRICS
+    main_metric = "auroc"
+    selecting_metrics = ("auroc",)
+
+    @property
+    def description(self) -> str:
+        return f"multi-label with {counted(len(self.classes), 'label')}"
+
+    def targets(self, labels: Sequence[str]) -> np.ndarray:
+        indices = {name: index for index, name in enumerate(self.classes)}
+        targets = np.zeros((len(labels), len(self.classes)), np.float32)
+        for row, text in zip(targets, labels, strict=True):
+            present, unknown = split_labels(text)
+            # A label that no image of the source has is no class, and nothing is lost with a doubt about it.
+            row[[indices[name] for name in unknown if name in indices]] = np.nan
+            row[[indices[name] for name in present]] = 1
+        return targets
+
+    def strata(self, labels: Sequence[str]) -> Sequence[str]:
+        """An image's rarest label, since a common one reaches every split anyway."""
+        present = [split_labels(text)[0] for text in labels]
+        counts = Counter(name for own in present for name in own)
+        return [min(own, key=lambda name: (counts[name], name), default=NO_LABEL) for own in present]
+
+    def calibrate(self, targets: np.ndarray, logits: np.ndarray, aim: Aim | None = None) -> Calibration:
+        return fitting.fit_calibration(targets, logits, aim, with_intercepts=False)
+
+    def doubts_about(self, calibration: Calibration, targets: np.ndarray, aim: Aim | None) -> Iterator[str]:
+        return fitting.doubts_about_fit(calibration, targets, self.classes, aim)
+
+    def decide(self, logits: np.ndarray, calibration: Calibration) -> tuple[np.ndarray, np.ndarray]:
+        probabilities = np.exp(-np.logaddexp(0, -calibration.scaled(logits)))
+        return self._decisions(probabilities, calibration), probabilities
+
+    def by_patient(self, outcomes: Outcomes, calibration: Calibration) -> Outcomes:
+        return outcomes.by_patient(lambda means: self._decisions(means, calibration))
+
+    def _decisions(self, probabilities: np.ndarray, calibration: Calibration) -> np.ndarray:
+        return probabilities >= np.array(calibration.thresholds or 0.5)
+
+    def label(self, target: np.ndarray) -> str:
+        return join_labels(self.classes[index] for index in np.flatnonzero(target == 1))
+
+    def text(self, target: np.ndarray) -> str:
+        return self.label(target).replace(SEPARATOR, ", ") or NO_LABEL
+
+    def unknown_labels(self, target: np.ndarray) -> str:
+        return join_labels(self.classes[index] for index in np.flatnonzero(np.isnan(target)))
+
+    def wrongness(self, outcomes: Outcomes) -> np.ndarray:
+        is_wrong = (outcomes.predicted != outcomes.labels) & ~np.isnan(outcomes.labels)
+        return np.where(is_wrong, np.abs(outcomes.probabilities - outcomes.labels), 0).max(axis=1)
+
+    def scorer(self, outcomes: Outcomes, resampling: Resampling) -> Scorer:
+        return Scorer(outcomes, self.classes, resampling)
+
+    def by_class(self, scorer: Scorer) -> list[tuple[int, dict[str, Estimate]]]:
+        by_class = []
+        for count, own in zip((scorer.outcomes.labels == 1).sum(axis=0).tolist(), scorer.by_label, strict=True):
+            shown = {name: self.if_given(name, scorer.outcomes, own[name]) for name in own if name in self.metrics}
+            for name in ("auroc", "average_precision"):
+                if shown[name].support < 2:  # Resampling one patient says nothing of how the next would score.
+                    shown[name] = replace(shown[name], support=0)
+            by_class.append((count, shown | {"prevalence": own["prevalence"]}))
+        return by_class
+
+    def curves(self, outcomes: Outcomes) -> dict[str, Any]:
+        """The mean of the labels' ROC curves, and the reliability of all their probabilities together."""
+        by_label = [one_label(outcomes, index) for index in range(len(self.classes))]
+        scores = [own.probabilities[:, 1] for own in by_label]
+        truths = [own.labels == 1 for own in by_label]
+        found: dict[str, Any] = {}
+        if SCORES not in outcomes.lacks:
+            found["roc"] = curves.mean_roc(zip(scores, truths, strict=True))
+        if PROBABILITIES not in outcomes.lacks:
+            found["reliability"] = curves.reliability_bins(np.concatenate(scores), np.concatenate(truths))
+        return found

@@ -1,0 +1,28 @@
+from huggingface_hub import ModelCard
+
+import visionmlp
+from tests.inference.helpers import CLASSES, make_model, make_sheet
+from tests.training.helpers import TINY_MEDMLP
+
+
+def test_a_trained_model_has_a_card_for_the_hub_that_names_no_file_or_patient(tmp_path):
+    sheet = make_sheet(tmp_path / "ward7", CLASSES * 20, patient=[f"Smith{row}" for row in range(40)])
+    first = visionmlp.train(sheet, tmp_path / "first", epochs=1, **TINY_MEDMLP)
+    second = visionmlp.train(sheet, tmp_path / "second", epochs=1, init=first, device="cpu")
+    joined = visionmlp.ensemble([first, second], tmp_path / "both")
+    calibrated = visionmlp.calibrate(joined, sheet, tmp_path / "local", split="all", sensitivity=0.8)
+    folders = [config.parent for config in tmp_path.rglob("config.json")]
+    assert len(folders) == 8
+    for folder in folders:
+        card = ModelCard.load(folder / "README.md")
+        assert card.data.pipeline_tag == "image-classification"
+        assert "not a medical device" in card.text
+        for private in ("Smith", "ward7", ".png", ".csv", "first", tmp_path.name):
+            assert private not in card.content
+    assert "trained from scratch on 28 images" in (first.run / "model/README.md").read_text()
+    assert f"Prediction: {calibrated.rule}" in (tmp_path / "local/model/README.md").read_text()
+
+
+def test_the_names_of_classes_stay_text(tmp_path):
+    text = (make_model(tmp_path / "net", ("<img src=x>", "![a](b)\n# Title")) / "README.md").read_text()
+    assert r"\<img src=x\>, \!\[a\](b) \# Title" in text
