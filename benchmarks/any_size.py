@@ -1,9 +1,10 @@
-"""Score a model on a test split at every size in a range, and print the worst loss against its own size."""
+"""Score a model on a test split at several sizes. Prints Markdown."""
 
 import argparse
 from pathlib import Path
 
 import visionmlp
+from visionmlp.benchmark.table import markdown_table
 
 
 def accuracy(run: Path, data: str, side: int) -> float:
@@ -17,13 +18,8 @@ def main() -> None:
     parser.add_argument("--data", default="fashion-mnist")
     parser.add_argument("--sizes", type=int, nargs="+", default=range(20, 57))
     arguments = parser.parse_args()
-    own_side = visionmlp.load(arguments.run).preprocessing.size[0]
-    scores = {}
-    for side in sorted({own_side, *arguments.sizes}):
-        scores[side] = accuracy(arguments.run, arguments.data, side)
-        print(f"{side} px: {scores[side]:.2f}%", flush=True)
-    worst = min(scores, key=scores.get)
-    print(f"The worst size is {worst} px, {scores[own_side] - scores[worst]:.2f} points below {own_side} px.")
+    scores = {str(side): f"{accuracy(arguments.run, arguments.data, side):.2f}" for side in arguments.sizes}
+    print(markdown_table([{"Size, px": "Test accuracy, %"} | scores], 1))
 
 
 if __name__ == "__main__":

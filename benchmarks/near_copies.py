@@ -1,6 +1,6 @@
 """How many near copies are found, how many pictures are paired, and what the search costs. Prints Markdown.
 
-    python benchmarks/near_copies.py --data ../shared/data     recall and pairs on the real sets
+    python benchmarks/near_copies.py --data data               recall and pairs on the real sets
     python benchmarks/near_copies.py --counts 10000 100000     time and memory on made-up files
 
 Each count is measured in a process of its own. Needs Linux, for the peak memory.

@@ -49,14 +49,17 @@ data:
   cellavision-recompressed: {source: cellavision-recompressed, role: external}
 arms:
   robust: {title: "MedMLP, robust", recipe: robust}
+  robust-v1: {title: "MedMLP, robust-v1", recipe: robust-v1}
   probe: {title: DINOv2 probe, recipe: probe}
   both: {title: MedMLP and the probe joined, ensemble_of: [robust, probe]}
   fast: {title: "Caterpillar, fast", recipe: fast-v2, model: caterpillar_nano_v2}
   # Muon's step on a ResNet's wide kernels would cost a CPU more than the network itself.
+  # It gets 40 epochs on every set, since a step takes ten times as long as the MedMLP's.
   resnet50:
     title: ResNet-50 from scratch, robust
     recipe: robust
     model: resnet50
     model_args: {small_images: false}
     optimizer: adamw
+    min_steps: 0
     lr: 1e-3

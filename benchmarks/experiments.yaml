@@ -1,0 +1,168 @@
+# The commands behind the manual's figures. record.py runs them, and keeps the tables that they print in results/.
+# They start in the repository's root, where data/ holds the public sets as docs/results.md lays them out.
+# Where `timed` is true or a command has --time, the clock decides the result, so keep its cores otherwise idle.
+
+digits:
+  threads: 2
+  timed: true
+  commands:
+    - visionmlp train --out runs/digits
+    - python benchmarks/score_table.py runs/digits --data digits
+
+fashion:
+  threads: 1
+  commands:
+    - visionmlp train --data fashion-mnist --epochs 5 --out runs/caterpillar
+    - visionmlp train --data fashion-mnist --epochs 5 --model medmlp_nano --out runs/medmlp
+    - visionmlp export runs/caterpillar --int8 --out runs/caterpillar-int8.onnx
+    - visionmlp export runs/medmlp --int8 --out runs/medmlp-int8.onnx
+    - >-
+      python benchmarks/score_table.py runs/caterpillar runs/caterpillar-int8.onnx runs/medmlp runs/medmlp-int8.onnx
+      --data fashion-mnist
+
+cifar-short:
+  threads: 2
+  timed: true
+  commands:
+    - python benchmarks/equal_time.py --data data/cifar --time 6m
+
+cifar-long:
+  threads: 1
+  commands:
+    - >-
+      visionmlp train --data data/cifar --model caterpillar_nano_v2 --model-args widths=64,128,192 depths=1,2,1
+      --time 110m --batch-size 256 --lr 0.015 --flip 0.5 --translate 0.125 --erasing 0.25 --keep-last --out runs/cifar
+    - python benchmarks/score_table.py runs/cifar --data data/cifar
+
+suite:
+  threads: 1
+  seeds: [0, 1, 2]
+  commands:
+    - python benchmarks/suite_data.py data runs/sites
+    - visionmlp study runs/sites/suite.yaml --arms robust robust-v1 probe both fast --out runs/suite
+    - visionmlp study runs/sites/suite.yaml --arms resnet50 --seeds 0 --precision bf16 --out runs/resnet50
+    - python benchmarks/suite_table.py runs/suite runs/resnet50
+
+recipe-times:
+  threads: 2
+  timed: true
+  commands:
+    - visionmlp train --data data/glaucoma/acrima --recipe robust --out runs/robust
+    - visionmlp train --data data/glaucoma/acrima --recipe probe --out runs/probe
+
+quality:
+  threads: 1
+  commands:
+    - visionmlp train --data data/glaucoma/hygd-labels.csv --label-column 'Quality Score' --out runs/quality-default
+    - >-
+      visionmlp train --data data/glaucoma/hygd-labels.csv --label-column 'Quality Score' --recipe probe
+      --out runs/quality-probe
+    - >-
+      python benchmarks/score_table.py runs/quality-default runs/quality-probe --data data/glaucoma/hygd-labels.csv
+      --metrics mae baseline_mae rmse r2 --intervals
+
+findings:
+  threads: 1
+  commands:
+    - >-
+      visionmlp train --data data/breast/poland-clinical.xlsx --images data/breast/poland --label-column Interpretation
+      --task multilabel --out runs/findings-default
+    - >-
+      visionmlp train --data data/breast/poland-clinical.xlsx --images data/breast/poland --label-column Interpretation
+      --task multilabel --recipe probe --out runs/findings-probe
+    - >-
+      python benchmarks/score_table.py runs/findings-default runs/findings-probe --data data/breast/poland-clinical.xlsx
+      --metrics auroc average_precision --intervals
+
+medmnist:
+  threads: 1
+  seeds: [0, 1, 2]
+  commands:
+    - visionmlp study benchmarks/medmnist.yaml --out runs/medmnist
+
+recipes:
+  threads: 1
+  commands:
+    - visionmlp train --data fashion-mnist --time 3m --recipe fast-v2 --out runs/fast-v2
+    - visionmlp train --data fashion-mnist --time 3m --recipe fast --out runs/fast
+    - visionmlp train --data fashion-mnist --time 3m --recipe caterpillar --model caterpillar_nano_v2 --out runs/paper
+    - >-
+      visionmlp train --data fashion-mnist --time 3m --recipe caterpillar --model caterpillar_nano_v2 --batch-size 128
+      --out runs/paper-128
+    - python benchmarks/score_table.py runs/fast-v2 runs/fast runs/paper runs/paper-128 --data fashion-mnist
+
+sizes:
+  threads: 1
+  commands:
+    - >-
+      visionmlp train --data fashion-mnist --recipe fast --model medmlp_nano --epochs 3
+      --train-sizes 19,20,21,21,22,23,25,26,28,30,33,37,42,47 --out runs/sizes
+    - python benchmarks/any_size.py runs/sizes --sizes 20 24 28 34 40 47 48 52 56
+
+moving:
+  threads: 1
+  commands:
+    - >-
+      visionmlp train --data fashion-mnist --epochs 1 --model caterpillar_nano --model-args widths=16,32 depths=1,1
+      --out runs/at-28
+    - visionmlp train --data fashion-mnist --epochs 1 --init runs/at-28 --img-size 40 --out runs/moved-to-40
+    - >-
+      visionmlp train --data fashion-mnist --epochs 1 --model caterpillar_nano --model-args widths=16,32 depths=1,1
+      --img-size 40 --out runs/new-at-40
+    - python benchmarks/score_table.py runs/at-28 runs/moved-to-40 runs/new-at-40 --data fashion-mnist
+
+ablations:
+  threads: 1
+  seeds: [0, 1, 2]
+  commands:
+    - visionmlp study ablations-nano --out runs/ablations
+
+handover:
+  threads: 1
+  commands:
+    - visionmlp train --data data/glaucoma/acrima --recipe robust --out runs/acrima
+    - visionmlp train --data data/glaucoma/hygd --recipe robust --out runs/hygd
+    - python benchmarks/handover.py data runs/acrima runs/hygd
+
+copies-found:
+  threads: 1
+  seeds: [1]
+  commands:
+    - python benchmarks/near_copies.py --data data
+
+copies-cost:
+  threads: 2
+  timed: true
+  seeds: []
+  commands:
+    - python benchmarks/near_copies.py
+
+reading:
+  threads: 2
+  timed: true
+  seeds: []
+  commands:
+    - python benchmarks/data_scaling.py
+
+archives:
+  threads: 1
+  commands:
+    - python benchmarks/archive_memory.py
+
+coverage:
+  threads: 1
+  commands:
+    - python -m tests.tasks.coverage
+
+speed:
+  threads: 2
+  timed: true
+  commands:
+    - python benchmarks/speed.py
+
+exports:
+  threads: 2
+  timed: true
+  seeds: []
+  commands:
+    - visionmlp bench caterpillar_mi medmlp_b0 --forms fused,onnx,openvino,int8 --batch-size 1,16
