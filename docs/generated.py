@@ -1,0 +1,64 @@
+"""An MkDocs hook: the pages that are made from the code, and those that lie outside docs/."""
+
+import inspect
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mkdocs.structure.files import File, Files
+
+import visionmlp
+from visionmlp.cli import COMMANDS
+
+ROOT = Path(__file__).parents[1]
+RECIPES = "src/visionmlp/config/recipes"
+
+
+def on_files(files: Files, config: Any) -> Files:
+    pages = {"commands.md": _commands(), "functions.md": _functions(), "recipes.md": _recipes()}
+    for name, blocks in pages.items():
+        files.append(File.generated(config, name, content="\n\n".join(blocks)))
+    for source in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"):
+        text = source.read_text("utf-8").replace("](docs/", "](")
+        files.append(File.generated(config, source.name.replace("README", "index"), content=text))
+    for source in (ROOT / "LICENSE", ROOT / "CITATION.cff", *ROOT.glob("examples/*.py")):
+        files.append(File.generated(config, source.relative_to(ROOT).as_posix(), abs_src_path=str(source)))
+    return files
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    """The pages link as the repository is laid out, so that they can be read there too."""
+    return (
+        markdown.replace(f"](../{RECIPES})", "](recipes.md)")
+        .replace("](../README.md)", "](index.md)")
+        .replace("](../", "](")
+    )
+
+
+def _commands() -> Iterator[str]:
+    yield "# Commands"
+    environment = os.environ | {"COLUMNS": "110", "NO_COLOR": "1"}
+    for name in COMMANDS:
+        command = [sys.executable, "-m", "visionmlp", name, "--help"]
+        yield f"## {name}\n\n```text\n{subprocess.check_output(command, encoding='utf-8', env=environment)}```"
+
+
+def _functions() -> Iterator[str]:
+    yield "# Python interface"
+    for name in visionmlp.__all__:
+        value = getattr(visionmlp, name)
+        if inspect.isfunction(value):
+            parameters = "".join(f"    {one},\n" for one in inspect.signature(value).parameters.values())
+            yield f"## {name}\n\n```python\nvisionmlp.{name}(\n{parameters})\n```"
+            yield f"```text\n{inspect.getdoc(value)}\n```"
+        elif inspect.isclass(value):
+            yield f"## {name}\n\n{inspect.getdoc(value)}"
+
+
+def _recipes() -> Iterator[str]:
+    yield "# Packaged recipes"
+    for path in sorted((ROOT / RECIPES).glob("*.yaml"), key=lambda path: path.stem):
+        yield f"## {path.stem}\n\n```yaml\n{path.read_text('utf-8')}```"
