@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from visionmlp.cli import main
+from visionmlp.training.history import plot_history
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -17,6 +19,12 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Workers that each took every core would spend their time waiting for one another.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    # The libraries that are now imported hold millions of objects, which each garbage collection would walk again.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 class Outcome(NamedTuple):
@@ -60,6 +68,19 @@ def audit_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("audits")
     monkeypatch.setenv("VISIONMLP_AUDIT_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_history_plots():
+    """Drawing history.png takes most of a tiny run's time. A test that wants it asks for `history_plots`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("visionmlp.training.outputs.plot_history", lambda *_: None)
+        yield
+
+
+@pytest.fixture
+def history_plots(monkeypatch):
+    monkeypatch.setattr("visionmlp.training.outputs.plot_history", plot_history)
 
 
 _BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]

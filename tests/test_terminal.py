@@ -30,9 +30,11 @@ def test_brackets_in_a_progress_bars_title_are_not_markup(monkeypatch, capsys):
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_output_to_a_full_disk_is_one_message(tmp_path):
+    pytest.importorskip("onnxruntime")
+    export = Path(__file__).parent / "stored/onnx-v1/medmlp.onnx"
     images = make_sheet(tmp_path / "clinic", ["a"]).with_name("0.png")
     with Path("/dev/full").open("w") as full:
-        command = [sys.executable, "-m", "visionmlp", "predict", make_model(tmp_path / "model"), images]
+        command = [sys.executable, "-m", "visionmlp", "predict", export, images]
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
     assert done.returncode == 2
     assert done.stderr.splitlines()[1:] == [

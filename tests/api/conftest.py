@@ -7,11 +7,6 @@ from tests.training.helpers import TINY
 QUICK = {**TINY, "epochs": 1, "batch_size": 8, "img_size": 8}
 
 
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    monkeypatch.setattr("visionmlp.training.outputs.plot_history", lambda *_: None)
-
-
 @pytest.fixture(scope="package")
 def sheet(tmp_path_factory):
     """20 patients with two images each, at two sites."""

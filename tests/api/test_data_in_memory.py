@@ -22,6 +22,12 @@ TENSORS = torch.from_numpy(IMAGES).permute(0, 3, 1, 2)
 LABELS = np.arange(24) % 2
 
 
+@pytest.fixture(autouse=True)
+def no_search_for_shortcuts(monkeypatch):
+    """It takes most of a tiny check's time, and these tests compare only what was read."""
+    monkeypatch.setattr("visionmlp.data.audit.shortcuts.LEAST_IN_A_CLASS", 1000)
+
+
 def audited(data, **settings):
     return [(row["label"], row["picture"], row["split"]) for row in visionmlp.check(data, **settings).rows()]
 

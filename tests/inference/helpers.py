@@ -33,7 +33,7 @@ def noise(seed, side=SIDE):
 def make_model(path, classes=CLASSES, *, name="medmlp_nano", seed=0, side=SIDE, always=None, **details):
     """An untrained model whose answers vary from image to image, or one that `always` says one class."""
     torch.manual_seed(seed)
-    model = create_model(name, img_size=side, num_classes=len(classes)).eval()
+    model = create_model(name, img_size=side, num_classes=len(classes), depths=1).eval()
     preprocessing = Preprocessing((side, side), 3, (0.5,) * 3, (0.25,) * 3)
     head = model.get_classifier()
     with torch.no_grad():

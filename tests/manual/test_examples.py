@@ -45,7 +45,7 @@ def files(made, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page) or blocks(page, "python")])
-def test_a_pages_examples_run(page, made, files, cli, monkeypatch):
+def test_a_pages_examples_run(page, made, files, cli, history_plots, monkeypatch):
     cut_down(monkeypatch.setattr)
     for name in GIVEN_RUNS.get(page, []):
         shutil.copytree(made / "run", f"runs/{name}")

@@ -16,7 +16,8 @@ class Server(NamedTuple):
     folder: Path  # its working folder, and that of its temporary files
 
     def request(self, method, route, **arguments):
-        return httpx.request(method, self.address + route, trust_env=False, timeout=120, **arguments)
+        # The server speaks plain HTTP, and `verify` would load the system's certificates for every request.
+        return httpx.request(method, self.address + route, trust_env=False, verify=False, timeout=120, **arguments)
 
     def predict(self, files, **arguments):
         return self.request("POST", "predict", files=[("files", file) for file in files], **arguments)

@@ -51,7 +51,8 @@ def test_lora_trains_every_adapter_and_merges(name, changed):
 @each_family
 @pytest.mark.parametrize("training", [False, True])
 def test_a_hook_on_any_layer_fires_once(name, training, changed):
-    layers = [path for path, layer in small(name).named_modules() if not list(layer.children())]
+    untouched = small(name).train(training)
+    layers = [path for path, layer in untouched.named_modules() if not list(layer.children())]
     for path in layers:
         calls = Counter()
 
@@ -59,7 +60,7 @@ def test_a_hook_on_any_layer_fires_once(name, training, changed):
             model.get_submodule(path).register_forward_hook(lambda *_: calls.update([path]))
             return model
 
-        changed(small(name).train(training), hooked)(IMAGES)
+        changed(copy.deepcopy(untouched), hooked)(IMAGES)
         assert calls == {path: 2 if path.endswith("drop_path") else 1}
 
 

@@ -2,7 +2,6 @@ import pytest
 
 from tests.training.helpers import write_npz
 from visionmlp.studies import running
-from visionmlp.training import outputs
 
 
 @pytest.fixture
@@ -14,4 +13,3 @@ def data(tmp_path):
 def no_plots(monkeypatch):
     """Drawing takes most of a tiny study's time."""
     monkeypatch.setattr(running, "write_plot", lambda *_: None)
-    monkeypatch.setattr(outputs, "plot_history", lambda *_: None)

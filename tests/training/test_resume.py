@@ -87,7 +87,6 @@ def test_the_best_score_is_remembered(tmp_path, data, after_step):
 
 def test_a_kill_before_any_one_file_takes_its_place_loses_nothing(tmp_path, data, monkeypatch):
     settings = {**SETTINGS, "epochs": 2, "batch_size": 20}
-    monkeypatch.setattr("visionmlp.training.outputs.plot_history", lambda *_: None)
     renames, fatal, replace = [], [None], Path.replace
 
     def counted(path, target):

@@ -21,7 +21,7 @@ def history_of(run):
         return list(csv.DictReader(table))
 
 
-def test_the_default_data_and_model_learn(tmp_path, cli):
+def test_the_default_data_and_model_learn(tmp_path, cli, history_plots):
     run = tmp_path / "run"
     outcome = cli("train", "--out", run, "--epochs", 4)
     assert outcome.status == 0
