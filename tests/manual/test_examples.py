@@ -54,7 +54,8 @@ def test_a_pages_examples_run(page, made, files, cli, history_plots, monkeypatch
         assert outcome.status == 0, f"{words}: {outcome.err}"
     names = {"wandb": SimpleNamespace(log=print), "mlflow": SimpleNamespace(log_metrics=lambda metrics, step: None)}
     for code in blocks(page, "python"):
-        exec(code, names)
+        # Exporting a whole ResNet would take longer than any other page.
+        exec(code.replace('create_model("resnet18",', 'create_model("resnet18", layers=(1, 1, 1, 1),'), names)
 
 
 def test_every_command_in_the_manual_and_the_help_has_valid_flags():

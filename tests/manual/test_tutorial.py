@@ -23,7 +23,8 @@ sys.path.append({root!r})
 from tests.manual.helpers import cut_down
 cut_down(setattr)
 from visionmlp.example import _SHEETS
-_SHEETS.update({{name: (site, patients // 4) for name, (site, patients) in _SHEETS.items()}})
+fewer = {{"north": 40, "south": 15, "south-local": 15}}
+_SHEETS.update({{name: (site, fewer[name]) for name, (site, _) in _SHEETS.items()}})
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 async def run_cells():
@@ -40,11 +41,19 @@ def assert_serves_the_calibrated_model(server):
     assert all((server.folder / name).exists() for name in WRITTEN)
 
 
+def shorten(sheet):
+    """The first and last rows stay, since they hold the pair of copies that the tutorial quotes."""
+    lines = sheet.read_bytes().splitlines(keepends=True)
+    sheet.write_bytes(b"".join(lines[: len(lines) // 6] + lines[-10:]))
+
+
 def test_the_tutorial_runs_and_prints_what_it_quotes(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     cut_down(monkeypatch.setattr)
     drawing = re.search("^python (.*)", "".join(blocks(PAGE, "sh")), re.MULTILINE)[1]
     subprocess.run([sys.executable, *drawing.split()], check=True)
+    shorten(tmp_path / "cells/north.csv")
+    shorten(tmp_path / "cells/south.csv")
     printed = (tmp_path / "cells/north.csv").read_text("utf-8-sig")
     *steps, (last, model) = (words for words in commands(PAGE) if "pneumoniamnist" not in words)
     for words in steps:

@@ -38,7 +38,7 @@ def interrupted(tmp_path, data, after_step):
 
 
 def test_a_process_killed_with_sigkill_resumes_bit_for_bit(tmp_path, data):
-    settings = {**SETTINGS, "epochs": 12, "checkpoint_every": "0.001s", "workers": 1}
+    settings = {**SETTINGS, "epochs": 8, "checkpoint_every": "0.001s", "workers": 1}
     run = tmp_path / "run"
     words = ["-m", "visionmlp", "train", "--data", data, "--out", run, *as_flags(settings)]
     process = start(*words, threads=torch.get_num_threads())
@@ -46,10 +46,10 @@ def test_a_process_killed_with_sigkill_resumes_bit_for_bit(tmp_path, data):
     process.kill()
     # This returns only when the worker, which holds the same pipe, has gone too.
     finish(process, -signal.SIGKILL)
-    assert 5 <= state_of(run)["record"]["step"] < 60
+    assert 5 <= state_of(run)["record"]["step"] < 40
 
     visionmlp.train(out=run, resume=True, workers=0, checkpoint_every="1h")
-    assert_same_run(run, visionmlp.train(data, tmp_path / "whole", **{**SETTINGS, "epochs": 12}).run)
+    assert_same_run(run, visionmlp.train(data, tmp_path / "whole", **{**SETTINGS, "epochs": 8}).run)
 
 
 def test_sigterm_to_the_whole_group_saves_and_stops(tmp_path, data):
