@@ -94,9 +94,8 @@ class Grouping:
             if number is None:
                 rows_of[value or None].append(row)
             else:  # 1 and 1.0 are one group.
-                rows_of[bins[np.searchsorted(self.cuts, number, side="right")] if bins else f"{number:.15g}"].append(
-                    row
-                )
+                group = bins[np.searchsorted(self.cuts, number, side="right")] if bins else f"{number:.15g}"
+                rows_of[group].append(row)
         names = [*bins, *natural_order(name for name in rows_of if name and name not in bins), None]
         return [(name, np.array(rows_of[name])) for name in names if name in rows_of]
 
@@ -118,14 +117,13 @@ def groupings_for(
     roles = [role for role in _ROLES if role != "label" or labels_are_codes]
     for by in dict.fromkeys(given):
         column, cuts = column_and_cuts(by)
-        values = list(filter(None, values_of(column, samples)))
+        cells = values_of(column, samples)
+        values = list(filter(None, cells))
         _refuse_ambiguous_commas(column, values)
         numbers = [number for value in values if (number := _number(value)) is not None]
         if cuts and not numbers:
             raise UserError(f"{option('by', by)} cuts the column {column!r}, which holds no numbers.")
-        holds_codes = by.endswith(_EACH) or any(
-            values_of(column, samples) == [getattr(one, role) for one in samples] for role in roles
-        )
+        holds_codes = by.endswith(_EACH) or any(cells == [getattr(one, role) for one in samples] for role in roles)
         if not cuts and not holds_codes and len(set(numbers)) > _MOST_CODES:
             quartiles = np.quantile(numbers, [0.25, 0.5, 0.75], method="higher")
             cuts = sorted(set(quartiles.tolist()) - {min(numbers)}) or sorted(set(numbers))[1:2]

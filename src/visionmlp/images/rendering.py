@@ -20,7 +20,7 @@ def render(image: Image) -> np.ndarray:
 
 def render_between(image: Image, low: float, high: float) -> np.ndarray:
     """With `low` as black and `high` as white, in place of any window that the file has."""
-    return _shown(image, to_bytes(as_three(_fractions_between(image, low, high))))
+    return _shown(image, _rounded(as_three(_fractions_between(image, low, high))))
 
 
 def as_floats(image: Image, rule: str) -> np.ndarray:
@@ -36,12 +36,12 @@ def as_floats(image: Image, rule: str) -> np.ndarray:
         is_missing = ~np.isfinite(values) if image.missing is None else ~np.isfinite(values) | image.missing
         return np.where(is_missing, np.float32(0), values)
     if image.window and (rule == OWN_RANGE or is_8_bit):
-        fractions = _as_positive(image, image.window(image.values))
+        fractions = _clipped(_as_positive(image, image.window(image.values)))
     elif image.values.dtype == np.uint8:
         fractions = image.values / np.float32(255)
     else:
         fractions = _fractions_between(image, *(own_range(image) if rule == OWN_RANGE else window_ends(rule)))
-    fractions = np.clip(np.nan_to_num(fractions), 0, 1).astype(np.float32)
+    fractions = fractions.astype(np.float32, copy=False)
     if image.opacity is not None:
         opacity = (image.opacity / (255 if is_8_bit else image.opacity.max() or 1)).astype(np.float32)[..., None]
         fractions = fractions * opacity + 1 - opacity
@@ -49,7 +49,7 @@ def as_floats(image: Image, rule: str) -> np.ndarray:
 
 
 def _fractions_between(image: Image, low: float, high: float) -> np.ndarray:
-    fractions = np.clip(np.nan_to_num(_as_positive(image, between(image.values, low, high))), 0, 1)
+    fractions = _clipped(_as_positive(image, between(image.values, low, high)))
     if image.missing is not None:
         fractions[image.missing] = 0
     return fractions
@@ -57,7 +57,15 @@ def _fractions_between(image: Image, low: float, high: float) -> np.ndarray:
 
 def to_bytes(fractions: np.ndarray) -> np.ndarray:
     """0..1 as 0..255."""
-    return np.rint(np.clip(np.nan_to_num(fractions), 0, 1) * 255).astype(np.uint8)
+    return _rounded(_clipped(fractions))
+
+
+def _clipped(fractions: np.ndarray) -> np.ndarray:
+    return np.clip(np.nan_to_num(fractions), 0, 1)
+
+
+def _rounded(fractions: np.ndarray) -> np.ndarray:
+    return np.rint(fractions * 255).astype(np.uint8)
 
 
 def as_pillow(pixels: np.ndarray) -> Pillow.Image:
