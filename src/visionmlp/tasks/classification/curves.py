@@ -79,8 +79,13 @@ def roc(outcomes: Outcomes, task: "Classification") -> RocCurve | None:
     if len(task.classes) > 2:
         return mean_roc((outcomes.probabilities[:, k], outcomes.labels == k) for k in present)
     false, true, _ = roc_curve(outcomes.labels == task.positive, outcomes.probabilities[:, task.positive])
-    kept = np.unique(np.linspace(0, len(false) - 1, _ROC_POINTS).round().astype(int))
+    kept = points_kept(len(false), _ROC_POINTS)
     return RocCurve(false[kept].round(5).tolist(), true[kept].round(5).tolist())
+
+
+def points_kept(count: int, most: int) -> np.ndarray:
+    """Evenly spaced indices for a plot, with the first and the last among them."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
 
 
 def mean_roc(scores_and_truths: Iterable[tuple[np.ndarray, np.ndarray]]) -> RocCurve | None:
@@ -99,7 +104,7 @@ def precision_recall(outcomes: Outcomes) -> PrecisionRecallCurve | None:
     if len(np.unique(outcomes.labels)) < 2:
         return None
     precision, recall, _ = precision_recall_curve(outcomes.labels, outcomes.probabilities[:, 1])
-    kept = np.unique(np.linspace(0, len(recall) - 1, _ROC_POINTS).round().astype(int))[::-1]
+    kept = points_kept(len(recall), _ROC_POINTS)[::-1]
     return PrecisionRecallCurve(recall[kept].round(5).tolist(), precision[kept].round(5).tolist())
 
 

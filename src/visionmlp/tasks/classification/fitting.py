@@ -1,14 +1,13 @@
 """Fitting a calibration to labelled images: in training to the validation split, and in `calibrate` to local cases."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from visionmlp.core.aim import Aim
-from visionmlp.core.errors import UserError, counted
-from visionmlp.core.naming import option
+from visionmlp.core.errors import counted
 from visionmlp.tasks.calibration import Calibration
 from visionmlp.tasks.classification.class_names import choose_positive_class
 
@@ -21,14 +20,6 @@ _LARGEST_LOG_ODDS = 25.0  # of a threshold for an aim. Much beyond it, probabili
 _MARGIN = 1e-3
 # The deviation of a weak prior on the intercepts. Without one, that of a class with no case would fall for ever.
 INTERCEPT_SPREAD = 5.0
-
-
-def check_aim(aim: Aim | None, positives: Sequence[str]) -> None:
-    if aim and not positives:
-        raise UserError(
-            f"With more than two classes, {option(aim.metric)} needs {option('positive_class')}, to say what counts as "
-            "a finding."
-        )
 
 
 def fit_calibration(
@@ -50,7 +41,6 @@ def fit_calibration(
 
 def with_slope_and_intercepts(calibration: Calibration, labels: np.ndarray, logits: np.ndarray) -> Calibration:
     """Platt's scaling, for any number of classes. The slope is 1 / temperature."""
-    from scipy.optimize import minimize
     from scipy.special import log_softmax
 
     count, class_count = logits.shape
@@ -67,12 +57,21 @@ def with_slope_and_intercepts(calibration: Calibration, labels: np.ndarray, logi
         loss = -(targets * log_probabilities).sum() + (intercepts**2).sum() / (2 * INTERCEPT_SPREAD**2)
         return loss, np.append((errors * logits).sum(), errors.sum(axis=0) + intercepts / INTERCEPT_SPREAD**2)
 
-    bounds = [(1 / TEMPERATURE_RANGE[1], 1 / TEMPERATURE_RANGE[0]), *[(None, None)] * class_count]
-    best = minimize(loss_and_gradient, np.append(1.0, np.zeros(class_count)), jac=True, bounds=bounds).x
-    intercepts = tuple((best[1:] - best[1:].mean()).round(4).tolist())
-    return replace(
-        calibration, temperature=round(float(1 / best[0]), 4), intercepts=intercepts, validation_images=count
-    )
+    temperature, intercepts = best_temperature_and_intercepts(loss_and_gradient, class_count)
+    centred = tuple((intercepts - intercepts.mean()).round(4).tolist())
+    return replace(calibration, temperature=temperature, intercepts=centred, validation_images=count)
+
+
+def best_temperature_and_intercepts(
+    loss_and_gradient: Callable[[np.ndarray], tuple[float, np.ndarray]], count: int
+) -> tuple[float, np.ndarray]:
+    """The loss is a function of the slope, followed by `count` intercepts."""
+    from scipy.optimize import minimize
+
+    lowest, highest = TEMPERATURE_RANGE
+    bounds = [(1 / highest, 1 / lowest), *[(None, None)] * count]
+    best = minimize(loss_and_gradient, np.append(1.0, np.zeros(count)), jac=True, bounds=bounds).x
+    return round(float(1 / best[0]), 4), best[1:]
 
 
 def with_threshold(

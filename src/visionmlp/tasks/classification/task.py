@@ -7,11 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from visionmlp.core.aim import Aim
+from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
 from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.tasks.calibration import Calibration
 from visionmlp.tasks.classification import curves
 from visionmlp.tasks.classification.class_names import choose_positive_classes, either_of
-from visionmlp.tasks.classification.fitting import check_aim, doubts_about_fit, fit_calibration
+from visionmlp.tasks.classification.fitting import doubts_about_fit, fit_calibration
 from visionmlp.tasks.classification.grades import choose_grades
 from visionmlp.tasks.classification.metrics import METRICS, Scorer
 from visionmlp.tasks.estimate import Estimate
@@ -85,7 +87,11 @@ class Classification(Task):
         return fit_calibration(targets, logits, self.classes, self.positive_class, aim)
 
     def check_aim(self, aim: Aim | None) -> None:
-        check_aim(aim, self.positive_classes)
+        if aim and not self.positive_classes:
+            raise UserError(
+                f"With more than two classes, {option(aim.metric)} needs {option('positive_class')}, to say what "
+                "counts as a finding."
+            )
 
     def doubts_about(self, calibration: Calibration, targets: np.ndarray, aim: Aim | None) -> Iterator[str]:
         return doubts_about_fit(calibration, targets, self.classes, aim)

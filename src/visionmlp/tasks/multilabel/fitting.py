@@ -39,7 +39,6 @@ def _as_two_classes(labels: np.ndarray, log_odds: np.ndarray) -> tuple[np.ndarra
 
 def _with_slope_and_intercepts(calibration: Calibration, labels: np.ndarray, logits: np.ndarray) -> Calibration:
     """Platt's scaling. A label that is known for no case keeps an intercept of 0."""
-    from scipy.optimize import minimize
     from scipy.special import expit
 
     known, logits = ~np.isnan(labels), logits.astype(np.float64)
@@ -52,11 +51,9 @@ def _with_slope_and_intercepts(calibration: Calibration, labels: np.ndarray, log
         loss = (known * (np.logaddexp(0, log_odds) - targets * log_odds)).sum() + values[1:] @ pull / 2
         return loss, np.append((errors * logits).sum(), errors.sum(axis=0) + pull)
 
-    lowest, highest = fitting.TEMPERATURE_RANGE
-    bounds = [(1 / highest, 1 / lowest), *[(None, None)] * labels.shape[1]]
-    best = minimize(loss_and_gradient, np.append(1.0, np.zeros(labels.shape[1])), jac=True, bounds=bounds).x
-    temperature, intercepts = round(float(1 / best[0]), 4), tuple(best[1:].round(4).tolist())
-    return replace(calibration, temperature=temperature, intercepts=intercepts, validation_images=len(labels))
+    temperature, intercepts = fitting.best_temperature_and_intercepts(loss_and_gradient, labels.shape[1])
+    rounded = tuple(intercepts.round(4).tolist())
+    return replace(calibration, temperature=temperature, intercepts=rounded, validation_images=len(labels))
 
 
 def doubts_about_fit(

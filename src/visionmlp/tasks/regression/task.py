@@ -12,6 +12,7 @@ from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
 from visionmlp.core.task_names import REGRESSION
 from visionmlp.tasks.calibration import Calibration
+from visionmlp.tasks.classification.curves import points_kept
 from visionmlp.tasks.outcomes import Outcomes
 from visionmlp.tasks.regression.metrics import METRICS, Scorer
 from visionmlp.tasks.resampling import Resampling
@@ -99,5 +100,5 @@ class Regression(Task):
         return Scorer(outcomes, resampling)
 
     def curves(self, outcomes: Outcomes) -> dict[str, Any]:
-        rows = np.unique(np.linspace(0, len(outcomes) - 1, _MOST_POINTS).round().astype(int))
+        rows = points_kept(len(outcomes), _MOST_POINTS)
         return {"agreement": Agreement(outcomes.labels[rows].tolist(), outcomes.predicted[rows].tolist())}
