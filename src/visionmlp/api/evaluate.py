@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from visionmlp.api.arguments import UNSET, PathLike, Size, given, public
 from visionmlp.config.data import DataOptions
-from visionmlp.config.evaluation import BackendName, EvaluateOptions
+from visionmlp.config.evaluation import BackendName, EvaluateOptions, Split
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import is_on_command_line, option
 from visionmlp.core.task_names import TaskName
@@ -24,7 +24,7 @@ def evaluate(
     data: Any = None,
     out: PathLike | None = None,
     *,
-    split: Literal["train", "val", "test", "all"] | None = None,
+    split: Split | None = None,
     kind: Literal["internal", "external"] | None = None,
     positive_class: str | Sequence[str] | None = None,
     by: str | Sequence[str] = (),
@@ -70,12 +70,11 @@ def evaluate(
     folder = None if out is None else Path(out).expanduser()
     if data is None:
         raise UserError(f"Give the labelled images as {option('data')}.")
-    has_no_model = models is None or (isinstance(models, list | tuple) and not models)
-    if has_no_model and not options.predictions:
+    if isinstance(models, list | tuple) and not models:
+        models = None
+    if models is None and not options.predictions:
         raise UserError(f"Give at least one model, or a file of {option('predictions')}.")
-    result = run_evaluation(
-        {} if models is None or has_no_model else name_models(models), name_sources(data, reading), folder, options
-    )
+    result = run_evaluation({} if models is None else name_models(models), name_sources(data, reading), folder, options)
     if not is_on_command_line():  # The command prints them with the figures.
         for one in result.scores.sets:
             for caution in cautions(one):

@@ -11,6 +11,7 @@ from visionmlp.core.task_names import CLASSIFICATION, MULTILABEL, REGRESSION
 from visionmlp.images import Preprocessing
 from visionmlp.tasks import Calibration
 
+NOTICE = "For research only. This is not a medical device, and not for diagnosis or treatment."
 OUTPUT_WORDS = {
     CLASSIFICATION: "Classes",
     MULTILABEL: "Labels, of which an image may have several",

@@ -12,9 +12,8 @@ WEIGHTS = "model.safetensors"
 README = "README.md"
 MEMBERS = "members"  # In an ensemble's model folder, this takes the place of the weights.
 EXPORT_SUFFIX = ".onnx"
-CALIBRATED_EXPORT = (
-    "model.onnx"  # In the folder that `calibrate` writes for an export, this takes the place of `model`.
-)
+# In the folder that `calibrate` writes for an export, this takes the place of `model`.
+CALIBRATED_EXPORT = "model.onnx"
 _HUB = "hf-hub:"
 
 ModelPath = str | os.PathLike[str]

@@ -9,12 +9,14 @@ from typing import Any
 
 import yaml
 
-from visionmlp.artifacts.describing import OUTPUT_WORDS, calibration_sentence, input_text, training_text
+from visionmlp.artifacts.describing import NOTICE, OUTPUT_WORDS, calibration_sentence, input_text, training_text
 from visionmlp.artifacts.model_card import CUSTOM, ModelCard
+from visionmlp.core.tables import markdown_text
 from visionmlp.core.terminal import printable
 
 _CLASSES_LISTED = 30
-_MARKUP = re.compile(r"[\\`*\[\]<>&|#$~!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")
+# Beyond what `markdown_text` escapes: the marks of a picture, a template, and an address that would become a link.
+_MORE_MARKUP = re.compile(r"[!{}@]|:(?=//)|(?<=www)\.")
 
 
 def readme_for(card: ModelCard) -> str:
@@ -30,7 +32,7 @@ def calibration_section(card: ModelCard) -> str:
 
 def _paragraphs(card: ModelCard) -> Iterator[str]:
     yield f"# Image classifier: {_as_text(card.architecture.removeprefix(CUSTOM))}"
-    yield "For research only. This is not a medical device, and not for diagnosis or treatment."
+    yield NOTICE
     yield "## What it does"
     classes = ", ".join(card.classes[:_CLASSES_LISTED])
     if len(card.classes) > _CLASSES_LISTED:
@@ -71,4 +73,4 @@ def _validation_scores(training: Any) -> str:
 
 def _as_text(text: str) -> str:
     """Markdown would make a link, a picture or HTML of a class's name."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+    return _MORE_MARKUP.sub(r"\\\g<0>", markdown_text(printable(text)))

@@ -39,9 +39,7 @@ from visionmlp.data import EvaluationData, Source, prepare_evaluation
 from visionmlp.inference import Classifier
 from visionmlp.inference.loading import Model, as_classifier
 from visionmlp.tasks import doubt_about_positive_class, task_for
-from visionmlp.tasks.classification.fitting import (
-    MIN_IMAGES_FOR_TEMPERATURE,
-)
+from visionmlp.tasks.classification.fitting import MIN_IMAGES_FOR_TEMPERATURE
 from visionmlp.tasks.estimate import CONFIDENCE
 from visionmlp.tasks.outcomes import number_patients
 

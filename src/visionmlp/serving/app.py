@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from visionmlp.artifacts.describing import input_text
+from visionmlp.artifacts.describing import NOTICE, input_text
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError
 from visionmlp.images import UnreadableImage, decode
@@ -26,7 +26,6 @@ from visionmlp.inference.predictor import DECIMALS
 from visionmlp.serving.guard import Guard, refusal
 from visionmlp.serving.uploads import check_headers, files_in, read_form
 
-NOTICE = "For research only. This is not a medical device, and not for diagnosis or treatment."
 _UPLOADS_AT_ONCE = 4
 _PAGE = files("visionmlp.serving") / "page"
 

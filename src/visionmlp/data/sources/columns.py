@@ -38,6 +38,10 @@ def columns_named(name: str, header: Sequence[str]) -> list[int]:
     return exact or [at for at, cell in enumerate(header) if _bare(cell) and _bare(cell) == _bare(name)]
 
 
+def columns_among(names: Sequence[str], header: Sequence[str]) -> list[int]:
+    return sorted({at for name in names for at in columns_named(name, header)})
+
+
 def _candidates(role: str, header: Sequence[str], options: DataOptions) -> list[int]:
     if given := options.columns_of(role):
         return [at for name in given for at in columns_named(name, header)]

@@ -10,7 +10,7 @@ from visionmlp.data.labels import labels_of, relabelled
 from visionmlp.data.manifest import Manifest
 from visionmlp.data.sources.tables import value_text
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _LARGEST = 1e15  # Squares of errors are summed in float32.
 
@@ -18,7 +18,7 @@ _LARGEST = 1e15  # Squares of errors are summed in float32.
 def number_in(text: str) -> float | None:
     """With a decimal point or comma."""
     text = text.replace("−", "-")
-    value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
+    value = float(text.replace(",", ".")) if NUMBER.fullmatch(text) else math.nan
     return value if math.isfinite(value) else None
 
 

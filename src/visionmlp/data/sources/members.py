@@ -12,6 +12,7 @@ from typing import IO
 
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError, first_line
+from visionmlp.data.sources.walking import HEAD_BYTES
 from visionmlp.images import UnreadableImage
 from visionmlp.images.decoding import LazyImage, OpenFile
 from visionmlp.images.other_formats import why_not_read
@@ -31,7 +32,7 @@ class Archive:
     def at(cls, path: Path, once_by_pillow: bool = False) -> "Archive":
         try:
             with path.open("rb") as file:
-                status, head = os.fstat(file.fileno()), file.read(132)
+                status, head = os.fstat(file.fileno()), file.read(HEAD_BYTES)
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error.strerror}.") from error
         if not head:

@@ -14,6 +14,7 @@ from visionmlp.data.findings import Finding, PatientHint, Question
 from visionmlp.data.labels import labels_of
 from visionmlp.data.manifest import Manifest, Sample
 from visionmlp.data.sources.members import Member
+from visionmlp.data.sources.shards import PARQUET_SUFFIXES
 from visionmlp.data.sources.walking import has_image_suffix
 
 _PLACEHOLDER = re.compile(r"(anon|anonymous|anonymi[sz]ed|unknown|none|removed|n/?a|0+|x+)?", re.IGNORECASE)
@@ -123,7 +124,7 @@ def _use_dicom_headers(manifest: Manifest) -> None:
 def _may_be_dicom(image: object) -> bool:
     if isinstance(image, Member):
         # A table's cells often have no name, and each would be read in vain.
-        if image.name.isdigit() and image.archive.path.lower().endswith((".parquet", ".pq")):
+        if image.name.isdigit() and image.archive.path.lower().endswith(PARQUET_SUFFIXES):
             return False
         image = image.name
     return isinstance(image, str) and (image.lower().endswith((".dcm", ".dicom")) or not has_image_suffix(image))

@@ -8,7 +8,7 @@ import numpy as np
 from visionmlp.core.errors import UserError, listed
 from visionmlp.core.naming import option
 from visionmlp.data.labels import match_name
-from visionmlp.data.sources.columns import columns_named
+from visionmlp.data.sources.columns import columns_among
 from visionmlp.data.sources.label_lists import NO_FINDING
 from visionmlp.data.sources.measurements import ambiguous_comma, number_in
 from visionmlp.data.sources.tables import Table, cell_at
@@ -17,15 +17,11 @@ from visionmlp.tasks import Task
 from visionmlp.tasks.multilabel.label_sets import SEPARATOR
 
 
-def _columns_among(names: Sequence[str], table: Table) -> list[int]:
-    return sorted({at for name in names for at in columns_named(name, table.header)})
-
-
 class NumberColumn:
     def __init__(self, path: Path, table: Table, task: Task) -> None:
-        self.used = _columns_among(DECISION_COLUMNS, table)
+        self.used = columns_among(DECISION_COLUMNS, table.header)
         if not self.used and len(list(filter(None, table.header))) == 2:
-            self.used = _columns_among([*task.classes, "score", "value"], table)
+            self.used = columns_among([*task.classes, "score", "value"], table.header)
         if len(self.used) != 1:
             header = listed(filter(None, table.header))
             raise UserError(f"{path} needs one column `prediction` with numbers. The header seems to be {header}.")
@@ -49,7 +45,8 @@ class LabelListColumns:
         self.classes, self.label_map = task.classes, label_map
         names = [match_name(f"p_{name}", table.header) for name in task.classes]
         self.scores = [table.header.index(name) for name in names if name]
-        self.decision = [at for at in _columns_among(DECISION_COLUMNS, table) if at not in self.scores]  # `p_red`
+        # `p_red` would pass for `pred`.
+        self.decision = [at for at in columns_among(DECISION_COLUMNS, table.header) if at not in self.scores]
         self.used = [*self.decision, *self.scores]
         if len(self.scores) not in (0, len(task.classes)) or len(self.decision) > 1 or not self.used:
             raise UserError(

@@ -15,8 +15,9 @@ from visionmlp.core.task_names import CLASSIFICATION, MULTILABEL, REGRESSION
 from visionmlp.core.terminal import log
 from visionmlp.data import Source
 from visionmlp.data.labels import match_name
-from visionmlp.data.sources.columns import columns_named, find_columns
+from visionmlp.data.sources.columns import columns_among, find_columns
 from visionmlp.data.sources.delimited import read_delimited
+from visionmlp.data.sources.measurements import NUMBER
 from visionmlp.data.sources.tables import Table, cell_at
 from visionmlp.data.sources.workbooks import read_workbook
 from visionmlp.evaluation.prediction_files.answer import DECISION_COLUMNS, MISSING, Answer
@@ -27,7 +28,7 @@ from visionmlp.tasks import Task
 
 _LABEL_COLUMNS = ("label", "diagnosis", "class", "grade")  # In a file with nothing else, this is the reader's own.
 _SCORE_COLUMNS = ("probability", "prob", "score", "p")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*%?", re.ASCII)
+_SCORE = re.compile(rf"{NUMBER.pattern}\s*%?", re.ASCII)
 _SUM_TOLERANCE = 0.03  # for probabilities that were rounded
 _PROBLEMS_SHOWN = 10
 
@@ -154,7 +155,7 @@ class _Columns:
         return found if len({*found.values(), *self.merged}) == len(self.classes) else {}
 
     def _one_of(self, names: Sequence[str]) -> list[int]:
-        found = sorted({at for name in names for at in columns_named(name, self.header)})
+        found = columns_among(names, self.header)
         found = [at for at in found if at not in self.by_class]  # `p_red` would pass for `pred`.
         if len(found) > 1:
             titles = listed(self.header[at] for at in found)
@@ -165,7 +166,7 @@ class _Columns:
 def _scores_in(texts: Sequence[str]) -> tuple[float, ...]:
     scores = []
     for text in texts:
-        value = float(text.rstrip("%").replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
+        value = float(text.rstrip("%").replace(",", ".")) if _SCORE.fullmatch(text) else math.nan
         if not math.isfinite(value):
             raise UserError(f"the score {text!r} is not a number")
         scores.append(value / 100 if text.endswith("%") else value)
