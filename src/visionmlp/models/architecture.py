@@ -192,3 +192,9 @@ class Variant:
 def nano(family: type[Architecture], **defaults: Any) -> Variant:
     """A variant for small images on a CPU."""
     return Variant(family, defaults, img_size=28, largest_side=64, map_side=14)
+
+
+def lite(family: type[Architecture], **defaults: Any) -> Variant:
+    """A variant to be pretrained, of under 6 MB in 16 bits. Its strides are fixed, so its weights suit every size."""
+    layout = {"widths": (48, 112, 256), "depths": (1, 2, 4), "strides": (4, 2, 2)}
+    return Variant(family, layout | defaults, img_size=96, largest_side=128)

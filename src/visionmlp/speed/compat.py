@@ -87,3 +87,11 @@ def is_compile_error(error: BaseException) -> bool:
     """Whether `torch.compile` raised `error`. False if that cannot be known, so that the error is shown as it is."""
     compile_error = _find("torch._dynamo.exc:TorchDynamoException")
     return compile_error is not None and isinstance(error, compile_error)
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # Other processors emulate it slowly. Earlier releases of PyTorch do not tell which this is.
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))

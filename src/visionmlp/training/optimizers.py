@@ -51,7 +51,7 @@ def create_optimizer(
 
 @torch.no_grad()
 def _step_on_cpu(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """Take Muon's step in float32, and clear the gradients so that timm's step does not take it again.
+    """Take Muon's step, and clear the gradients so that timm's step does not take it again.
 
     timm orthogonalises in bfloat16, which most CPUs emulate at a fiftieth of their float32 speed, and has no option.
     The state is timm's own, so a run may move between a CPU and a GPU.
@@ -86,9 +86,9 @@ def _update_matrices(weights: list[Any], states: list[State], group: dict[str, A
         update = weight.grad.lerp(momentum, group["momentum"]) if group["nesterov"] else momentum
         matrices.append(update.flatten(1).t() if _is_tall(weight) else update.flatten(1))
     coefficients = resolve_ns_coefficients(group["ns_coefficients"], compat.muon_coefficients)
-    orthogonal = zeropower_via_newtonschulz(
-        torch.stack(matrices), group["ns_steps"], coefficients, eps, group["safety_factor"], torch.float32
-    )
+    stack = torch.stack(matrices)
+    dtype = torch.bfloat16 if compat.has_fast_bf16(stack.device) else torch.float32
+    orthogonal = zeropower_via_newtonschulz(stack, group["ns_steps"], coefficients, eps, group["safety_factor"], dtype)
     for weight, state, wide in zip(weights, states, orthogonal, strict=True):
         matrix = wide.t() if _is_tall(weight) else wide
         update, scale = matrix.reshape(weight.shape), get_lr_scale(matrix.shape)

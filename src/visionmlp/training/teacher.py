@@ -20,6 +20,7 @@ from visionmlp.data import ImageSet
 from visionmlp.data.image_set import in_batches
 from visionmlp.images import Preprocessing
 from visionmlp.models import create_model, pretrained_input
+from visionmlp.speed.compat import has_fast_bf16
 from visionmlp.tasks import Calibration
 from visionmlp.training.augment import brightness_scale, generator, to_device
 from visionmlp.training.loader import Loader, Stream, normalised
@@ -27,7 +28,7 @@ from visionmlp.training.objective import Objective, Scores
 from visionmlp.training.schedule import MicroBatch
 
 _PIXELS_A_PATCH = 16  # of the student's input, for one of the teacher's patches
-_VIEWS_A_BLOCK = 2048
+_VIEWS_A_BLOCK = 6144
 _IMAGES_AT_ONCE = 64
 
 
@@ -71,6 +72,11 @@ class Teacher:
             rows.append(self.label(batch, images.preprocessing).cpu().numpy())
         return np.concatenate(rows)
 
+    def mirrored(self, rows: Tensor) -> Tensor:
+        """The labels for the mirror images of those that gave `rows`."""
+        maps = rows[:, self.width :].unflatten(1, self.map_shape)
+        return torch.cat([rows[:, : self.width], maps.flip(-1).flatten(1)], dim=1)
+
     @torch.no_grad()
     def label(self, images: Tensor, preprocessing: Preprocessing) -> Tensor:
         """`images` are the student's input, which `preprocessing` has normalised."""
@@ -83,7 +89,7 @@ class Teacher:
             values = values.mean(dim=1, keepdim=True)
         values = functional.interpolate(values, self.input.size, mode="bilinear", antialias=True)
         mean, std = brightness_scale(self.input, self.device)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=_has_fast_bf16(self.device)):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=has_fast_bf16(self.device)):
             pooled, last_map = pooled_and_map(self.network, (values - mean) / std)
         return (torch.cat([pooled.float(), last_map.float().flatten(1)], dim=1) - self.mean) / self.std
 
@@ -101,14 +107,6 @@ def _open_teacher(name: str, student_size: tuple[int, int]) -> tuple[nn.Module, 
     return create_model(name, pretrained=True, img_size=taken.size, num_classes=0), taken
 
 
-def _has_fast_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    # Other processors emulate it slowly. Earlier releases of PyTorch do not tell which this is.
-    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
-
-
 @dataclass(frozen=True)
 class LabelledViews(Loader):
     """Augmented views, with the teacher's features as their targets.
@@ -121,7 +119,7 @@ class LabelledViews(Loader):
     reuse: int
 
     def batches(self, first_step: int, micro_batch_size: int, distributed: Distributed) -> Stream:
-        length = max(1, _VIEWS_A_BLOCK // self.recipe.batch_size)  # in new batches
+        length = max(1, min(_VIEWS_A_BLOCK, len(self.train)) // self.recipe.batch_size)  # in new batches
         first_block = first_step // (length * self.reuse)
         with closing(super().batches(first_block * length, micro_batch_size, distributed)) as new_views:
             for block in count(first_block):
@@ -135,6 +133,9 @@ class LabelledViews(Loader):
                     if step < first_step:
                         continue
                     for micro_batch, images, targets in labelled[index]:
+                        # A mirrored view is new to the student, and costs the teacher nothing.
+                        if self.recipe.flip and step // length % self.reuse % 2:
+                            images, targets = images.flip(-1), self.teacher.mirrored(targets)
                         yield replace(micro_batch, draws=replace(micro_batch.draws, step=step)), images, targets
 
     def _label_batch(self, views: Stream) -> list[tuple[MicroBatch, Tensor, Tensor]]:

@@ -14,7 +14,7 @@ from visionmlp.config.options import CommaSeparated
 from visionmlp.core.errors import UserError
 from visionmlp.layers import SPC, SparseMLP
 from visionmlp.layers.spc import Merge, Padding, shortest_form
-from visionmlp.models.architecture import Architecture, StageFloats, Unbracketed, Variant, nano, pyramid_strides
+from visionmlp.models.architecture import Architecture, StageFloats, Unbracketed, Variant, lite, nano, pyramid_strides
 from visionmlp.models.parts import BranchGate, DepthwiseConv, NormAct, PooledConv, build_mixer, channel_mlp, named
 
 Combine = Literal["local_global", "global_local", "two_residual", "sum", "weighted_sum", "concat_reduce"]
@@ -226,6 +226,7 @@ class PooledCaterpillar(Caterpillar):
 VARIANTS = {
     "caterpillar_nano": nano(Caterpillar, widths=(48, 96), depths=(2, 3), mlp_ratio=2),
     "caterpillar_nano_v2": nano(PooledCaterpillar, widths=(48, 96, 128), depths=(1, 1, 1), mlp_ratio=2),
+    "caterpillar_lite": lite(Caterpillar, mlp_ratio=2, directions=5, dynamic_img_size=True),
     "caterpillar_mi": Variant(Caterpillar, {"width": 40, "depths": (2, 6, 10, 2)}),
     "caterpillar_tx": Variant(Caterpillar, {"width": 60, "depths": (2, 8, 14, 2)}),
     "caterpillar_t72": Variant(Caterpillar, {"width": 72, "depths": (2, 8, 14, 2)}),

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from visionmlp.config.mixers import Mixer, find_mixer
 from visionmlp.config.options import CommaSeparated
 from visionmlp.layers import AdaFC
-from visionmlp.models.architecture import Architecture, StageFloats, StageInts, Unbracketed, Variant, nano
+from visionmlp.models.architecture import Architecture, StageFloats, StageInts, Unbracketed, Variant, lite, nano
 from visionmlp.models.parts import PatchConv, build_mixer, channel_mlp, named
 
 # The fourth of the paper's five stages keeps the third's resolution.
@@ -128,6 +128,7 @@ class MedMLP(Architecture):
 
 VARIANTS = {
     "medmlp_nano": nano(MedMLP, widths=(32, 64), depths=(2, 2), mlp_ratio=3, segments=(2, 8)),
+    "medmlp_lite": lite(MedMLP, mlp_ratio=3, segments=(2, 8, 32)),
     "medmlp_b0": Variant(MedMLP, {"widths": (42, 56, 96, 112, 224), "depths": (2, 4, 4, 4, 4)}),
     "medmlp_b1": Variant(MedMLP, {"widths": (48, 72, 96, 144, 320), "depths": (2, 4, 4, 4, 4)}),
     "medmlp_b2": Variant(MedMLP, {"widths": (64, 80, 160, 192, 352), "depths": (3, 6, 6, 6, 4)}),
