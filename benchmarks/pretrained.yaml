@@ -10,3 +10,4 @@ batch_size: 192
 micro_batch_size: 48
 lr: 6e-3
 balance: true
+precision: bf16

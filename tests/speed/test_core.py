@@ -18,6 +18,7 @@ from visionmlp import accelerate, create_model, fuse
 from visionmlp.benchmark.forms import plain_caterpillar
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import MedMLPBlock
+from visionmlp.speed.kernels.library import core
 
 pytestmark = needs_core
 
@@ -86,11 +87,27 @@ def test_a_map_with_other_strides(build):
 @each_block
 def test_other_precisions_are_left_to_pytorch(build):
     block = accelerate(build())
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast("cpu", torch.float16):
         assert core_nodes(step(block)[0]) == 0
     assert core_nodes(step(block.double(), maps().double())[0]) == 0
     with pytest.raises(RuntimeError):
         block(maps())
+
+
+@pytest.mark.parametrize("name", ["caterpillar_lite", "medmlp_lite"])
+@pytest.mark.parametrize(("widths", "side"), [((40, 72, 288), 52), ((34, 104, 32), 77)])
+def test_products_in_bf16_differ_by_rounding_alone(name, widths, side):
+    torch.manual_seed(0)
+    model = accelerate(create_model(name, widths=widths, depths=(1, 1, 1), num_classes=0))
+    images, results = noise(5, 3, side, side).float(), []
+    for mixed in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            features = model(images).float()
+        assert bool(core_nodes(features)) == (not mixed or core().has_bf16_products)
+        gradients = torch.autograd.grad(features, list(model.parameters()), noise(*features.shape).float())
+        results.append([features, torch.cat([one.flatten() for one in gradients])])
+    for exact, rounded in zip(*results, strict=True):
+        assert 0 < (exact - rounded).norm() < 0.05 * exact.norm()
 
 
 @each_block

@@ -4,6 +4,7 @@ Only the class changes, so copies and pickles stay accelerated, and parameters a
 """
 
 import inspect
+from contextlib import nullcontext
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -91,7 +92,7 @@ class Accelerated(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         core_form, torch_form = type(self).core_form, type(self).torch_form
         verdict = result = None
-        if core_for(x) is not None:
+        if core_for(x, mixed=True) is not None:
             verdict = self.verdict(core_form, x.shape[1:])
             if verdict:
                 result = core_form(self, x)
@@ -155,11 +156,13 @@ def usual_shape(layer: Any) -> MapShape:
 
 def _by_core(module: Any, x: Tensor, base: Tensor | None = None, drop_path: Any = None) -> Tensor | None:
     """module(x), or base + drop_path(module(x)). None if the core has no kernel for it."""
-    library, shape = core_for(x), x.shape[1:]
+    library, shape = core_for(x, mixed=True), x.shape[1:]
     if library is None or (base is not None and (base.shape != x.shape or type(drop_path) is not DropPath)):
         return None
     is_frozen = getattr(module, "prepared", None) is not None
-    branch = module.packed_branch(library, shape) if is_frozen else branch_of(module, shape)
+    # Weights that are computed for this size must stay float32, since the core reads them by their address.
+    with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext():
+        branch = module.packed_branch(library, shape) if is_frozen else branch_of(module, shape)
     if branch is None or (base is not None and branch.out_shape != shape):
         return None
     if isinstance(branch, PackedBranch):

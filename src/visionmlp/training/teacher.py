@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from timm.models import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -53,6 +54,10 @@ class Teacher:
         self.network, self.device = network.eval().requires_grad_(False).to(device), device
         with torch.no_grad():
             pooled, last_map = pooled_and_map(network, torch.zeros(1, self.input.channels, *self.input.size).to(device))
+        self.in_bf16 = has_fast_bf16(device)
+        # Under autocast alone, a quarter of a transformer's time goes to converting between the two types.
+        if self.in_bf16 and isinstance(network, VisionTransformer):
+            network.bfloat16()
         self.width, self.map_shape = pooled.shape[1], tuple(last_map.shape[1:])
         self.mean, self.std = torch.zeros((), device=device), torch.ones((), device=device)
 
@@ -89,7 +94,7 @@ class Teacher:
             values = values.mean(dim=1, keepdim=True)
         values = functional.interpolate(values, self.input.size, mode="bilinear", antialias=True)
         mean, std = brightness_scale(self.input, self.device)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=has_fast_bf16(self.device)):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.in_bf16):
             pooled, last_map = pooled_and_map(self.network, (values - mean) / std)
         return (torch.cat([pooled.float(), last_map.float().flatten(1)], dim=1) - self.mean) / self.std
 

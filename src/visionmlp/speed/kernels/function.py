@@ -24,16 +24,24 @@ class Inputs(NamedTuple):
     weights: Sequence[Tensor | None]
 
 
-def core_for(x: Tensor) -> Library | None:
-    """The core, if this is an ordinary call on a map of float32 in the CPU's memory."""
+def core_for(x: Tensor, *, mixed: bool = False) -> Library | None:
+    """The core, if this is an ordinary call on a map of float32 in the CPU's memory.
+
+    With `mixed` it also serves under autocast to bfloat16, if it has products in that type. Its maps stay float32.
+    """
     # Under FX, x is a proxy.
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(x) is not Tensor:
         return None
-    if not x.is_cpu or x.dtype != torch.float32 or x.ndim != 4 or not x.numel() or torch.is_autocast_enabled("cpu"):
+    if not x.is_cpu or x.dtype != torch.float32 or x.ndim != 4 or not x.numel():
         return None
     if compat.is_transformed() or compat.is_intercepted():
         return None
-    return core()
+    library = core()
+    if library is None or not torch.is_autocast_enabled("cpu"):
+        return library
+    if mixed and library.has_bf16_products and torch.get_autocast_dtype("cpu") == torch.bfloat16:
+        return library
+    return None
 
 
 def run(library: Library, branch: Branch, x: Tensor, base: Tensor | None = None, keep: Tensor | None = None) -> Tensor:
@@ -94,6 +102,7 @@ class CoreFunction(torch.autograd.Function):
         if any(ctx.needs_input_grad):
             saved = [library.empty(len(x), count) for count in branch.saved]
         ctx.library, ctx.branch, ctx.in_training, ctx.is_residual = library, branch, in_training, inputs.base is x
+        ctx.in_bf16 = torch.is_autocast_enabled("cpu")
         out = _forward(library, branch, in_training, inputs, saved)
         ctx.save_for_backward(x, inputs.keep, inputs.mean, inputs.variance, *inputs.weights, *saved)
         return out
@@ -115,7 +124,7 @@ class CoreFunction(torch.autograd.Function):
 def _forward(library: Library, branch: Branch, in_training: bool, inputs: Inputs, saved: Sequence[Tensor]) -> Tensor:
     out = library.empty(inputs.x.shape[0], *branch.out_shape)
     call = _call(branch, in_training, inputs, saved)
-    call.out = out.data_ptr()
+    call.out, call.in_bf16 = out.data_ptr(), torch.is_autocast_enabled("cpu")
     library.run(f"{branch.kernel}_forward", call)
     return out
 
@@ -133,6 +142,7 @@ def _gradients(ctx: Any, inputs: Inputs, saved: Sequence[Tensor], grad: Tensor) 
         grad_weights.append(torch.empty_like(weight) if wanted and weight is not None else None)
     call = _call(ctx.branch, ctx.in_training, inputs, saved)
     call.grad, call.grad_x, call.grad_weights = grad.data_ptr(), _address(grad_x), tuple(map(_address, grad_weights))
+    call.in_bf16 = ctx.in_bf16
     ctx.library.run(f"{ctx.branch.kernel}_backward", call)
     return [grad_x, *grad_weights]
 

@@ -31,6 +31,7 @@ class Call(ctypes.Structure):
         ("eps", c_float * 3),
         ("is_packed", c_bool),
         ("uses_batch_statistics", c_bool),
+        ("in_bf16", c_bool),
         ("threads", c_long),
         *((name, c_void_p) for name in ("openmp", "x", "base", "keep", "mean", "variance", "out")),
         ("saved", c_void_p * 2),
@@ -52,6 +53,8 @@ class Library:
         for kernel in KERNELS:
             for direction in ("forward", "backward"):
                 getattr(self._functions, f"{kernel}_{direction}").restype = c_bool
+        self._functions.has_bf16_products.restype = c_bool
+        self.has_bf16_products: bool = self._functions.has_bf16_products()
         self._openmp = compat.openmp_parallel()
 
     def run(self, name: str, call: Call) -> None:

@@ -24,6 +24,7 @@ typedef struct {
     float eps[3];               /* of each norm, in the order of their weights */
     bool is_packed;             /* whether the linear layers' weights come from `pack_weight` */
     bool uses_batch_statistics; /* if so, the forward pass writes `mean` and `variance` */
+    bool in_bf16;               /* whether the factors of large products are rounded to bfloat16 */
     long threads;
     OpenMP openmp; /* may be null */
 

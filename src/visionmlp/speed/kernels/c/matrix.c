@@ -1,5 +1,7 @@
 #include "matrix.h"
 
+#include "bf16.h"
+
 /* A block of the result stays in registers while a product runs through its depth. */
 enum { BLOCK_ROWS = REGISTERS / 4, BLOCK_VECTORS = 3, DOT_SIDE = REGISTERS == 32 ? 4 : 3 };
 /* So many rows of a panel stay in the first-level cache while the left matrix goes past them. */
@@ -105,6 +107,7 @@ INLINE void multiply_blocks(int vectors, Matrix out, Matrix left, Matrix right, 
 static void multiply_panel(Matrix out, long first, Matrix left, Matrix panel, Addend addend) {
     out.data += first;
     if (addend.column_bias) addend.column_bias += first;
+    if (products_in_bf16 && multiply_in_bf16(out, left, panel, addend)) return;
     long pieces = (left.columns + PANEL_DEPTH - 1) / PANEL_DEPTH, most = (left.columns + pieces - 1) / pieces;
     for (long k = 0; k < left.columns; k += most) {
         long depth = smaller(most, left.columns - k);
