@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from visionmlp.artifacts.describing import readme_for
-from visionmlp.artifacts.locating import CONFIG, README
+from visionmlp.artifacts.locating import CONFIG, OUR_KEY, README
 from visionmlp.artifacts.migrations import NEWEST, card_from_version_1, check_version
 from visionmlp.artifacts.model_card import ModelCard
 from visionmlp.core.errors import UserError
@@ -12,7 +12,6 @@ from visionmlp.core.files import read_json, write_json, write_text
 from visionmlp.core.intensity import OWN_RANGE
 from visionmlp.core.naming import command
 
-OUR_KEY = "visionmlp"
 # Programs have read these fields under `details` since the first release, so they stay there.
 _DETAILS = {"training", "calibration", "imported", "calibrated"}
 

@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 
 from visionmlp.core.errors import UserError, first_line
-from visionmlp.core.files import CALIBRATION_FILE, is_run_folder
+from visionmlp.core.files import CALIBRATION_FILE, is_run_folder, read_json
 from visionmlp.core.naming import command
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 README = "README.md"
+OUR_KEY = "visionmlp"  # in config.json
 MEMBERS = "members"  # In an ensemble's model folder, this takes the place of the weights.
 EXPORT_SUFFIX = ".onnx"
 # In the folder that `calibrate` writes for an export, this takes the place of `model`.
@@ -39,6 +40,15 @@ def is_model(model: ModelPath) -> bool:
     path = Path(model).expanduser()
     is_model_folder = (path / WEIGHTS).is_file() or _is_ensemble(path)
     return is_on_hub(model) or is_export(model) or is_run_folder(path) or is_model_folder
+
+
+def is_weights_file(model: ModelPath) -> bool:
+    """A plain file of tensors. That of a model folder of ours does not count, since the folder knows more."""
+    path = Path(model).expanduser()
+    config = path.parent / CONFIG
+    if path.name in (CONFIG, WEIGHTS) and config.is_file() and OUR_KEY in read_json(config):
+        return False
+    return path.is_file() and not is_export(model)
 
 
 def _is_ensemble(folder: Path) -> bool:

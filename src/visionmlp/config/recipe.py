@@ -84,7 +84,9 @@ class ModelSettings(Options):
     model_args: Annotated[dict[str, JsonValue], BeforeValidator(typed)] = _flag(
         {}, "architecture arguments, such as shift=2 depths=2,2"
     )
-    init: PathAsText = _flag(None, "start from this model, moved to the new size, channels and classes", "MODEL")
+    init: PathAsText = _flag(
+        None, "start from this model, or from a state dict of the named one, moved to the new input and task", "MODEL"
+    )
     pretrained: bool = _flag(False, "start from timm's published weights for the model")
     fine_tune: Literal["all", "head", "probe"] | None = _flag(
         None, "what learns, in a model that does not start from scratch; probe fits the head on features computed once"

@@ -21,7 +21,7 @@ WeightsKind = Literal["ema", "plain"]
 
 _ENTRIES: dict[WeightsKind, tuple[str, ...]] = {
     "ema": ("state_dict_ema", "model_ema"),
-    "plain": ("state_dict", "model"),
+    "plain": ("state_dict", "model_state_dict", "model"),
 }
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
 _SAFETENSORS_HEADER_START = 8

@@ -2,25 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import timm
 import torch
 from torch import nn
 
-from visionmlp.artifacts.locating import is_on_hub
+from visionmlp.artifacts.locating import is_on_hub, is_weights_file
 from visionmlp.artifacts.model_card import CUSTOM, ModelCard, shareable_settings
 from visionmlp.artifacts.model_folder import ModelFolder, read_model_folder
 from visionmlp.artifacts.run_folder import RunInfo
 from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import absolute
-from visionmlp.core.naming import option
+from visionmlp.core.naming import command, option
 from visionmlp.core.terminal import log
 from visionmlp.data import PreprocessingRequest, TrainingData
 from visionmlp.data.choosing_preprocessing import choose_preprocessing
 from visionmlp.data.scanning import ShapeHWC
 from visionmlp.images import Preprocessing
+from visionmlp.importing.state_dict import StateDict
 from visionmlp.inference import Classifier
 from visionmlp.inference.torch_backend import TorchBackend
 from visionmlp.models import (
@@ -33,11 +35,15 @@ from visionmlp.models import (
     spec_of,
     takes_any_size,
 )
+from visionmlp.models.baselines.dinov2 import TIMM_NAMES
+from visionmlp.models.baselines.timm_models import published_config
 from visionmlp.models.factory import pool_tokens_if_possible
 from visionmlp.tasks import Task
 from visionmlp.training.request import Request
 from visionmlp.training.schedule import epochs_of
 from visionmlp.version import __version__
+
+Init = ModelFolder | StateDict | None
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class Start:
     name: str
     input: PreprocessingRequest
     first_guess: Preprocessing  # from a few images. The training split has the last word, once it is drawn.
-    init: ModelFolder | None = None
+    init: Init = None
     stored: ModelSpec | None = None  # of a run that has weights of its own, and no longer needs its first ones
 
 
@@ -108,8 +114,18 @@ def resolve(
     return Start(name, wanted, choose_preprocessing(wanted, shapes), init, stored)
 
 
-def starting_point(recipe: Recipe) -> tuple[str, ModelFolder | None, Preprocessing | None]:
-    """The name of the model, the folder that it starts from, and the preprocessing that its first weights expect."""
+def starting_point(recipe: Recipe) -> tuple[str, Init, Preprocessing | None]:
+    """The name of the model, what it starts from, and the preprocessing that its first weights expect."""
+    if recipe.init and is_weights_file(recipe.init):
+        if not recipe.model:
+            raise UserError(
+                f"{recipe.init} is a file of tensors. Name the network with {option('model')}, or, if it is a "
+                f"checkpoint of a model's own authors, convert it with `{command('import')}`."
+            )
+        # The file does not say what input it expects. That of the model's published weights is the best guess.
+        expected = Preprocessing(**pretrained_input(recipe.model))
+        base = expected if published_config(TIMM_NAMES.get(recipe.model, recipe.model)).has_weights else None
+        return recipe.model, StateDict.read(Path(recipe.init).expanduser()), base
     if recipe.init:
         init = read_model_folder(recipe.init)
         name = init.card.architecture
@@ -145,9 +161,7 @@ def build(request: Request, start: Start, data: TrainingData) -> Setup:
     return Setup(data, network, spec, recipe)
 
 
-def first_weights(
-    name: str, init: ModelFolder | None, recipe: Recipe, preprocessing: Preprocessing, task: Task | None
-) -> nn.Module:
+def first_weights(name: str, init: Init, recipe: Recipe, preprocessing: Preprocessing, task: Task | None) -> nn.Module:
     """A new network for the task, or without one a network with no classes."""
     classes = task.classes if task else ()
     arguments: dict[str, Any] = {
@@ -164,13 +178,15 @@ def first_weights(
         )
     arguments |= recipe.model_args
     rate = recipe.drop_path_of(name)
-    if rate or (init and spec_of(init.model).arguments.get("drop_path_rate")):
+    if rate or (isinstance(init, ModelFolder) and spec_of(init.model).arguments.get("drop_path_rate")):
         arguments["drop_path_rate"] = rate
-    if init:
+    if isinstance(init, ModelFolder):
         keep_head = task is not None and init.card.classes == classes and init.card.task.name == task.name
         network = adapt(init.model, keep_head=keep_head, **arguments)
     else:
         network = create_model(name, pretrained=recipe.pretrained, **arguments)
+        if init:
+            init.load_into(network, name)
     if recipe.is_probe and recipe.probe_features == "pooled":
         pool_tokens_if_possible(network)
     if recipe.train_sizes and not takes_any_size(network):

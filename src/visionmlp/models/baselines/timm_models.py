@@ -128,14 +128,14 @@ def _create(name: str, arguments: dict[str, Any], pretrained: bool, weights: dic
     for key, change in changes.items():
         change(model, arguments[key])
     if pretrained:
-        load_pretrained(model, num_classes=arguments["num_classes"], in_chans=arguments["in_chans"], filter_fn=_fitted)
+        load_pretrained(model, num_classes=arguments["num_classes"], in_chans=arguments["in_chans"], filter_fn=fitted)
     if not timm_builds_alone(name, arguments):  # Otherwise timm's `save_for_hf` would describe the unchanged model.
         vars(model)["pretrained_cfg"]["architecture"] = "visionmlp_baseline"
         vars(model)["_model_args"] = {"name": base, **arguments}
     return model
 
 
-def _fitted(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
+def fitted(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
     """timm's own fitting of weights to a model, and ours for the one family whose size it cannot change."""
     timms_own = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
     if timms_own:
