@@ -195,8 +195,7 @@ def test_predict_takes_a_series_an_array_and_a_tensor(sheet, trained):
     assert len(classifier.predict(tensor[0])) == len(classifier.predict(tensor[0, :1])) == 1
     with pytest.raises(UserError, match="missing value"):
         classifier.predict(pd.Series([str(paths.iloc[0]), None]))
-    with pytest.raises(UserError, match="column of images"):
-        classifier.predict(paths.to_frame())
+    assert pd.DataFrame(classifier.predict(paths.to_frame()).rows()).drop(columns="image").equals(expected)
 
 
 def test_a_normalised_tensor_is_warned_of(trained, capsys):

@@ -23,6 +23,7 @@ GIVEN_RUNS = {
     "docs/evaluation.md": ["a", "b"],
     "docs/export.md": ["eyes"],
     "docs/models.md": ["first"],
+    "docs/predicting.md": ["eyes"],
 }
 
 

@@ -21,11 +21,11 @@ from visionmlp.config.commands import (
     ServeOptions,
     Split,
 )
-from visionmlp.config.data import DataOptions
+from visionmlp.config.data import INPUT_SETTINGS, DataOptions, InputOptions
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import is_on_command_line, option
 from visionmlp.core.terminal import log
-from visionmlp.data import find_source
+from visionmlp.data import find_images, find_source
 from visionmlp.evaluation.names import name_models, name_sources
 from visionmlp.inference import Classifier, Predictions
 from visionmlp.inference.loading import Model, as_classifier
@@ -59,11 +59,16 @@ def _with_frame(model: Model, options: ModelOptions | CalibrateOptions) -> Model
     return at_frame(as_classifier(model, options.device, size, backend), options.frame)
 
 
-@public(PredictOptions)
+@public(PredictOptions, InputOptions)
 def predict(
     model: Model,
-    images: Any,
+    data: Any = None,
     *,
+    images: Any = None,
+    image_column: str | Sequence[str] | None = None,
+    worksheet: str | None = None,
+    encoding: str | None = None,
+    exclude: str | Sequence[str] = (),
     skip_unreadable: bool = False,
     device: str = "auto",
     img_size: Size | None = None,
@@ -75,12 +80,19 @@ def predict(
 
     Args:
         model: what `load` takes or returns.
-        images: paths, PIL images, arrays or tensors: one, a stack, a list or a pandas Series.
+        data: paths, PIL images, arrays or tensors: one, a stack, a list or a pandas Series. Or what `train` takes as
+            data, with or without labels: the columns of a sheet or DataFrame come back in `rows()`.
+        images: the folder or archive of a sheet's images. Without `data`, the images to classify.
         skip_unreadable: leave out an unreadable image with a warning, in place of raising `UserError`.
     """
-    options = PredictOptions.parse(given(locals(), PredictOptions))
+    if data is None:
+        data, images = images, None
+    arguments = locals()
+    options = PredictOptions.parse(given(arguments, PredictOptions))
+    reading = InputOptions.parse({name: arguments[name] for name in INPUT_SETTINGS})
     classifier = at_frame(as_classifier(model, options.device, options.img_size, options.backend), options.frame)
-    return classifier.predict(images, options.batch_size, skip_unreadable=skip_unreadable)
+    samples = find_images(data, classifier.preprocessing.source_bands, reading)
+    return classifier.predict_all(samples, options.batch_size, skip_unreadable)
 
 
 @public(EvaluateOptions, DataOptions)

@@ -22,7 +22,7 @@ Run = Callable[[Settings], int | None]  # It may return an exit status.
 
 _ANY_MODEL = "a run folder, model folder, .onnx file or hf-hub:OWNER/NAME"
 _MODEL_FOLDER = "a run folder, a model folder or hf-hub:OWNER/NAME"
-_IMAGES = "image files, folders, archives, Parquet or .npz"
+_IMAGES = "image files, folders, or any source, such as a sheet or an archive; labels are not needed"
 _SOURCE = "a built-in name, folder, .npz, label sheet or YAML file"
 
 
@@ -156,11 +156,13 @@ def _predict(settings: Settings) -> None:
     """Unlike `visionmlp.predict`, this prints each row as it comes, so that its memory stays bounded."""
     from visionmlp.api.trained_models import at_frame
     from visionmlp.config.commands import PredictOptions
+    from visionmlp.config.data import InputOptions
     from visionmlp.data import find_images
     from visionmlp.inference.classifier import NOT_CHECKED
 
-    options = PredictOptions.take(settings)
-    samples = list(find_images(settings["paths"]))
+    skip_unreadable = settings.pop("skip_unreadable")
+    options, reading = PredictOptions.take(settings), InputOptions.take(settings)
+    samples = list(find_images(settings["paths"], options=reading))
     classifier = visionmlp.load(settings["model"], options.device, options.img_size, backend=options.backend)
     classifier = at_frame(classifier, options.frame)
     if classifier.calibration.thresholds:
@@ -171,9 +173,10 @@ def _predict(settings: Settings) -> None:
         log.info(NOT_CHECKED)
     unfamiliar = 0
     unreadable: list[tuple[str, str]] = []
-    _print_row(classifier.columns)
+    columns = classifier.columns_with(map(classifier.further_cells, samples))
+    _print_row(columns)
     for prediction in classifier.predict_each(samples, options.batch_size, unreadable.append):
-        _print_row(prediction.cells())
+        _print_row(prediction.cells(columns))
         unfamiliar += bool(prediction.unfamiliar)
     if unfamiliar:
         verb = "is" if unfamiliar == 1 else "are"
@@ -181,7 +184,7 @@ def _predict(settings: Settings) -> None:
             f"{unfamiliar:,} of {counted(len(samples), 'image')} {verb} unlike those of "
             "training (the column `unfamiliar`). Do not rely on those predictions, however sure they look."
         )
-    if unreadable and not settings["skip_unreadable"]:
+    if unreadable and not skip_unreadable:
         raise UserError(
             f"{len(unreadable)} of {len(samples)} images, named above, could not be read and have no row. "
             "Fix or remove them, or accept that with --skip-unreadable."
@@ -199,11 +202,13 @@ def _print_row(cells: Sequence[object]) -> None:
 @_command("predict runs/eyes photos/ > predictions.csv", "classify images, as CSV on standard output", _predict)
 def _predict_flags(parser: Parser) -> None:
     from visionmlp.config.commands import PredictOptions
+    from visionmlp.config.data import INPUT_SETTINGS, InputOptions
 
     parser.add_argument("model", metavar="MODEL", help=_ANY_MODEL)
-    parser.add_argument("paths", metavar="PATH", nargs="+", help=_IMAGES)
+    parser.add_argument("paths", metavar="INPUT", nargs="+", help=_IMAGES)
     parser.add_argument("--skip-unreadable", action="store_true", help="name unreadable files, but exit with status 0")
     add_options(parser, PredictOptions, "running the model")
+    add_options(parser, InputOptions, "reading a source", only=INPUT_SETTINGS)
 
 
 @_command(

@@ -87,7 +87,20 @@ class DataOptions(Options):
         return words(getattr(self, f"{role}_column"))
 
     def is_off(self, role: str) -> bool:
+        if role in ("image", "label"):
+            return False
         return [name.lower() for name in self.columns_of(role)] in ([""], ["none"])
+
+
+class InputOptions(DataOptions):
+    """How a source is read for a model's answers. Columns that have no say in those may hold anything."""
+
+    def is_off(self, role: str) -> bool:
+        return role != "image"
+
+
+# Those of its settings that are flags and keywords.
+INPUT_SETTINGS = ("images", "image_column", "worksheet", "encoding", "exclude")
 
 
 class SplitOptions(Options):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -22,6 +23,7 @@ from visionmlp.data.splits.carrying import carried_by
 from visionmlp.data.splits.record import NO_SPLIT
 from visionmlp.images import Preprocessing
 from visionmlp.tasks import Calibration, Task
+from visionmlp.tasks.cells import Record, cell_text
 
 DECIMALS = 10  # of a probability in a table
 UNFAMILIAR = "unfamiliar"  # the last column of a table
@@ -80,11 +82,13 @@ class Prediction:
     prediction: str | float  # a class; labels joined by |; or a number
     probabilities: dict[str, float]
     unfamiliar: bool | None = None  # whether the image is unlike those of training; None if that was not checked
+    further: dict[str, object] = field(default_factory=dict)  # by column: the cells of its row in a sheet
 
-    def cells(self) -> list[object]:
-        """The values for the classifier's columns."""
-        probabilities = np.round(list(self.probabilities.values()), DECIMALS).tolist()
-        return [self.id, self.prediction, *probabilities, None if self.unfamiliar is None else int(self.unfamiliar)]
+    def cells(self, columns: Sequence[str]) -> list[object]:
+        """The values for the `columns` of its table."""
+        start = [self.id, self.prediction, *np.round(list(self.probabilities.values()), DECIMALS).tolist()]
+        further = map(self.further.get, columns[len(start) : -1])
+        return [*start, *further, None if self.unfamiliar is None else int(self.unfamiliar)]
 
 
 class Predictions(list[Prediction]):
@@ -95,7 +99,7 @@ class Predictions(list[Prediction]):
 
     def rows(self) -> list[dict[str, object]]:
         """The columns of `visionmlp predict`, for `pandas.DataFrame`."""
-        return [dict(zip(self.columns, prediction.cells(), strict=True)) for prediction in self]
+        return [dict(zip(self.columns, prediction.cells(self.columns), strict=True)) for prediction in self]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -169,7 +173,25 @@ class Classifier:
 
     @property
     def columns(self) -> list[str]:
-        return [*self.task.columns(), UNFAMILIAR]
+        return self.columns_with([])
+
+    def columns_with(self, rows: Iterable[Iterable[str]]) -> list[str]:
+        """The columns of a table whose rows have these further ones."""
+        return [*self.task.columns(), *dict.fromkeys(chain.from_iterable(rows)), UNFAMILIAR]
+
+    def further_cells(self, sample: Sample) -> dict[str, object]:
+        """Its row of a sheet, by column. A name that is taken gets `sheet_` before it."""
+        if sample.row is None:
+            return {}
+        cells: dict[str, object] = {}
+        taken = set(self.columns)
+        for number, (name, cell) in enumerate(zip_longest(sample.row.header, sample.row.cells), 1):
+            if name or cell not in (None, ""):
+                title = name or f"column {number}"
+                while title in taken or title in cells:
+                    title = f"sheet_{title}"
+                cells[title] = cell_text(cell) if isinstance(cell, tuple | Record) else cell
+        return cells
 
     @property
     def default_batch_size(self) -> int:
@@ -181,14 +203,18 @@ class Classifier:
 
         Args:
             images: a file, folder or .npz path; a PIL image; an array (H, W) or (H, W, C); a tensor (C, H, W); a stack
-                of arrays or tensors; or a list or pandas Series of these. Do not resize or normalise them.
+                of arrays or tensors; a sheet or other source; or a list or Series of these. Do not resize or normalise.
             batch_size: images at a time (default: by their size).
             skip_unreadable: leave out an unreadable image with a warning, in place of raising `UserError`.
         """
+        return self.predict_all(find_images(images, self.preprocessing.source_bands), batch_size, skip_unreadable)
+
+    def predict_all(self, samples: Iterable[Sample], batch_size: int | None, skip_unreadable: bool) -> Predictions:
         predictions = Predictions()
-        predictions.columns, predictions.unreadable = self.columns, []
+        predictions.unreadable = []
         skipped = predictions.unreadable.append if skip_unreadable else None
-        predictions += self.predict_each(find_images(images, self.preprocessing.source_bands), batch_size, skipped)
+        predictions += self.predict_each(samples, batch_size, skipped)
+        predictions.columns = self.columns_with(prediction.further for prediction in predictions)
         return predictions
 
     def predict_each(
@@ -199,7 +225,7 @@ class Classifier:
     ) -> Iterator[Prediction]:
         """Works a batch at a time. With `skipped`, that is told of an unreadable image, and the rest go on."""
         batch_size = batch_size or self.default_batch_size
-        names, inputs = [], []
+        names, inputs, further = [], [], []
         for sample in samples:
             try:
                 inputs.append(self.input_of(sample.image))
@@ -210,17 +236,20 @@ class Classifier:
                 skipped((sample.id, str(error)))
                 continue
             names.append(sample.id)
+            further.append(self.further_cells(sample))
             if len(names) == batch_size:
-                yield from self.predict_inputs(names, inputs)
-                names, inputs = [], []
+                yield from self.predict_inputs(names, inputs, further)
+                names, inputs, further = [], [], []
         if names:
-            yield from self.predict_inputs(names, inputs)
+            yield from self.predict_inputs(names, inputs, further)
 
     def input_of(self, image: Any) -> Input:
         pixels, shapes = zip(*(part.preprocessing.pixels_and_shape(image) for part in self.parts), strict=True)
         return Input(pixels, shapes[0])
 
-    def predict_inputs(self, names: Sequence[str], inputs: Sequence[Input]) -> Iterator[Prediction]:
+    def predict_inputs(
+        self, names: Sequence[str], inputs: Sequence[Input], further: Sequence[dict[str, object]] = ()
+    ) -> Iterator[Prediction]:
         """One batch."""
         by_image, shapes = zip(*inputs, strict=True)
         by_part = zip(self.parts, zip(*by_image, strict=True), strict=True)
@@ -230,7 +259,9 @@ class Classifier:
         for row, name in enumerate(names):
             by_class = dict(zip(self.task.probability_classes, probabilities[row].tolist(), strict=True))
             is_unfamiliar = None if unfamiliar is None else bool(unfamiliar[row])
-            yield Prediction(name, self.task.label(predicted[row]), by_class, is_unfamiliar)
+            yield Prediction(
+                name, self.task.label(predicted[row]), by_class, is_unfamiliar, further[row] if further else {}
+            )
 
     def decide(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The predictions by the stored rule, and the calibrated probabilities."""

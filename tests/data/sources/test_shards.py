@@ -28,7 +28,6 @@ from visionmlp import UserError
 from visionmlp.core import limits
 from visionmlp.data import find_images
 from visionmlp.data.files import parquet_cells
-from visionmlp.data.sources.parquet import parquet_images
 from visionmlp.data.stamps import file_key, file_stamp
 from visionmlp.images import UnreadableImage, decode, fingerprints, render
 
@@ -84,7 +83,7 @@ def test_each_cell_gives_its_own_bytes_however_the_table_was_written(tmp_path_fa
     write_parquet(path, {"image": images}, row_group_size=group, data_page_size=99, write_batch_size=3, **how)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "MAX_HELD_ROW_GROUP_BYTES", 0 if is_large else limits.MIB)
-        members = parquet_images(path)
+        members = [sample.image for sample in find_images(path)]
     for member, cell in reversed(list(zip(pickle.loads(pickle.dumps(members)), cells, strict=True))):
         if cell is None:
             with pytest.raises(UnreadableImage, match="does not hold"):

@@ -73,7 +73,7 @@ def find_columns(origin: str, header: Sequence[str], options: DataOptions) -> Co
     problems = []
     for role in ROLES:
         setting = option(f"{role}_column")
-        if role not in REQUIRED and options.is_off(role):
+        if options.is_off(role):
             continue
         choices = [(name, columns_named(name, header)) for name in options.columns_of(role)]
         for name, found in choices or [("", candidates_for(role, header, options))]:
@@ -90,7 +90,7 @@ def find_columns(origin: str, header: Sequence[str], options: DataOptions) -> Co
             elif role == "image":
                 problems.append(no_usual_name(role))
     if problems:
-        if not options.label_column and not candidates_for("label", header, options):
+        if not (options.is_off("label") or options.label_column or candidates_for("label", header, options)):
             problems.append(no_usual_name("label"))
         raise unreadable_header(origin, header, " ".join(problems))
     return columns

@@ -79,23 +79,6 @@ def parquet_header(path: Path, content: bytes) -> list[str]:
         return table.schema_arrow.names
 
 
-def parquet_images(path: Path, copy: TemporaryCopy | None = None) -> list[ArchiveMember]:
-    """The files in the image column, for which no label is needed. The shards of a set share one `copy`."""
-    archive = Archive.at(path)
-    with _opened(path, archive) as table:
-        column = _with_image_column(table, DataOptions.parse({})).image_column
-        held = [field.name for field in table.schema_arrow if _leaf_of(field)]
-        if not held:
-            raise UserError(f"{path} holds no image files. If it names them, give their folder.")
-        if not column:
-            raise UserError(f"{path} has several columns of files, {listed(held)}. Name the one to read `image`.")
-        cells = _image_cells(archive, table, table.schema_arrow.field(column), copy or TemporaryCopy())
-    for row, cell in enumerate(cells):
-        if isinstance(cell, str):
-            cells[row] = UnreadableMember(archive, cell or str(row), 0, 0, _NO_BYTES)
-    return cells
-
-
 @contextmanager
 def _opened(path: Path, content: Archive | bytes) -> Iterator[Any]:
     try:

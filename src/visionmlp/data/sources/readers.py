@@ -4,17 +4,16 @@ import posixpath
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from visionmlp.config.data import DataOptions
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError, counted, did_you_mean, listed
-from visionmlp.core.findings import Finding, Question, announce
+from visionmlp.core.findings import Finding, Question
 from visionmlp.core.naming import option
-from visionmlp.core.terminal import log, progress
+from visionmlp.core.terminal import progress
 from visionmlp.data.files.listing import (
     JSON_LINES_SUFFIXES,
     PARQUET_SUFFIXES,
@@ -22,34 +21,28 @@ from visionmlp.data.files.listing import (
     WORKBOOK_SUFFIXES,
     Listing,
     archive_of,
-    has_image_suffix,
-    is_special,
     list_archive,
     list_folder,
     name_inside,
 )
 from visionmlp.data.files.locating import ArchiveLocator, Locator, locator_at
-from visionmlp.data.files.parquet_cells import TemporaryCopy
 from visionmlp.data.manifest import Manifest, Sample
 from visionmlp.data.sources import arrays, builtin, idx_and_cifar, in_memory, parquet, webdataset
 from visionmlp.data.sources.columns import roles_in
 from visionmlp.data.sources.delimited import read_delimited
 from visionmlp.data.sources.folders import read_class_folders, split_in_name
 from visionmlp.data.sources.leaving_out import EXCLUDED_ON_REQUEST, is_excluded
-from visionmlp.data.sources.shards import image_ids, shards_in
+from visionmlp.data.sources.shards import shards_in
 from visionmlp.data.sources.sheets import Sheet
 from visionmlp.data.sources.tables import Table, json_lines_table, read_workbook
 from visionmlp.data.stamps import file_key, is_stored
-from visionmlp.images import UnreadableImage
-from visionmlp.images.decoding import LazyImage
 
 KINDS = (
     "a folder of class folders or of shards, a label sheet (CSV, TSV, XLSX, JSONL, Parquet), a zip or tar archive, "
     "an .npz file, a YAML file or a built-in name"
 )
 _NAMED_SHEETS = (*SHEET_SUFFIXES, ".txt")
-_MOST_SHEETS_TRIED = 20
-_NOT_A_FILE = "it is a pipe or a device, and not a file"
+MOST_SHEETS_TRIED = 20
 
 
 def _read_folder(root: Path, options: DataOptions) -> Manifest:
@@ -80,11 +73,11 @@ def _counting(shards: list[str]) -> Iterator[str]:
 
 def _read_archive(path: Path, options: DataOptions) -> Manifest:
     """`path` may lead on to a sheet or a folder in the archive."""
-    listing, inner = _open_archive(path, options.encoding)
+    listing, inner = open_archive(path, options.encoding)
     if inner.lower().endswith(_NAMED_SHEETS) and inner in listing.files:
-        manifest = _read_packed_sheet(listing, inner, options)
+        manifest = read_packed_sheet(listing, inner, options)
     elif inner:
-        folder = _folder_in(listing, inner)
+        folder = folder_in(listing, inner)
         manifest = _read_sheets_of_splits(folder, options) or _read_class_folders(folder, options)
     elif path.suffix.lower() == ".tar" and webdataset.is_webdataset(listing, options):
         return webdataset.manifest_of_tars(path, {"": listing}, options)
@@ -96,14 +89,14 @@ def _read_archive(path: Path, options: DataOptions) -> Manifest:
     return manifest
 
 
-def _open_archive(path: Path, encoding: str | None) -> tuple[Listing, str]:
+def open_archive(path: Path, encoding: str | None) -> tuple[Listing, str]:
     """The whole archive, and the name that `path` has in it."""
     archive = archive_of(path)
     assert archive
     return list_archive(archive, encoding), name_inside(archive, path)
 
 
-def _folder_in(listing: Listing, folder: str) -> Listing:
+def folder_in(listing: Listing, folder: str) -> Listing:
     inner = listing.below(folder)
     if not inner.images:
         known = {*map(posixpath.dirname, listing.images), *listing.sheets}
@@ -128,7 +121,7 @@ def _read_whole_archive(listing: Listing, options: DataOptions) -> Manifest:
     if manifest := _read_sheets_of_splits(listing.below(top), options):
         return manifest
     sheets = [name for name in listing.sheets if not is_excluded(name, options)]
-    usable = [name for name in sheets[:_MOST_SHEETS_TRIED] if _has_labels(listing, name, options)]
+    usable = [name for name in sheets[:MOST_SHEETS_TRIED] if _has_labels(listing, name, options)]
     if not usable and (options.label_column or not has_class_folders):
         usable = sheets  # Reading it tells what it lacks, or finds labels under no usual name.
     if len(usable) > 1:
@@ -137,7 +130,7 @@ def _read_whole_archive(listing: Listing, options: DataOptions) -> Manifest:
             f"as in {option('data', str(listing.root / usable[0]))}."
         )
     if usable:
-        return _read_packed_sheet(listing, usable[0], options)
+        return read_packed_sheet(listing, usable[0], options)
     manifest = _read_class_folders(listing.below(top), options)
     unread = [name for name in sheets if posixpath.dirname(name) != top]  # The folders' reader names the rest.
     if unread:
@@ -167,7 +160,7 @@ def _read_class_folders(listing: Listing, options: DataOptions) -> Manifest:
 def _beyond_folders(listing: Listing, name: str, samples: list[Sample], options: DataOptions) -> str:
     """What a sheet says of these images that their folders do not, and that would change a score."""
     if archive_of(listing.root):
-        sheet = _read_packed_sheet(listing, name, options)
+        sheet = read_packed_sheet(listing, name, options)
     else:
         sheet = _read_sheet(listing.root / name, options)
     by_file = {file_key(sample.image): sample for sample in samples}
@@ -252,7 +245,7 @@ def _has_labels(listing: Listing, name: str, options: DataOptions) -> bool:
     return roles_in(header, options) >= {"image", "label"}
 
 
-def _read_packed_sheet(listing: Listing, name: str, options: DataOptions) -> Manifest:
+def read_packed_sheet(listing: Listing, name: str, options: DataOptions) -> Manifest:
     folder = posixpath.dirname(name)
     while folder and not any(image.startswith(f"{folder}/") for image in listing.images):
         folder = posixpath.dirname(folder)  # as for `labels/all.csv` beside `images/`
@@ -283,73 +276,10 @@ def _table(path: Path, options: DataOptions, locator: Locator | None, content: b
     return read_delimited(path, options, locator, content)
 
 
-@dataclass(frozen=True)
-class _Unreadable(LazyImage):
-    """Fails when its turn comes, so that it is named, and skipped on request, as a damaged file is."""
-
-    path: str
-    cause: str
-
-    def fetch(self) -> Any:
-        raise UnreadableImage(self.cause, self.path)
-
-
-def _images_in_folder(root: Path) -> list[Sample]:
-    listing = list_folder(root, skip_locked=True)
-    shards = shards_in(listing)
-    if shards is None:
-        return _images_in(listing)
-    copy = TemporaryCopy()
-    by_shard = {}
-    for name in shards.names:
-        if shards.is_parquet:
-            by_shard[name] = parquet.parquet_images(root / name, copy)
-        else:
-            by_shard[name] = list(list_archive(root / name).images.values())
-    members = list(chain.from_iterable(by_shard.values()))
-    if not members:
-        raise UserError(f"{root} holds no images.")
-    announce(list(shards.findings()))
-    return [Sample(f"{root}/{name}", one) for name, one in zip(image_ids(by_shard), members, strict=True)]
-
-
-def _images_in_archive(path: Path) -> list[Sample]:
-    listing, inner = _open_archive(path, None)
-    if inner in listing.images:
-        return [Sample(str(path), listing.images[inner])]
-    if inner:
-        return _images_in(_folder_in(listing, inner))
-    return _images_in(listing)
-
-
-def _images_in(listing: Listing) -> list[Sample]:
-    samples, ignored = [], []
-    for name, file in listing.files.items():
-        if name in listing.images:
-            samples.append(Sample(str(file), file))
-        elif has_image_suffix(name):
-            samples.append(Sample(file, _Unreadable(file, _NOT_A_FILE)))
-        else:
-            ignored.append(name)
-    for folder in listing.locked:
-        samples.append(Sample(folder, _Unreadable(folder, "it is a folder that may not be opened")))
-    if not samples:
-        raise UserError(f"{listing.root} holds no images.")
-    announce(listing.findings)
-    if ignored:
-        log.warning(f"Ignored as not images in {listing.root}: {listed(ignored, 3)}.")
-    return samples
-
-
-def _images_in_parquet(path: Path) -> list[Sample]:
-    return [Sample(f"{path}/{row}", member) for row, member in enumerate(parquet.parquet_images(path))]
-
-
 class Reader(NamedTuple):
     kind: str
     accepts: Callable[[Any], object]
     read: Callable[[Any, DataOptions], Manifest]
-    images: Callable[[Path], list[Sample]] | None = None  # for `predict`, which needs no labels
 
 
 def _path(test: Callable[[Path], object]) -> Callable[[Any], object]:
@@ -365,11 +295,11 @@ READERS = (
     Reader("built-in", lambda data: isinstance(data, str), builtin.read_builtin),
     Reader("IDX", _path(idx_and_cifar.idx_files_in), idx_and_cifar.read_idx_folder),
     Reader("CIFAR", _path(idx_and_cifar.is_cifar), idx_and_cifar.read_cifar),
-    Reader("folder", _path(Path.is_dir), _read_folder, _images_in_folder),
-    Reader("archive", _path(archive_of), _read_archive, _images_in_archive),
-    Reader("Parquet", _file(*PARQUET_SUFFIXES), parquet.read_parquet, _images_in_parquet),
+    Reader("folder", _path(Path.is_dir), _read_folder),
+    Reader("archive", _path(archive_of), _read_archive),
+    Reader("Parquet", _file(*PARQUET_SUFFIXES), parquet.read_parquet),
     Reader("sheet", _file(*_NAMED_SHEETS), _read_sheet),
-    Reader("npz", _file(".npz"), arrays.read_npz, arrays.read_npz_images),
+    Reader("npz", _file(".npz"), arrays.read_npz),
     Reader("DataFrame", in_memory.is_dataframe, in_memory.read_dataframe),
     Reader("arrays", in_memory.is_pair, in_memory.read_pair),
     Reader("Dataset", in_memory.is_dataset, in_memory.read_dataset),
@@ -388,15 +318,3 @@ def reader_of(data: Any) -> Reader:
     if data.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise UserError(f"{data} is a kind of spreadsheet that is not read. Save it as XLSX or CSV.")
     raise UserError(f"{data} is not a source. Give {KINDS}; for IDX files, their folder.")
-
-
-def images_at(path: Path) -> list[Sample]:
-    """The images at a path, without labels. Each id starts with the path. A file that no reader takes is one image."""
-    if not archive_of(path) and not path.exists():
-        raise UserError(f"{path} does not exist.")
-    if is_special(path):
-        return [Sample(str(path), _Unreadable(str(path), _NOT_A_FILE))]
-    for reader in READERS:
-        if reader.images and reader.accepts(path):
-            return reader.images(path)
-    return [Sample(str(path), str(path))]

@@ -30,7 +30,7 @@ from visionmlp.data.sources.readers import KINDS, READERS, reader_of
 from visionmlp.tasks import TASKS, Task
 from visionmlp.tasks.labels import BLANK, LabelColumn, Precedent
 
-_YAML_SUFFIXES = (".yaml", ".yml")
+YAML_SUFFIXES = (".yaml", ".yml")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -248,7 +248,7 @@ def find_source(given: Any, options: DataOptions) -> Source:
     if not isinstance(given, str | os.PathLike):
         return Source(f"<{reader_of(given).kind}>", given, options, options)
     data = _locate(given, Path())
-    if isinstance(data, str) or data.is_dir() or data.suffix.lower() not in _YAML_SUFFIXES:
+    if isinstance(data, str) or data.is_dir() or data.suffix.lower() not in YAML_SUFFIXES:
         return Source(str(data), data, options, options)
     return _from_source_file(data, options)
 
@@ -256,7 +256,7 @@ def find_source(given: Any, options: DataOptions) -> Source:
 def _from_source_file(data: Path, options: DataOptions) -> Source:
     settings = read_yaml(data)
     target = settings.pop("data", None)
-    if not isinstance(target, str) or target.lower().endswith(_YAML_SUFFIXES):
+    if not isinstance(target, str) or target.lower().endswith(YAML_SUFFIXES):
         raise UserError(f"{data} needs a line `data: ...` with a folder, a sheet, an .npz file or a built-in set.")
     own = DataOptions.parse({name: value for name, value in settings.items() if value is not None}, data)
     # The file speaks of this source alone, and the command's options of all its sources. So the file wins.

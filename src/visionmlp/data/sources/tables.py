@@ -118,7 +118,7 @@ def read_workbook(path: Path, options: DataOptions, content: bytes | None = None
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             sheets = {sheet.title: sheet for sheet in book.worksheets}
             headers = {title: find_header(_cell_rows(path, sheet, {}), options) for title, sheet in sheets.items()}
-            title = _choose_worksheet(path, headers, options.worksheet)
+            title = _choose_worksheet(path, headers, options)
             return _read_worksheet(path, sheets[title], archive.read(sheets[title]._worksheet_path), headers[title])
     except UserError:
         raise
@@ -149,11 +149,14 @@ def _read_worksheet(path: Path, sheet: Any, xml: bytes, header: Header) -> Table
     return Table(header.cells, sorted(rows.items()), uncomputed=uncomputed, number_formats=formats)
 
 
-def _choose_worksheet(path: Path, headers: dict[str, Header], wanted: str | None) -> str:
+def _choose_worksheet(path: Path, headers: dict[str, Header], options: DataOptions) -> str:
     usable = [title for title, header in headers.items() if header.is_usable]
+    wanted, content = options.worksheet, "labels"
+    if not usable and options.is_off("label"):
+        usable, content = [title for title, header in headers.items() if header.quality[0]], "images"
     if wanted is None and len(usable) > 1:
         raise UserError(
-            f"{path} has several worksheets with labels: {listed(usable)}. Choose with {option('worksheet')}."
+            f"{path} has several worksheets with {content}: {listed(usable)}. Choose with {option('worksheet')}."
         )
     if wanted is None:
         wanted = max(headers, key=lambda title: headers[title].quality)

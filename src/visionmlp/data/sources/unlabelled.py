@@ -1,47 +1,77 @@
-"""The images that `predict` and `explain` are given: files, folders, archives, arrays, tensors, or several."""
+"""What `predict` and `explain` are given: pictures, as files or in memory, or any source. Or several of these."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image as Pillow
 
+from visionmlp.config.data import InputOptions
 from visionmlp.core.errors import UserError
 from visionmlp.core.findings import announce
+from visionmlp.data.files.listing import has_image_suffix
 from visionmlp.data.manifest import Sample
 from visionmlp.data.sources.arrays import check_tensor, on_one_scale
-from visionmlp.data.sources.in_memory import is_dataframe
-from visionmlp.data.sources.readers import images_at
 from visionmlp.images.arrays import as_numpy, is_tensor
 
 
-def find_images(given: Any, bands: int = 0) -> Iterator[Sample]:
-    """An id starts with the path that was given. An image without a path has its position as its id.
+def find_images(given: Any, bands: int = 0, options: InputOptions | None = None) -> Iterator[Sample]:
+    """A file's id starts with the path that was given, and a picture in memory has its position as its id.
 
+    A table's images have the ids that `train` gives them, after the table's path or position if there are several.
     For a model of that many `bands`, an array of three axes is one picture, and never a stack of grey ones.
     """
-    for position, image in enumerate(_flatten(given, bands)):
-        if isinstance(image, str | os.PathLike):
-            yield from images_at(Path(image))
+    is_alone = not isinstance(given, list | tuple | Mapping) or len(given) == 1
+    for position, item in enumerate(_flatten(given, bands)):
+        is_path = isinstance(item, str | os.PathLike)
+        name = str(Path(item)) if is_path else str(position)
+        if is_path and has_image_suffix(name) and Path(name).is_file() and not (options and options.exclude):
+            yield Sample(name, name)
+        elif is_path or _is_source(item):
+            from visionmlp.data.sources.inputs import images_in  # The readers are slow to import.
+
+            yield from images_in(item, options or InputOptions.parse({}), "" if is_alone else f"{name}/")
         else:
-            yield Sample(str(position), image)
+            yield Sample(name, item)
+
+
+def _is_source(given: Any) -> bool:
+    """A DataFrame or a Dataset. Unlike arrays and lists, they need a reader."""
+    if hasattr(given, "iloc"):
+        return hasattr(given, "columns")
+    is_indexed = hasattr(given, "__getitem__") and hasattr(given, "__len__")
+    return is_indexed and not (isinstance(given, Sequence | Mapping) or hasattr(given, "__array__"))
+
+
+def _is_labelled_pair(given: Any) -> bool:
+    """Whether it is `(images, labels)`, and not two images or two lists of them."""
+    if not (isinstance(given, tuple) and len(given) == 2):
+        return False
+    if not all(isinstance(part, list) or getattr(part, "ndim", 0) for part in given) or _is_source(given[1]):
+        return False
+    label = next(iter(given[1]), None)
+    if isinstance(label, str):
+        return not (has_image_suffix(label) or Path(label).exists())
+    return isinstance(label, int | float) or getattr(label, "ndim", None) == 0
 
 
 def _flatten(given: Any, bands: int) -> Iterator[Any]:
     is_array = isinstance(given, np.ndarray) and given.dtype.kind not in "OUT"  # The others hold paths or images.
     has_bands = bands > 1 and getattr(given, "ndim", 0) in (3, 4)
-    if isinstance(given, str | os.PathLike | Pillow.Image):
+    if isinstance(given, str | os.PathLike | Pillow.Image) or _is_source(given):
         yield given
+    elif _is_labelled_pair(given):
+        yield from _flatten(given[0], bands)
     elif is_array or has_bands or is_tensor(given):
         is_stack = given.ndim == 4 if has_bands else _is_stack(given)
         if is_stack:
             yield from on_one_scale(as_numpy(given))[0]
         else:
             yield as_numpy(given)
-    elif is_dataframe(given):
-        raise UserError("Give the DataFrame's column of images, as in frame['path'], and not all of it.")
+    elif isinstance(given, Mapping):  # sources by their names
+        yield from _flatten(list(given.values()), bands)
     elif isinstance(given, Iterable) and not isinstance(given, bytes):
         for item in given:
             yield from _flatten(item, bands)
@@ -49,7 +79,7 @@ def _flatten(given: Any, bands: int) -> Iterator[Any]:
         shown = type(given).__name__
         if given is None or isinstance(given, float):
             shown = "missing value"
-        raise UserError(f"Cannot classify a {shown}. Give paths, PIL images, arrays or tensors.")
+        raise UserError(f"Cannot classify a {shown}. Give paths, PIL images, arrays, tensors or a DataFrame.")
 
 
 def _is_stack(given: Any) -> bool:

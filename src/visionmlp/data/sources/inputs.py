@@ -1,0 +1,179 @@
+"""The images of one source for a model that exists already. No label is needed, and a table's rows come with them."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from visionmlp.config.data import DataOptions
+from visionmlp.core.errors import UserError, counted, listed
+from visionmlp.core.findings import Question, announce
+from visionmlp.core.naming import option
+from visionmlp.core.terminal import log
+from visionmlp.data.files.listing import Listing, archive_of, has_image_suffix, is_special, list_archive, list_folder
+from visionmlp.data.manifest import Manifest, Sample
+from visionmlp.data.sources import arrays, builtin, readers, webdataset
+from visionmlp.data.sources.leaving_out import is_excluded
+from visionmlp.data.sources.shards import ShardFolder, image_ids, shards_in
+from visionmlp.data.sources.source import YAML_SUFFIXES, find_source
+from visionmlp.images import UnreadableImage
+from visionmlp.images.decoding import LazyImage
+
+_NOT_A_FILE = "it is a pipe or a device, and not a file"
+
+
+@dataclass(frozen=True)
+class _Unreadable(LazyImage):
+    """Fails when its turn comes, so that it is named, and skipped on request, as a damaged file is."""
+
+    path: str
+    cause: str
+
+    def fetch(self) -> Any:
+        raise UnreadableImage(self.cause, self.path)
+
+
+def images_in(given: Any, options: DataOptions, prefix: str) -> list[Sample]:
+    """An id starts with the path of the folder or file that holds the image, and otherwise with `prefix`."""
+    data = given
+    if isinstance(given, str | os.PathLike):
+        data = Path(given)
+        exists = archive_of(data) or data.exists()
+        if not exists and not builtin.builtin_named(str(given)):
+            raise UserError(f"{data} does not exist.")
+        if is_special(data):
+            return [Sample(str(data), _Unreadable(str(data), _NOT_A_FILE))]
+        if not exists or (data.is_file() and data.suffix.lower() in YAML_SUFFIXES):
+            source = find_source(given, options)
+            data, options = source.data, source.options
+
+    samples, left_out = [], []
+    for sample in _read(data, options, prefix):
+        if is_excluded(sample.id.removeprefix(f"{data}/") if isinstance(data, Path) else sample.id, options):
+            left_out.append(sample.id)
+        else:
+            samples.append(sample)
+    if left_out:
+        log.warning(f"Left out {counted(len(left_out), 'image')}, for {option('exclude')}: {listed(left_out, 3)}.")
+    return samples
+
+
+def _read(data: Any, options: DataOptions, prefix: str) -> list[Sample]:
+    reader = next((one for one in readers.READERS if one.accepts(data)), None)
+    if reader is None:
+        return [Sample(str(data), str(data))]
+    if reader.kind == "folder":
+        return _in_folder(data, options)
+    if reader.kind == "archive":
+        return _in_archive(data, options, prefix)
+    if reader.kind == "npz":
+        return arrays.read_npz_images(data)
+    try:
+        manifest = reader.read(data, options)
+    except UserError as error:
+        if not (prefix and reader.kind == "sheet"):
+            raise
+        # Among several inputs it may be a stray note, which a shell's `*` has brought in.
+        return [Sample(str(data), _Unreadable(str(data), str(error).removeprefix(f"{data}: ").rstrip(".")))]
+    if reader.kind == "Parquet" and not any(isinstance(sample.image, str) for sample in manifest.samples):
+        prefix = f"{data}/"
+    return _rows(manifest, prefix)
+
+
+def _rows(manifest: Manifest, prefix: str) -> list[Sample]:
+    """One for each row of a table, even if two name one image."""
+    announce([finding for finding in manifest.findings if not isinstance(finding, Question)])
+    samples, faults = [], []
+    for sample in manifest.samples:
+        name, image = prefix + sample.id, sample.image
+        if sample.row and sample.row.faults:
+            faults.append(sample.row.faults[0])
+            image = _Unreadable(name, faults[-1].problem)
+        samples.append(replace(sample, id=name, image=image, label=None))
+    if faults and len(faults) == len(samples):
+        raise UserError(f"No row of the table gives an image: {faults[0].problem}. {faults[0].remedy}".rstrip())
+    return samples
+
+
+def _in_folder(root: Path, options: DataOptions) -> list[Sample]:
+    listing = list_folder(root, skip_locked=True)
+    shards = shards_in(listing)
+    if shards is None:
+        return _listed(listing)
+    if shards.is_parquet:
+        return _rows(readers.reader_of(root).read(root, options), f"{root}/")
+    return _in_tars(shards, options)
+
+
+def _in_tars(shards: ShardFolder, options: DataOptions) -> list[Sample]:
+    root = shards.root
+    listings = {name: list_archive(root / name) for name in shards.names}
+    by_shard = {name: list(listing.images.values()) for name, listing in listings.items()}
+    members = list(chain.from_iterable(by_shard.values()))
+    if not members:
+        raise UserError(f"{root} holds no images.")
+    announce(list(shards.findings()))
+    samples = [Sample(f"{root}/{name}", one) for name, one in zip(image_ids(by_shard), members, strict=True)]
+    return _with_rows(samples, _webdataset_rows(root, listings, options))
+
+
+def _in_archive(path: Path, options: DataOptions, prefix: str) -> list[Sample]:
+    listing, inner = readers.open_archive(path, options.encoding)
+    if inner in listing.images:
+        return [Sample(str(path), listing.images[inner])]
+    if inner in listing.files:
+        return _rows(readers.read_packed_sheet(listing, inner, options), prefix)
+    if inner:
+        return _listed(readers.folder_in(listing, inner))
+    rows, read = [], []
+    if path.suffix.lower() == ".tar":
+        rows += _webdataset_rows(path, {"": listing}, options)
+    for name in listing.sheets[: readers.MOST_SHEETS_TRIED]:
+        with suppress(UserError):  # It is then named among the files that are ignored.
+            rows += readers.read_packed_sheet(listing, name, options).samples
+            read.append(name)
+    return _with_rows(_listed(listing, read), rows)
+
+
+def _webdataset_rows(origin: Path, listings: dict[str, Listing], options: DataOptions) -> list[Sample]:
+    try:
+        if all(webdataset.is_webdataset(listing, options) for listing in listings.values()):
+            return webdataset.manifest_of_tars(origin, listings, options).samples
+    except UserError as error:
+        log.warning(f"The files beside the images are not read. {error}")
+    return []
+
+
+def _with_rows(samples: list[Sample], rows: list[Sample]) -> list[Sample]:
+    """Each image once: first those that a row names, in the rows' order."""
+    if not rows:
+        return samples
+    by_file, named = {str(sample.image): sample for sample in samples}, []
+    for row in rows:
+        if sample := by_file.pop(str(row.image), None):
+            named.append(replace(sample, row=row.row, patient=row.patient, site=row.site))
+    if faults := [row.row.faults[0].problem for row in rows if row.row and row.row.faults]:
+        log.warning(f"A sheet beside the images has {counted(len(faults), 'faulty row')}, such as {faults[0]}.")
+    return [*named, *by_file.values()]
+
+
+def _listed(listing: Listing, sheets_read: Sequence[str] = ()) -> list[Sample]:
+    samples, ignored = [], []
+    for name, file in listing.files.items():
+        if name in listing.images:
+            samples.append(Sample(str(file), file))
+        elif has_image_suffix(name):
+            samples.append(Sample(file, _Unreadable(file, _NOT_A_FILE)))
+        elif name not in sheets_read:
+            ignored.append(name)
+    for folder in listing.locked:
+        samples.append(Sample(folder, _Unreadable(folder, "it is a folder that may not be opened")))
+    if not samples:
+        raise UserError(f"{listing.root} holds no images.")
+    announce(listing.findings)
+    if ignored:
+        log.warning(f"Ignored as not images in {listing.root}: {listed(ignored, 3)}.")
+    return samples
