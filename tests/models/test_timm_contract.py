@@ -159,6 +159,59 @@ def test_timms_device_and_dtype_arguments():
     assert (weight.device.type, weight.dtype) == ("meta", torch.float64)
 
 
+@pytest.mark.parametrize("name", ["caterpillar_nano", "medmlp_b0", "resnet18_spc64", "stripmlp_lt", "cct_7_3x1"])
+def test_every_wrapper_for_features_gives_the_same_maps(name):
+    x = images()
+    expected = build(name, features_only=True).eval()(x)
+    for kind in ("list", "hook", "fx"):
+        assert_close(build(name, features_only=True, feature_cls=kind).eval()(x), expected)
+    by_level = build(name, features_only=True, feature_cls="dict").eval()(x)
+    assert_close(dict(by_level), {str(level): value for level, value in enumerate(expected)})
+    last = build(
+        name, features_only=True, feature_cfg={"feature_cls": "hook", "out_indices": (-1,), "no_rewrite": True}
+    )
+    assert_close(last.eval()(x), expected[-1:])
+
+
+def test_the_registered_pool_size_is_that_of_the_last_map():
+    for name, variant in VARIANTS.items():
+        architecture = variant.architecture({})
+        assert timm.get_pretrained_cfg(name).pool_size == architecture.map_size(len(architecture.depths) - 1), name
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("caterpillar_nano_v2", {"merge": "depthwise"}), ("medmlp_nano", {}), ("stripmlp_lt", {}), ("cct_7_3x1", {})],
+)
+def test_a_model_from_the_meta_device_gets_the_first_weights_of_any_other(name, arguments):
+    model = build(name, device="meta", **arguments).to_empty(device="cpu")
+    for tensor in model.state_dict().values():
+        tensor.fill_(99)
+    torch.manual_seed(0)
+    model.init_weights()
+    assert_close(model.state_dict(), build(name, **arguments).state_dict(), rtol=0, atol=0)
+
+
+def test_an_unknown_argument_is_a_type_error_too():
+    with pytest.raises(TypeError, match="Did you mean shift") as caught:
+        build("caterpillar_nano", shifts=2)
+    assert isinstance(caught.value, UserError)
+
+
+def test_only_a_model_that_can_be_resized_offers_it_and_needs_no_memory_for_it():
+    assert not hasattr(build("vip_s7"), "set_input_size")
+    model = build("caterpillar_nano", device="meta")
+    model.set_input_size(40)
+    assert model(torch.empty(2, 3, 40, 40, device="meta")).shape == (2, 5)
+
+
+def test_a_pruned_model_takes_a_new_head():
+    model = build("medmlp_b0")
+    model.prune_intermediate_layers([1])
+    model.reset_classifier(7, "avg")
+    assert (model(images()).shape, model.head_hidden_size) == ((2, 7), 12)
+
+
 def test_timm_says_how_to_get_weights():
     with pytest.raises(ValueError, match=r"visionmlp\.import_checkpoint"):
         timm.create_model("caterpillar_t", pretrained=True)

@@ -89,9 +89,15 @@ class SPC(nn.Module):
         if merge.startswith("depthwise"):
             # It has the axes and the first values of a depth-wise kernel, so that optimisers treat the two alike.
             self.weight = nn.Parameter(torch.empty(in_channels, 1, count))
-            nn.init.uniform_(self.weight, -(count**-0.5), count**-0.5)
+            self.reset_parameters()
         self.reduce = nn.Linear(in_channels, merged) if reduces else None
         self.fuse = nn.Linear(merged, out_channels) if merge.endswith("fuse") else None
+
+    def reset_parameters(self) -> None:
+        """Of this module itself, as in PyTorch: `reduce` and `fuse` reset their own."""
+        if self.merge.startswith("depthwise"):
+            bound = len(self.offsets) ** -0.5
+            nn.init.uniform_(self.weight, -bound, bound)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.reduce is None:

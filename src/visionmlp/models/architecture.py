@@ -188,6 +188,16 @@ class Variant:
         check_numbers(dict(resolved))  # One depth may have stood for many stages.
         return resolved
 
+    def pool_size(self) -> tuple[int, int]:
+        """The last map's size with the default arguments. They go unchecked, since this runs on import."""
+        depths = self.defaults["depths"]
+        stages = 1 if isinstance(depths, int) else len(depths)
+        fields = {**self.defaults, "img_size": (self.img_size, self.img_size), "widths": (1,) * stages}
+        unchecked = self.family.model_construct(**fields)
+        reduction = math.prod(unchecked.strides or unchecked.default_strides(self.map_side))
+        side = -(-self.img_size // reduction)
+        return side, side
+
 
 def nano(family: type[Architecture], **defaults: Any) -> Variant:
     """A variant for small images on a CPU."""

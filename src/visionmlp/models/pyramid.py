@@ -1,8 +1,9 @@
 """The one network class of all our families, with timm's model interface."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
 from timm.models import checkpoint_seq
@@ -16,11 +17,26 @@ from visionmlp.models.resample import copy_settings, resample_spatial, reshaped_
 from visionmlp.models.size_limits import MAX_VALUES
 
 
+class _OneSizeError(UserError, AttributeError):
+    """timm's tools ask `hasattr` whether a model can be resized."""
+
+
 class CarryingEntry(nn.Module):
     """An entry with skip connections between stages, as in Strip-MLP. It is called with the map and a list.
 
     The list holds the maps that the previous such entry passed on. The entry replaces them with its own.
     """
+
+
+class _MapAndCarried(NamedTuple):
+    """timm's wrappers for features hand each stage's result to the next, and take a tuple's first item as the map."""
+
+    map: Tensor
+    carried: list[Tensor]
+
+    @property
+    def device(self) -> torch.device:
+        return self.map.device
 
 
 class Stage(nn.Module):
@@ -32,7 +48,10 @@ class Stage(nn.Module):
         self.blocks = nn.Sequential(*blocks)
         self.grad_checkpointing = False
 
-    def forward(self, x: Tensor, carried: list[Tensor] | None = None) -> Tensor:
+    def forward(self, x: Any, carried: list[Tensor] | None = None) -> Any:
+        if carried is None and isinstance(self.entry, CarryingEntry):
+            x, carried = (x.map, list(x.carried)) if isinstance(x, _MapAndCarried) else (x, [])
+            return _MapAndCarried(self.forward(x, carried), carried)
         x = self.entry(x, carried) if isinstance(self.entry, CarryingEntry) else self.entry(x)
         x = channels_last(x).contiguous()
         return channels_first(checkpoint_seq(self.blocks, x) if self.grad_checkpointing else self.blocks(x))
@@ -69,6 +88,20 @@ class Pyramid(nn.Module):
         for stage in self.levels:
             channels, reduction = architecture.widths[stage], math.prod(architecture.strides[: stage + 1])
             self.feature_info.append({"num_chs": channels, "reduction": reduction, "module": f"stages.{stage}"})
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "set_input_size":  # Python asks here once that property has refused, and drops the reason.
+            return vars(Pyramid)[name].fget(self)
+        return super().__getattr__(name)
+
+    def init_weights(self, needs_reset: bool = True) -> None:
+        """Draw the first weights again, as after `to_empty`. `needs_reset` is for timm's callers: all are reset."""
+        with next(self.parameters()).device:
+            fresh = Pyramid(self.architecture)
+        values = dict(chain(fresh.named_parameters(), fresh.named_buffers()))
+        with torch.no_grad():
+            for name, tensor in chain(self.named_parameters(), self.named_buffers()):
+                tensor.copy_(values[name])
 
     def forward(self, x: Tensor) -> Tensor:
         return self.forward_head(self.forward_features(x))
@@ -118,19 +151,24 @@ class Pyramid(nn.Module):
         self.stages = self.stages[: self.levels[max(wanted)] + 1]
         if prune_norm or max(wanted) < len(self.levels) - 1:
             self.norm = nn.Identity()
+        self.num_features = self.head_hidden_size = self.feature_info[max(wanted)]["num_chs"]
         if prune_head:
             self.reset_classifier(0, "")
         return wanted
 
-    def set_input_size(self, img_size: int | tuple[int, int] | None = None, patch_size: int | None = None) -> None:
-        """Make `img_size` the model's own size, in place. The strides stay.
+    @property
+    def set_input_size(self) -> Callable[..., None]:
+        """`set_input_size(img_size)` makes one side or (height, width) the model's own size, in place.
 
-        Caterpillar's row and column matrices are resampled. They are new parameters, so make the optimiser afterwards.
-
-        Args:
-            img_size: One side or (height, width). None changes nothing.
-            patch_size: For timm's callers. It can only be the stem's stride.
+        The strides stay, so timm's `patch_size` can only be the stem's. Caterpillar's row and column matrices are
+        resampled. They are new parameters, so make the optimiser afterwards.
         """
+        if not self.architecture.weights_follow_size:
+            name = type(self.architecture).__name__
+            raise _OneSizeError(f"The weights of this {name} cannot be resampled. Create it with another img_size.")
+        return self._set_input_size
+
+    def _set_input_size(self, img_size: int | tuple[int, int] | None = None, patch_size: int | None = None) -> None:
         stride = self.architecture.strides[0]
         if patch_size not in (None, stride, (stride, stride)):
             raise UserError(
@@ -139,7 +177,6 @@ class Pyramid(nn.Module):
         if img_size is None:
             return
         architecture = self.architecture.at_size(img_size)
-        self.check_weights_follow(architecture.img_size)
         resized = self.blank(architecture)
         shapes = reshaped_weights(self.blank(self.architecture), resized)
         if sum(map(math.prod, shapes.values())) > MAX_VALUES:
@@ -152,8 +189,11 @@ class Pyramid(nn.Module):
             raise UserError(
                 f"{min(missing)} was wrapped, pruned or quantised, so it cannot be resampled. Set the size before that."
             )
-        resampled = resample_spatial({name: weights[name].detach().cpu() for name in shapes}, resized)
-        for name, value in resampled.items():
+        state = {}
+        for name in shapes:
+            old = weights[name]
+            state[name] = torch.zeros_like(old, device="cpu") if old.is_meta else old.detach().cpu()
+        for name, value in resample_spatial(state, resized).items():
             layer, _, kind = name.rpartition(".")
             weight = nn.Parameter(value.to(weights[name].device), weights[name].requires_grad)
             setattr(self.get_submodule(layer), kind, weight)
@@ -196,7 +236,7 @@ class Pyramid(nn.Module):
         pool = self.architecture.global_pool if global_pool is None else global_pool
         self.architecture = self.architecture.model_copy(update={"num_classes": num_classes, "global_pool": pool})
         self.num_classes = num_classes
-        self.head.reset(num_classes, global_pool)
+        self.head.reset(num_classes, global_pool, in_features=self.num_features)
         self.head.to(next(self.stem.parameters())).train(self.training)
 
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Our models by name, and what timm and transformers need to build them, as classifiers or as backbones."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -39,11 +40,21 @@ _WEIGHT_SOURCES = ("file", "url", "hf_hub_id", "state_dict")
 default_cfgs: dict[str, Any] = {"visionmlp_baseline": {}}
 
 
-def _build_pyramid(name: str, is_backbone: bool, /, device: Any = None, dtype: Any = None, **arguments: Any) -> Pyramid:
+class _UnknownArgumentError(UserError, TypeError):
+    """timm's callers expect what a constructor raises for a keyword that it lacks."""
+
+
+def _build_pyramid(
+    name: str, features: dict[str, Any] | None, /, device: Any = None, dtype: Any = None, **arguments: Any
+) -> Pyramid:
+    """For a backbone, `features` is timm's `feature_cfg`, which it reads once the model is built."""
     variant = VARIANTS[name]
     try:
-        model = _build_backbone(variant, arguments) if is_backbone else Pyramid(variant.architecture(arguments))
+        with torch.device(device) if device else nullcontext():
+            model = _build_backbone(variant, arguments) if features else Pyramid(variant.architecture(arguments))
     except UserError as error:
+        if arguments.keys() - variant.family.model_fields.keys():
+            raise _UnknownArgumentError(f"{name}: {error}") from None
         raise UserError(f"{name}: {error}") from None
     except (RuntimeError, MemoryError, OverflowError, TypeError) as error:  # TypeError: a size beyond 64 bits
         if isinstance(error, TypeError) and "Overflow" not in str(error):
@@ -53,6 +64,8 @@ def _build_pyramid(name: str, is_backbone: bool, /, device: Any = None, dtype: A
         raise UserError(
             f"{name} does not fit in memory with these arguments. Make it or its images smaller."
         ) from error
+    if features and features["out_indices"] is None:
+        features["out_indices"] = tuple(range(len(model.levels)))
     return model.to(device=device, dtype=dtype)
 
 
@@ -76,7 +89,11 @@ def _register(name: str, variant: Variant) -> None:
                 f"Then use `{command('train', init='DIR')}` or `visionmlp.load(DIR)`."
             )
         takes_rgb, calibration = arguments.pop(TAKES_RGB, False), arguments.pop(CALIBRATION, None)
-        build = partial(_build_pyramid, name, bool(arguments.get("features_only")))
+        features = {"feature_cls": "getter", "out_indices": None, "flatten_sequential": True}
+        features |= arguments.pop("feature_cfg", None) or {}
+        if features.get("no_rewrite"):
+            del features["flatten_sequential"]
+        build = partial(_build_pyramid, name, features if arguments.get("features_only") else None)
         if "dynamic_img_size" in arguments:
             # timm would take the text "false" for true. Without the argument it asks the model, which has parsed it.
             build = partial(build, dynamic_img_size=arguments.pop("dynamic_img_size"))
@@ -85,7 +102,7 @@ def _register(name: str, variant: Variant) -> None:
             name,
             pretrained,
             pretrained_filter_fn=_resample_weights,
-            feature_cfg={"feature_cls": "getter", "out_indices": None},
+            feature_cfg=features,
             **arguments,
         )
         if takes_rgb and arguments.get("in_chans") == 1:
@@ -97,6 +114,7 @@ def _register(name: str, variant: Variant) -> None:
     create.__name__ = create.__qualname__ = name
     default_cfgs[name] = {
         "input_size": (3, variant.img_size, variant.img_size),
+        "pool_size": variant.pool_size(),
         "fixed_input_size": variant.family.fixed_size,
         "first_conv": "stem.conv",
         "classifier": "head.fc",
