@@ -65,10 +65,19 @@ def test_ids_in_names_keep_their_images_together_until_that_is_turned_off(tmp_pa
         ("lesion_id", lambda n: f"HAM_{n // 4:04}"),
         ("patient", lambda n: f"{n // 4}{'.0' * (n % 2)}"),
         ("patient", lambda n: f"{('P-', 'p ')[n % 2]}{n // 4}"),
+        ("patient", lambda n: ("P{}", "p-{:03}")[n % 2].format(n // 4)),
+        ("patient", lambda n: ("{}", "{:,}", "{},0")[n % 3].format(1000 + n // 4)),
     ],
 )
 def test_ids_in_a_column_keep_their_images_together(tmp_path, header, cell):
     assert divided(with_column(tmp_path, header, cell), by_number) == 0
+
+
+@pytest.mark.parametrize("name", ["slice{image}_p{patient}.png", "P{patient}S{image}.png", "{image}_{patient:04}.png"])
+def test_any_number_in_the_names_is_an_id_if_the_labels_follow_it(tmp_path, name):
+    rows = [(name.format(patient=n // 6, image=n % 6), "ab"[n // 6 % 2]) for n in range(72)]
+    samples = manifest_of(sheet(tmp_path / "a.csv", [("image", "label"), *rows])).samples
+    assert [int(one.patient) for one in samples] == [n // 6 for n in range(72)]
 
 
 def test_two_suspected_columns_both_count(tmp_path):
@@ -151,6 +160,22 @@ def test_a_sheet_whose_images_lie_in_splits_folders_has_that_split(tmp_path):
     frame = pd.read_csv(path).assign(image=lambda frame: f"{path.parent}/" + frame.image)
     assert list(parts(frame).values()) == GIVEN
     assert list(parts(path, split_column="none").values()) != GIVEN
+
+
+@pytest.mark.parametrize(
+    ("header", "name", "words"),
+    [
+        ("Usage", "{}.png", ("Training", "PublicTest")),
+        ("is_training_image", "{}.png", (1, 0)),
+        ("is_test", "{}.png", (False, True)),
+        ("", "{1}_{0}.png", ("Train", "Test")),
+    ],
+)
+def test_a_split_is_found_in_any_column_and_in_file_names(tmp_path, header, name, words):
+    rows = [(name.format(n, words[n > 7]), "ab"[n % 2], words[n > 7] if header else "") for n in range(12)]
+    path = sheet(tmp_path / "a.csv", [("image", "label", header), *rows])
+    assert [one.split for one in manifest_of(path).samples] == ["train"] * 8 + ["test"] * 4
+    assert not any(one.split for one in manifest_of(path, split_column="none").samples)
 
 
 def test_classes_named_like_splits_give_none(tmp_path):

@@ -83,6 +83,8 @@ def test_an_ambiguous_sheet_is_refused_with_the_cause(path, content, message):
         ("big5", ("良性", "惡性")),
         ("euc-kr", ("정상", "녹내장")),
         ("gbk", ("正常", "青光眼")),
+        ("gbk", ("正常", "异常")),
+        ("euc-kr", ("양성", "음성")),
     ],
 )
 def test_a_guessed_encoding_is_printed_with_the_classes(tmp_path, encoding, labels):
@@ -92,6 +94,7 @@ def test_a_guessed_encoding_is_printed_with_the_classes(tmp_path, encoding, labe
     assert labels_by_id(path) == expected
     assert "is a guess" in said(path)
     assert labels[1] in said(path)
+    assert ("fits as well" in said(path)) == (labels[1] in ("异常", "음성"))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ from visionmlp.core.errors import listed
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 _DIGITS = re.compile(r"(\d+)", re.ASCII)
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
+_SPREADSHEET_MARKS = re.compile(r"(?<=\d)(\.0+|,00?)$|(?<=\d),(?=\d{3}\b)")
+_WORD_OR_NUMBER = re.compile(r"\d+|[^\d\s_.,:/#'\u00ad\u200b-\u2015\u2060\ufeff-]+")
 _GAP = re.compile(r"(?<=\S)[\s_\u2010-\u2015-]+(?=\w)")
 
 
@@ -25,6 +27,12 @@ def plain(name: str) -> str | Decimal:
     if _NUMBER.fullmatch(text):
         return Decimal(text)
     return _GAP.sub(" ", text)
+
+
+def plain_id(name: str) -> tuple[str, ...]:
+    """A patient's id as its words and numbers alone, so that `P7`, `p-007` and `P 7.0` are one."""
+    text = _SPREADSHEET_MARKS.sub("", folded(unicodedata.normalize("NFKC", name)))
+    return tuple(piece.lstrip("0") for piece in _WORD_OR_NUMBER.findall(text))
 
 
 def natural_order(names: Iterable[str]) -> list[str]:

@@ -3,7 +3,9 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
+from itertools import takewhile
 
 from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError, counted, listed
@@ -13,10 +15,13 @@ from visionmlp.core.spelling import folded, natural_order
 from visionmlp.data.files.listing import ARCHIVE_SUFFIXES, SHEET_SUFFIXES, Listing, has_image_suffix
 from visionmlp.data.manifest import Manifest, Sample, split_named
 from visionmlp.data.sources.leaving_out import EXCLUDED_ON_REQUEST, is_excluded
+from visionmlp.data.sources.patients import cell_of
+from visionmlp.tasks.cells import yes_or_no
 from visionmlp.tasks.classification.class_names import words_of
 
 # These add nothing to the name of a split's folder.
 _FILLERS = frozenset({"image", "images", "img", "imgs", "data", "dataset", "set"})
+_SPLIT_FLAG = re.compile(r"is[ _]?(train|test)(ing)?([ _](image|set))?", re.IGNORECASE)
 
 
 def read_class_folders(listing: Listing, options: DataOptions) -> Manifest:
@@ -94,15 +99,11 @@ def split_in_name(name: str) -> str | None:
 
 
 def use_split_of_paths(manifest: Manifest, options: DataOptions) -> None:
-    """Images in `train/` and `test/`, or in sources of those names, have a split though no column gives it."""
+    """A source may say which images are for training and testing, though it has no column of a usual name for that."""
     samples = manifest.samples
-    if options.is_off("split") or any(sample.split for sample in samples):
+    if not samples or options.is_off("split") or any(sample.split for sample in samples):
         return
-    files = [sample.image.replace(os.sep, "/") for sample in samples if isinstance(sample.image, str)]
-    for paths in ([sample.id for sample in samples], files):
-        if len(paths) < len(samples):
-            continue
-        splits = _splits_of_paths(paths)
+    for where, splits in _possible_splits(samples):
         labels = defaultdict(set)
         for split, sample in zip(splits, samples, strict=True):
             if split:
@@ -111,9 +112,28 @@ def use_split_of_paths(manifest: Manifest, options: DataOptions) -> None:
         are_classes = all(len(own) == 1 for own in labels.values()) and None not in labels["train"]
         if labels["train"] and len(labels) > 1 and not are_classes and 2 * splits.count(None) < len(splits):
             manifest.samples = [one.amended(split=own or "train") for one, own in zip(samples, splits, strict=True)]
-            off = option("split_column", "none")
-            manifest.say(f"the split is that of the folders' or sources' names ({off} draws a new one)")
+            manifest.say(f"the split is that of {where} ({option('split_column', 'none')} draws a new one)")
             return
+
+
+def _possible_splits(samples: list[Sample]) -> Iterator[tuple[str, list[str | None]]]:
+    """Where a split may be written, and each image's by that."""
+    split_of = cache(split_in_name)
+    for column in samples[0].row.header if samples[0].row else ():
+        cells = (cell_of(sample, column) or "" for sample in samples)
+        if flag := _SPLIT_FLAG.fullmatch(column):
+            means_train = flag[1].lower() == "train"
+            by_answer: dict[bool | None, str] = {means_train: "train", not means_train: "test"}
+            yield f"the column {column!r}", [by_answer.get(yes_or_no(cell)) for cell in cells]
+        elif (words := list(takewhile(split_of, cells))) and len(words) == len(samples):
+            yield f"the column {column!r}", list(map(split_of, words))
+    ids = [sample.id for sample in samples]
+    files = [sample.image.replace(os.sep, "/") for sample in samples if isinstance(sample.image, str)]
+    for paths in (ids, files):
+        if len(paths) == len(samples):
+            yield "the folders' or sources' names", _splits_of_paths(paths)
+    if any("train" in name.lower() for name in ids):
+        yield "the files' names", [split_in_name(name.rpartition("/")[2]) for name in ids]
 
 
 def _splits_of_paths(paths: list[str]) -> list[str | None]:

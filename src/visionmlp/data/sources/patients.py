@@ -17,7 +17,7 @@ from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError, counted, listed
 from visionmlp.core.findings import Finding, Question
 from visionmlp.core.naming import option
-from visionmlp.core.spelling import plain
+from visionmlp.core.spelling import plain, plain_id
 from visionmlp.core.terminal import progress
 from visionmlp.data.files.listing import has_image_suffix
 from visionmlp.data.files.members import ArchiveMember
@@ -39,6 +39,8 @@ _BY_START = (r"^([^\d/]*\d+[a-zA-Z]*)[_ -][^/]+$", r"^([^\d/]*\d+[^\d/]+\d+[a-zA
 _BY_HASH = (r"^(.+)\.rf\.[0-9a-f]+\.\w+$", r"^([0-9a-f]{8}(?:-?[0-9a-f]{4})*)_[^/]+$")
 # As in P001.0.png, 100a.png and front_P001.png.
 _BY_OTHER_PLACE = (r"^([^\d/]*\d+)\.\d+\.\w+$", r"^([^\d/]*\d+)[a-d]\.\w+$", r"[_ -]([A-Z]{1,3}\d\d+)\.\w+$")
+# A name's last number, and its first. Either is mostly a counter, so the labels must bear these out.
+_BY_ANY_NUMBER = (r"(\d+)[^\d/]*\.\w+$", r"^[^\d/]*(\d+)[^\d/]+\d[^/]*$")
 # Dates, a camera's folders, and the pieces that a download comes in.
 _NO_PATIENT = re.compile(
     r"(?<!\d)(19|20)\d\d-?[01]\d(-?[0-3]\d)?$|^\d{3}[a-z_]{5}$"
@@ -83,8 +85,9 @@ def merge_spellings(manifest: Manifest, role: str, skipped_steps: int = 0) -> in
     Slashes divide an id into steps, such as its source, its site and its number.
     """
     groups = defaultdict(list)
+    spelling = plain_id if role == "patient" else plain
     for name in {getattr(sample, role) for sample in manifest.samples} - {None}:
-        groups[tuple(map(plain, name.split("/")[skipped_steps:]))].append(name)
+        groups[tuple(map(spelling, name.split("/")[skipped_steps:]))].append(name)
     merged = [sorted(names, key=lambda name: (len(name), name)) for names in groups.values() if len(names) > 1]
     kept = {}
     for first, *others in merged:
@@ -102,7 +105,7 @@ def use_suspected_ids(manifest: Manifest, options: DataOptions) -> None:
         return
     suspects = {}
     for name in manifest.suspected_columns:
-        suspects[f"the column {name!r}"] = [_cell_of(sample, name) for sample in samples]
+        suspects[f"the column {name!r}"] = [cell_of(sample, name) for sample in samples]
     patients = [sample.patient for sample in samples]
     lacks_ids = not manifest.patient_ids or len(set(patients)) == len(samples)
     if lacks_ids and (pattern := _pattern_in_names(samples)):
@@ -137,7 +140,7 @@ def use_suspected_ids(manifest: Manifest, options: DataOptions) -> None:
         manifest.findings.append(Question(summary))
 
 
-def _cell_of(sample: Sample, column: str) -> str | None:
+def cell_of(sample: Sample, column: str) -> str | None:
     if not sample.row or column not in sample.row.header:
         return None
     return cell_at(sample.row.cells, sample.row.header.index(column)) or None
@@ -147,7 +150,7 @@ def _linked(first: Sequence[str | None], second: Sequence[str | None]) -> list[s
     """One id for all the rows that a chain of ids in either column joins, however those are spelt."""
     columns = []
     for column in (first, second):
-        columns.append([name and (plain(name),) for name in column])
+        columns.append([name and plain_id(name) for name in column])
     patients: list[str | None] = [None] * len(first)
     taken: Counter[str] = Counter()
     for rows in linked_rows(range(len(first)), columns):
@@ -278,7 +281,17 @@ def _pattern_in_names(samples: list[Sample]) -> str | None:
     files.sort(key=attrgetter("id"))
     tried = [sample for sample in files[:_IMAGES_TRIED] if not _DAY_FIRST.search(sample.id)]
     patterns = (*_BY_HASH, _BY_WORD, *_BY_FOLDER, _BY_START[0], *_BY_SIDE, _BY_START[1], *_BY_OTHER_PLACE)
-    return next((one for one in patterns if _groups_like_patients(tried, one)), None)
+    usual = next((one for one in patterns if _groups_like_patients(tried, one)), None)
+    for pattern in filter(None, [usual, *_BY_ANY_NUMBER]):
+        if _follows_the_labels(tried, pattern) and _groups_like_patients(tried, pattern):
+            return pattern
+    return usual
+
+
+def _follows_the_labels(samples: list[Sample], pattern: str) -> bool:
+    compiled = re.compile(pattern)
+    ids = [_id_in(sample.id, compiled) or "" for sample in samples]
+    return bool(samples) and _each_has_one_label(ids, [sample.label_text for sample in samples], 0.9)
 
 
 def _groups(samples: list[Sample], pattern: str) -> dict[str, list[Sample]]:
@@ -315,7 +328,7 @@ def _related_images(group: list[Sample], pattern: str) -> int:
     if pattern in _BY_SIDE:
         sides = {_SIDE_WORD.findall(sample.id)[-1] for sample in group}
         return len(group) if len(sides) > 1 else 0
-    names, is_in_name = defaultdict(set), pattern in (*_BY_START, *_BY_HASH, *_BY_OTHER_PLACE)
+    names, is_in_name = defaultdict(set), pattern in (*_BY_START, *_BY_HASH, *_BY_OTHER_PLACE, *_BY_ANY_NUMBER)
     for sample in group:
         names[sample.label_text].add(sample.id.rpartition("/")[2] if is_in_name else sample.id)
     return sum(len(own) for own in names.values() if len(own) > 1)
