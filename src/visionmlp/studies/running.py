@@ -1,9 +1,10 @@
 """A study from its estimate to its table, and each of its runs from training to its scores."""
 
+import math
 import shutil
+import time
 import traceback
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from visionmlp.config.commands import EvaluateOptions
 from visionmlp.config.recipe import MachineSettings
 from visionmlp.core.distributed import Distributed, pick_device, start_distributed
 from visionmlp.core.errors import UserError, counted
-from visionmlp.core.files import absolute
+from visionmlp.core.files import absolute, contents_of
 from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
 from visionmlp.data import Seen, Source
@@ -27,12 +28,14 @@ from visionmlp.inference.ensembling import run_ensemble
 from visionmlp.studies.adjusting import Study
 from visionmlp.studies.data_statistics import gather_statistics, noting_other_data, with_metric_of_task
 from visionmlp.studies.estimate import Network, describe_cost
-from visionmlp.studies.folder import StudyFolder
-from visionmlp.studies.results import Failure, Outcome, Table, build_table
+from visionmlp.studies.folder import CLAIM_SECONDS, StudyFolder
+from visionmlp.studies.results import Failure, Outcome, Outcomes, Table, build_table
 from visionmlp.studies.runs import Run, TestSet, device_of, list_runs, slug
 from visionmlp.studies.tables import write_plot, write_tables
 from visionmlp.training.request import Request
 from visionmlp.training.run import open_run, run_training
+
+_SECONDS_BETWEEN_LOOKS = 1
 
 
 def estimate_study(study: Study) -> str:
@@ -54,30 +57,72 @@ def run_study(study: Study, out: Path) -> Table:
     statistics = gather_statistics(study, may_assume=False, begun=begun)
     study = with_metric_of_task(noting_other_data(study, statistics), statistics)
     runs = list_runs(study, statistics, begun)
-    with ExitStack() as held:
-        distributed.on_rank_zero(held.enter_context, folder.claim(study, runs))
-        held.enter_context(keeping_audits(folder.path))
+    distributed.on_rank_zero(_record, folder, study, runs)
+    with keeping_audits(folder.path):
         runner = Runner(study, folder, distributed)
         outcomes = distributed.on_rank_zero(runner.finished, runs)
         waiting = [run for run in runs if run.name not in outcomes]
         log.info(f"{study.plan.title}: {len(outcomes)} of {counted(len(runs), 'run')} finished. {study.caveat}".strip())
         if waiting:
             log.info(distributed.on_rank_zero(describe_cost, waiting, statistics, distributed))
-        else:
-            distributed.on_rank_zero(_publish, folder, build_table(study, runs, outcomes))
-        for place, run in enumerate(waiting):
-            if place and run.data != waiting[place - 1].data:
-                runner = Runner(study, folder, distributed)  # The last data set's images are let go.
-            log.info(f"\nRun {len(outcomes) + 1} of {len(runs)}: {run.name}")
-            outcomes[run.name] = _attempt(runner, run, outcomes)
-            distributed.on_rank_zero(_publish, folder, build_table(study, runs, outcomes))
+        data, published = None, None
+        while run := _claim_next(runner, runs, outcomes):
+            try:
+                if run.data != data:  # The last data set's images are let go.
+                    runner, data = Runner(study, folder, distributed), run.data
+                log.info(f"\nRun {runs.index(run) + 1} of {len(runs)}: {run.name}")
+                outcomes[run.name] = _attempt(runner, run, outcomes)
+            finally:
+                if distributed.is_rank_zero:  # The others may be gone, so they are not asked.
+                    folder.release(run.name)
+            outcomes = distributed.on_rank_zero(_publish, runner, runs, outcomes)
+            published = len(outcomes)
+        if published != len(outcomes):
+            outcomes = distributed.on_rank_zero(_publish, runner, runs, outcomes)
+    if len(outcomes) < len(runs):
+        log.info(f"Left {counted(len(runs) - len(outcomes), 'run')} to other workers, which will complete the table.")
     log.info(f"Wrote {folder.path / 'table.md'}, with table.csv, table.tex, runs.csv and plot.png beside it.")
     return build_table(study, runs, outcomes)
 
 
-def _publish(folder: StudyFolder, table: Table) -> None:
-    write_tables(folder.path, table)
-    write_plot(folder.path / "plot.png", table)
+def _record(folder: StudyFolder, study: Study, runs: Sequence[Run]) -> None:
+    folder.check_is_ours()
+    with folder.writing():
+        folder.record(study, runs)
+
+
+def _claim_next(runner: "Runner", runs: Sequence[Run], outcomes: dict[str, Outcome | Failure]) -> Run | None:
+    """The first run that is free, and needs none that is yet to end. `outcomes` gains those of other workers.
+
+    If others have all that are left, it watches them for as long as it takes to tell that one has died.
+    """
+    on_rank_zero = runner.distributed.on_rank_zero
+    for look in range(math.ceil(CLAIM_SECONDS / _SECONDS_BETWEEN_LOOKS) + 2):
+        if look:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        outcomes |= on_rank_zero(runner.finished, [run for run in runs if run.name not in outcomes])
+        waiting = [run for run in runs if run.name not in outcomes]
+        if not waiting:
+            break
+        for run in waiting:
+            is_ready = all(needed.name in outcomes for needed in filter(None, [run.parent, *run.members]))
+            if is_ready and on_rank_zero(runner.folder.claim, run.name, runner.study, runs):
+                return run
+        if not look:
+            log.info(f"Other workers have the remaining runs. Watching {CLAIM_SECONDS} s for any that was killed.")
+    return None
+
+
+def _publish(runner: "Runner", runs: Sequence[Run], outcomes: Outcomes) -> dict[str, Outcome | Failure]:
+    """Write the table, with what other workers have finished by now, and give all its outcomes."""
+    folder = runner.folder
+    with folder.writing():
+        unfinished = [run for run in runs if not isinstance(outcomes.get(run.name), Outcome)]
+        known = {**outcomes, **runner.finished(unfinished)}
+        table = build_table(runner.study, runs, known)
+        write_tables(folder.path, table)
+        write_plot(folder.path / "plot.png", table)
+    return known
 
 
 def _attempt(runner: "Runner", run: Run, outcomes: dict[str, Outcome | Failure]) -> Outcome | Failure:
@@ -138,7 +183,7 @@ class Runner:
         on_rank_zero = self.distributed.on_rank_zero
         folder = self.folder.of(run.name)
         if run.members:
-            if not on_rank_zero(folder.path.exists):
+            if not on_rank_zero(contents_of, folder.path):
                 on_rank_zero(run_ensemble, [self.folder.of(member.name).path for member in run.members], folder.path)
         elif not on_rank_zero(self._is_scored, run, run.tests[0]):
             sibling = on_rank_zero(self.folder.sibling_on, run.data)
