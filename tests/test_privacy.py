@@ -175,7 +175,7 @@ visionmlp.check(sys.argv[1])
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, workers need the copy's name")
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGTERM")
 def test_a_check_that_is_terminated_leaves_no_copy_of_a_parquet_files_images(tmp_path):
     path = parquet_shard(tmp_path / "a.parquet", range(6))
     ended = subprocess.run([sys.executable, "-c", TERMINATED_CHECK, path], env=os.environ | {"TMPDIR": str(tmp_path)})

@@ -198,11 +198,15 @@ def test_predict_takes_a_series_an_array_and_a_tensor(sheet, trained):
     assert pd.DataFrame(classifier.predict(paths.to_frame()).rows()).drop(columns="image").equals(expected)
 
 
-def test_a_normalised_tensor_is_warned_of(trained, capsys):
+def test_a_normalised_tensor_is_refused(trained, capsys):
     visionmlp.predict(trained, TENSORS / 255)
     assert "normalised" not in capsys.readouterr().err
-    visionmlp.predict(trained, TENSORS / 255 - 0.5)
-    assert "If it was normalised" in capsys.readouterr().err
+    normalised = TENSORS / 255 - 0.5
+    for images in (normalised, list(normalised), normalised.permute(0, 2, 3, 1).numpy()):
+        with pytest.raises(UserError, match="If it was normalised"):
+            visionmlp.predict(trained, images)
+    with pytest.raises(UserError, match="If it was normalised"):
+        visionmlp.evaluate(trained, (normalised, [visionmlp.load(trained).classes[0]] * len(normalised)))
 
 
 def test_results_join_to_the_paths_and_the_test_split_is_found_however_they_are_written(sheet, tmp_path):

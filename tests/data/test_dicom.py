@@ -4,7 +4,7 @@ import imagecodecs
 import numpy as np
 import pytest
 
-from tests.data.helpers import labels_by_id, noise
+from tests.data.helpers import labels_by_id, noise, prepare
 from visionmlp import UserError
 from visionmlp.images import Preprocessing, decode, fingerprint, fingerprints, render
 
@@ -42,6 +42,16 @@ def test_both_monochromes_give_rescale_then_window_then_one_inversion(tmp_path):
 def test_without_a_window_the_values_are_stretched(tmp_path):
     pixels = render(decode(write(tmp_path / "a.dcm", dataset(photometric="MONOCHROME1"))))
     np.testing.assert_array_equal(pixels.ravel(), np.arange(256)[::-1])
+
+
+@pytest.mark.parametrize(("modality", "keeps_levels"), [("CT", True), ("MR", False)])
+def test_without_a_window_a_new_model_keeps_the_levels_that_have_units(tmp_path, modality, keeps_levels):
+    for number in range(12):
+        values = noise(number, (8, 8)).astype(np.uint16) + 1000 * (number % 2)
+        write(tmp_path / "ab"[number % 2] / f"{number}.dcm", dataset(values, Modality=modality))
+    steps = prepare(tmp_path).preprocessing
+    dark, bright = (steps.pixels(tmp_path / name) for name in ("a/0.dcm", "b/1.dcm"))
+    assert (dark.max() < bright.min()) == keeps_levels
 
 
 def test_an_enhanced_file_has_its_window_in_a_group(tmp_path):

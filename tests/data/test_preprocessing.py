@@ -118,7 +118,7 @@ def test_a_wrong_first_guess_of_the_size_is_mended(tmp_path, monkeypatch):
 
 def test_a_base_supplies_what_is_not_asked_for(tmp_path):
     folders(tmp_path, {"a": 3, "b": 3})
-    assert prepare(tmp_path, PreprocessingRequest(16, base=RGB)).preprocessing == RGB
+    assert prepare(tmp_path, PreprocessingRequest(16, base=RGB)).preprocessing == replace(RGB, refuses_negatives=True)
     grey = prepare(tmp_path, PreprocessingRequest(16, size=(4, 4), channels=1, base=RGB)).preprocessing
     assert (grey.size, grey.mean) == ((4, 4), pytest.approx((0.4,)))
 

@@ -186,7 +186,8 @@ def decode_every_kind(folder):
 
     # The first is an RGB model of the images' own size, as a release stored it. The second is grey, and resizes them.
     steps = [visionmlp.load(run, "cpu").preprocessing for run in (folder / "run", STORED / "run-v1/run")]
-    stored = {name: value for name, value in steps[0].to_dict().items() if name not in ("frame", "scale")}
+    added = ("frame", "scale", "refuses_negatives")
+    stored = {name: value for name, value in steps[0].to_dict().items() if name not in added}
     steps[0] = type(steps[0]).from_dict(stored)
     pixels = {}
     for name, image in (files | inputs.arrays_of_every_kind()).items():

@@ -95,6 +95,14 @@ def test_the_command_takes_several_sources_and_sizes(archive, teacher, tmp_path,
     assert json.loads((tmp_path / "run/run.json").read_text())["pretraining"] == {"teacher": str(teacher), "reuse": 3}
 
 
+def test_deep_pictures_share_one_scale(teacher, tmp_path):
+    images = np.random.default_rng(0).integers(1100, 1900, (100, 16, 16), np.uint16)
+    np.savez(tmp_path / "deep.npz", images=images)
+    settings = TINY_MEDMLP | SHORT | {"epochs": 1}
+    run = visionmlp.pretrain(tmp_path / "deep.npz", tmp_path / "run", teacher=teacher, **settings).run
+    assert json.loads((run / "model/config.json").read_text())["visionmlp"]["preprocessing"]["scale"] == [1024, 1920]
+
+
 def test_a_student_of_five_bands_learns_from_a_teacher_of_three(teacher, tmp_path):
     data = write_npz(tmp_path / "bands.npz", train=110, channels=5)
     result = visionmlp.pretrain(data, tmp_path / "run", teacher=teacher, **TINY, **SHORT | {"epochs": 1})

@@ -76,7 +76,7 @@ def choose_preprocessing(request: PreprocessingRequest, shapes: Sequence[ShapeHW
         chosen = replace(base, mean=mean, std=std, **layout)
     asked: dict[str, Any] = {"size": request.size, "resize": recipe.resize, "standardize": recipe.standardize}
     asked |= {"crop_fraction": recipe.crop_fraction, "high_depth": recipe.intensity}
-    asked["frame"] = recipe.frame or chosen.frame or 0
+    asked |= {"frame": recipe.frame or chosen.frame or 0, "refuses_negatives": False}
     if request.reads_as_released and not recipe.frame:
         chosen = replace(chosen, frame=None)
         del asked["frame"]
@@ -138,10 +138,10 @@ def with_scale(preprocessing: Preprocessing, request: PreprocessingRequest, samp
     rows = random.Random(0).sample(range(len(samples)), min(len(samples), _IMAGES_FOR_SCALE))
     chosen = [samples[row] for row in rows]
     if not any(in_threads(deep_image, chosen[:_IMAGES_FOR_DEPTH])):
-        return preprocessing
+        return replace(preprocessing, refuses_negatives=True)
     lows, highs, stated = zip(*filter(None, in_threads(deep_image, chosen)), strict=True)
     if all(stated):  # The source has found that all its arrays run from 0 to 1, or to 255.
-        return replace(preprocessing, scale=max(stated))
+        return replace(preprocessing, scale=max(stated), refuses_negatives=True)
     if preprocessing.standardize != "dataset":  # It erases the levels anyway.
         return replace(preprocessing, scale=())
     # Weights that were trained on 8 bits keep them.

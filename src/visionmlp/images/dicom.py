@@ -14,6 +14,8 @@ _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _PADDING_ELEMENTS = ("PixelPadding", "FloatPixelPadding", "DoubleFloatPixelPadding")
 # Each gives a pixel's height, then its width.
 _ASPECT_ELEMENTS = ("PixelAspectRatio", "PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing")
+# MRI, ultrasound and radiographs: their levels follow the device and the exposure. So do those of any 8-bit file.
+_UNCALIBRATED_MODALITIES = ("MR", "US", "CR", "DX", "MG", "IO", "PX", "RF", "XA")
 _LONGEST_PIXEL = 16  # A ratio beyond this is a placeholder.
 _END_OF_JPEG = b"\xff\xd9"
 
@@ -83,7 +85,8 @@ def decode_dicom(file: BinaryIO, frame: int | None) -> Image:
         image = _grey_image(values[..., None], dataset, index)
     image.pixel_aspect = _pixel_aspect(dataset, index)
     image.frames = image.pages = frames
-    image.is_dicom, image.shown_frame = True, shown
+    image.has_arbitrary_units = values.itemsize == 1 or dataset.get("Modality") in _UNCALIBRATED_MODALITIES
+    image.shown_frame = shown
     return image
 
 

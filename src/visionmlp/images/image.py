@@ -45,7 +45,7 @@ class Image:
     is_negative: bool = False
     zero_is_white: bool = False
     pixel_aspect: float = 1  # a pixel's height over its width
-    is_dicom: bool = False
+    has_arbitrary_units: bool = False  # Its levels cannot be compared with those of other pictures.
     frames: int = 1  # the pictures in the file, of which `values` is one
     pages: int = 1  # that hold those: more than `frames` where each band has its own
     shown_frame: int = 0  # the one that the file says stands for all, counted from 1

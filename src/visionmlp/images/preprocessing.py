@@ -60,6 +60,7 @@ class Preprocessing:
     frame: int | None = 0
     # Black and white for deep values that bring no window, from the training images, in place of each picture's own.
     scale: tuple[float, ...] = ()
+    refuses_negatives: bool = False  # It has learnt from ordinary pictures, so negative floats were normalised already.
 
     def __post_init__(self) -> None:
         for name in _TUPLES:
@@ -150,6 +151,12 @@ class Preprocessing:
             cause = f"it has {image.frames} pages or frames; choose one, counted from 1, with {option('frame')}"
             raise UnreadableImage(cause, image.name)
         taken = with_bands(image, self.source_bands, self.bands)
+        if self.refuses_negatives and _has_negative_floats(taken) and self._rule_for(taken) == OWN_RANGE:
+            raise UnreadableImage(
+                "it has negative values, which this model has never seen. If it was normalised, give it as it was "
+                "before, from 0 to 1 or 0 to 255, since the model does that itself",
+                image.name,
+            )
         if self.frame is None or not has_doubtful_opacity(taken):
             return taken
         if self.bands:
@@ -275,9 +282,16 @@ class Preprocessing:
 
 def lacks_own_scale(image: Image) -> bool:
     """Deep values of which no file says how to show them. An array's window is only a guess from its values."""
-    if image.is_dicom or image.values.dtype in (np.uint8, np.bool_):
+    if image.has_arbitrary_units or image.values.dtype in (np.uint8, np.bool_):
         return False
     return image.stands_for_8_bits or not image.window
+
+
+def _has_negative_floats(image: Image) -> bool:
+    """Beyond an overshoot, and with no file to say what they mean."""
+    if image.values.dtype.kind != "f" or image.window or image.stated_range:
+        return False
+    return own_range(image)[0] < 0
 
 
 def check_input_size(size: tuple[int, int]) -> None:

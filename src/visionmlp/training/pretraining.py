@@ -11,7 +11,7 @@ from visionmlp.core.findings import announce, stop_if_fatal
 from visionmlp.core.terminal import log
 from visionmlp.data.audit.auditing import split_record
 from visionmlp.data.audit.cache import cache_for
-from visionmlp.data.choosing_preprocessing import lacks_statistics, with_statistics
+from visionmlp.data.choosing_preprocessing import lacks_statistics, with_scale, with_statistics
 from visionmlp.data.scanning import sample_shapes, scan
 from visionmlp.models import create_model, spec_of
 from visionmlp.training.augment import generator
@@ -52,7 +52,7 @@ def run_pretraining(run: OpenRun, request: Request, options: PretrainOptions, ca
             stop_if_fatal(manifest.findings)
             _refuse_too_few(len(manifest.samples), source.origin)
             start = resolve(request, sample_shapes(manifest.samples), run.info if checkpoint else None)
-            preprocessing = start.first_guess
+            preprocessing = with_scale(start.first_guess, start.input, manifest.samples)
             teacher = Teacher(options.teacher, preprocessing.size, distributed.device)
 
             seed_torch(recipe.seed, distributed.device)  # Building the teacher has drawn random numbers.

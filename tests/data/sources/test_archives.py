@@ -259,14 +259,14 @@ def test_parquet_images_in_a_delta_encoding_are_read(tmp_path, monkeypatch, how,
     assert [sample.image.read() for sample in samples] == [png(number) for number in range(6)]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, workers need the file's name")
+@pytest.mark.skipif(sys.platform != "linux", reason="it looks at /proc")
 def test_the_copy_of_a_large_row_group_has_no_name_and_is_closed(tmp_path, monkeypatch):
     path = parquet_shard(tmp_path / "a.parquet", range(6))
     monkeypatch.setattr(limits, "MAX_HELD_ROW_GROUP_BYTES", 0)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
     def open_copies():
-        return sum(f"{tmp_path}/visionmlp-" in os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
+        return sum(str(tmp_path) in os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
 
     samples = read(path).samples
     assert shows(samples[3], 3)
@@ -274,9 +274,10 @@ def test_the_copy_of_a_large_row_group_has_no_name_and_is_closed(tmp_path, monke
     sent = pickle.loads(pickle.dumps(samples[3].image))
     del samples
     gc.collect()
+    assert (open_copies(), sent.read()) == (1, png(3))
+    del sent
+    gc.collect()
     assert open_copies() == 0
-    with path.open("rb"), pytest.raises(UserError, match="which is gone"):
-        sent.read()
 
 
 @pytest.mark.parametrize("names", [["1.png", "2.png"], ["1.png", "a/2.png", "a/b/3.png"], ["a/1.png", "b/2.png"]])

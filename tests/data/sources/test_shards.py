@@ -1,8 +1,6 @@
-import gc
 import json
 import pickle
 import tempfile
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,7 +25,6 @@ from tests.data.sources.packing import (
 from visionmlp import UserError
 from visionmlp.core import limits
 from visionmlp.data import find_images
-from visionmlp.data.files import parquet_cells
 from visionmlp.data.stamps import file_key, file_stamp
 from visionmlp.images import UnreadableImage, decode, fingerprints, render
 
@@ -95,16 +92,17 @@ def test_each_cell_gives_its_own_bytes_however_the_table_was_written(tmp_path_fa
 
 
 @pytest.mark.parametrize("how", [UNCOMPRESSED, {}])
-def test_only_a_large_compressed_row_group_is_copied_and_the_copy_is_deleted(tmp_path, monkeypatch, how):
+def test_only_a_large_compressed_row_group_is_copied(tmp_path, monkeypatch, how):
     monkeypatch.setattr(limits, "MAX_HELD_ROW_GROUP_BYTES", 1000)
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(parquet_cells, "sys", SimpleNamespace(platform="darwin"))  # There the copy has a name.
-    samples = read(parquet_shard(tmp_path / "a.parquet", range(20), **how)).samples
-    assert len(pickle.dumps([sample.image for sample in samples])) < 20 * len(png(0)) / 2
-    assert len(list(tmp_path.glob("*.images"))) == (0 if how else 1)
-    del samples
-    gc.collect()
-    assert not list(tmp_path.glob("*.images"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    path = parquet_shard(tmp_path / "a.parquet", range(20), **how)
+    if not how:
+        with pytest.raises(UserError, match="Set TMPDIR"):
+            read(path)
+        (tmp_path / "absent").mkdir()
+    sent = pickle.dumps([sample.image for sample in read(path).samples])
+    assert len(sent) < 20 * len(png(0)) / 2
+    assert pickle.loads(sent)[3].read() == png(3)
 
 
 @pytest.mark.parametrize(

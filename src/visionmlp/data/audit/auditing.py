@@ -130,6 +130,7 @@ def audit_source(
         preprocessing = choose_preprocessing(request, [scanned.shapes[row] for row in training])
         if guess.scale:
             preprocessing = with_scale(preprocessing, request, [samples[row] for row in training])
+        preprocessing = replace(preprocessing, refuses_negatives=guess.refuses_negatives)
     if preprocessing != guess and scanned.cache is not None:
         near_copies = scanned.near_copies
         scanned = replace(scanned, cache=None)

@@ -13,10 +13,9 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from multiprocessing import reduction
 from typing import IO, Any
 
 from visionmlp.core import limits
@@ -30,46 +29,46 @@ _SEARCH_STEP = 4096
 
 
 class TemporaryCopy:
-    """Unpacked images, which workers open by `path`. The file lasts as long as this object does in its maker."""
+    """Unpacked images, in a file that the system deletes with its last handle, so that not even a kill leaves it."""
 
-    def __init__(self) -> None:
-        self.path = ""
-        self._mark = os.urandom(16)  # The file starts with this. Once it is closed, its path may lead to another.
+    def __init__(self, handle: int | None = None, name: str = "") -> None:
+        self._handle, self._name = handle, name  # Workers get the handle, and on Windows the name.
+        self._file: IO[bytes] | None = None  # only in the process that made it
 
     def read(self, start: int, count: int) -> bytes:
-        with suppress(OSError), Path(self.path).open("rb") as file:
-            if file.read(len(self._mark)) == self._mark:
+        if sys.platform == "win32":
+            with os.fdopen(os.open(self._name, os.O_RDONLY | os.O_BINARY | os.O_TEMPORARY), "rb") as file:
                 file.seek(start)
                 return file.read(count)
-        raise UserError(f"A Parquet file's images were unpacked to {self.path}, which is gone. Start or resume again.")
+        assert self._handle is not None
+        return os.pread(self._handle, count, start)
 
     def append(self, content: bytes) -> int:
         """Gives the position at which `content` starts."""
         try:
-            self.path = self.path or self._create()
-            with Path(self.path).open("ab") as file:
-                start = file.tell()
-                file.write(content)
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(prefix="visionmlp-")  # noqa: SIM115 (it lasts as long as `self`)
+                self._handle, self._name = self._file.fileno(), str(self._file.name)
+                weakref.finalize(self, self._file.close)
+            start = self._file.tell()
+            self._file.write(content)
+            self._file.flush()
         except OSError as error:
             problem = f"Cannot unpack a Parquet file's images in {tempfile.gettempdir()}: {error.strerror}."
             raise UserError(f"{problem} Set TMPDIR to a folder with more room.") from error
         return start
 
-    def _create(self) -> str:
-        handle, path = tempfile.mkstemp(prefix="visionmlp-", suffix=".images")
-        os.write(handle, self._mark)
-        if sys.platform == "linux":  # There the file needs no name, so not even a killed process leaves it behind.
-            Path(path).unlink()
-            weakref.finalize(self, os.close, handle)
-            return f"/proc/{os.getpid()}/fd/{handle}"
-        os.close(handle)
-        weakref.finalize(self, _delete, path, os.getpid())
-        return path
+    def __reduce__(self) -> tuple[Any, ...]:
+        if sys.platform == "win32" or self._handle is None:
+            return TemporaryCopy, (None, self._name)
+        return _received, (reduction.DupFd(self._handle),)
 
 
-def _delete(path: str, owner: int) -> None:
-    if os.getpid() == owner:
-        Path(path).unlink(missing_ok=True)
+def _received(sent: Any) -> TemporaryCopy:
+    handle = sent.detach()
+    copy = TemporaryCopy(handle)
+    weakref.finalize(copy, os.close, handle)
+    return copy
 
 
 @dataclass(frozen=True, slots=True)
