@@ -12,7 +12,7 @@ from visionmlp.config.commands import BenchOptions, Form, ImportOptions, Listing
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import refuse_overwriting, write_json
 from visionmlp.core.naming import command
-from visionmlp.importing.converting import convert_checkpoint
+from visionmlp.importing.converting import convert
 from visionmlp.models.cost import quick_cost
 from visionmlp.models.registry import VARIANTS
 
@@ -66,24 +66,29 @@ def describe_models(
 
 @public(ImportOptions)
 def import_checkpoint(
-    checkpoint: PathLike,
+    checkpoint: Any,
     out: PathLike,
     *,
     weights: Literal["ema", "plain"] | None = None,
-    classes: PathLike | None = None,
+    classes: PathLike | Sequence[str] | None = None,
     model_args: Mapping[str, Any] = UNSET,
+    img_size: Size | None = None,
+    channels: int | None = None,
+    mean: float | Sequence[float] = UNSET,
+    std: float | Sequence[float] = UNSET,
+    resize: Literal["squash", "pad", "crop"] | None = None,
+    crop_fraction: float | None = None,
+    interpolation: Literal["bicubic", "bilinear", "lanczos", "nearest"] | None = None,
 ) -> Path:
-    """Turn a published checkpoint into a model folder, and return that folder.
-
-    It reads the authors' layouts of Caterpillar, ResNet-SPC, sMLPNet, ViP, DynaMixer, CycleMLP, Hire-MLP, Wave-MLP,
-    Strip-MLP and CCT.
+    """Turn weights that were trained elsewhere into a model folder, and return that folder.
 
     Args:
-        checkpoint: a .pth.tar, .pth or .safetensors file.
+        checkpoint: a checkpoint of timm's train.py, a folder of its `save_for_hf`, a module, or the authors' file of
+            Caterpillar, ResNet-SPC, sMLPNet, ViP, DynaMixer, CycleMLP, Hire-MLP, Wave-MLP, Strip-MLP or CCT.
         out: the model folder to make.
     """
     folder = Path(out).expanduser()
-    convert_checkpoint(Path(checkpoint).expanduser(), folder, ImportOptions.parse(given(locals(), ImportOptions)))
+    convert(checkpoint, folder, ImportOptions.parse(given(locals(), ImportOptions)))
     return folder
 
 

@@ -9,6 +9,7 @@ from visionmlp.core.naming import command
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+TIMM_WEIGHTS = "pytorch_model.bin"  # what `save_for_hf` writes by default, and only `import` reads
 README = "README.md"
 OUR_KEY = "visionmlp"  # in config.json
 MEMBERS = "members"  # In an ensemble's model folder, this takes the place of the weights.
@@ -77,8 +78,8 @@ def find_model_folder(model: ModelPath) -> Path:
         if path.name in (CONFIG, WEIGHTS) and (path.parent / CONFIG).is_file():
             raise UserError(f"{path} is a file. Give the folder that holds it, {path.parent}.")
         raise UserError(
-            f"{path} is a file, not a run or model folder. If it is a checkpoint of Caterpillar's authors or of a "
-            f"comparison model's, `{command('import')}` converts it."
+            f"{path} is a file, not a run or model folder. If it is a checkpoint of timm's train.py or of a model's "
+            f"authors, `{command('import')}` converts it."
         )
     if export := calibrated_export_in(path):
         raise UserError(f"{path} holds an export, {export.name}, and this needs a run or model folder.")
@@ -90,6 +91,8 @@ def find_model_folder(model: ModelPath) -> Path:
         path /= "model"
     if _is_ensemble(path):
         return path
+    if (path / TIMM_WEIGHTS).is_file() and not (path / WEIGHTS).exists():
+        raise UserError(f"{path} was not written by visionmlp. If it is timm's, `{command('import')}` converts it.")
     for name in (CONFIG, WEIGHTS):
         if not (path / name).is_file():
             shown = model if is_on_hub(model) else path

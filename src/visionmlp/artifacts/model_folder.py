@@ -5,7 +5,7 @@ An ensemble's has its own card, and an ordinary model folder for each member.
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,15 +90,20 @@ def read_model_folder(given: ModelPath, module: nn.Module | None = None) -> Mode
     return ModelFolder(fill(model, state), card.model_copy(update={"parameters": parameters}))
 
 
-def _build(config: Path, card: ModelCard, state: dict[str, Tensor]) -> nn.Module:
-    stored = _Architecture.parse(read_json(config), f"{config} is damaged")
-    arguments = {"num_classes": stored.num_classes, **stored.model_args}  # Version 1 has it in both places.
+def spec_in_timms_terms(name: str, arguments: Mapping[str, Any]) -> ModelSpec:
+    """The network that `timm.create_model(name, **arguments)` builds."""
+    arguments = dict(arguments)
     for key in (TAKES_RGB, CALIBRATION):  # A classifier does both by itself.
         arguments.pop(key, None)
-    name = stored.architecture
     if name == _BASELINE:
         name = str(arguments.pop("name", ""))
-    spec = ModelSpec(name, restored_arguments(name, arguments))
+    return ModelSpec(name, restored_arguments(name, arguments))
+
+
+def _build(config: Path, card: ModelCard, state: dict[str, Tensor]) -> nn.Module:
+    stored = _Architecture.parse(read_json(config), f"{config} is damaged")
+    # Version 1 has the number of classes in both places.
+    spec = spec_in_timms_terms(stored.architecture, {"num_classes": stored.num_classes, **stored.model_args})
     try:
         model = create_blank(spec, state)
     except UserError as error:

@@ -308,7 +308,7 @@ def _import(settings: Settings) -> None:
     show(visionmlp.import_checkpoint(**settings))
 
 
-@_command("import checkpoint.pth --out imported", "turn a published checkpoint into a model folder", _import)
+@_command("import checkpoint.pth --out imported", "turn weights from elsewhere into a model folder", _import)
 def _import_flags(parser: Parser) -> None:
     from visionmlp.config.commands import ImportOptions
 
@@ -316,8 +316,8 @@ def _import_flags(parser: Parser) -> None:
         "checkpoint",
         type=Path,
         metavar="CHECKPOINT",
-        help="a .pth.tar, .pth or .safetensors file in the authors' layout of Caterpillar, ResNet-SPC, sMLPNet, ViP, "
-        "DynaMixer, CycleMLP, Hire-MLP, Wave-MLP, Strip-MLP or CCT",
+        help="a checkpoint of timm's train.py, a folder of its save_for_hf, or the authors' file of Caterpillar, "
+        "ResNet-SPC, sMLPNet, ViP, DynaMixer, CycleMLP, Hire-MLP, Wave-MLP, Strip-MLP or CCT",
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the model folder to make")
     add_options(parser, ImportOptions, "what the tensors do not say")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
 
-from visionmlp.config.options import CommaSeparated, ImageSize, Options, PathAsText, Rate, Words, words
+from visionmlp.config.options import CommaSeparated, ImageSize, Options, Rate, Words, words
 from visionmlp.config.recipe import typed
 from visionmlp.core.naming import option
 
@@ -120,15 +120,24 @@ class ImportOptions(Options):
     weights: Literal["ema", "plain"] | None = Field(
         None, description="which to take from a file that has both (default: those that the family's authors evaluate)"
     )
-    classes: PathAsText = Field(
-        None,
-        title="FILE|wordnet",
-        description="a file with one class name a line, or wordnet for ImageNet's ids such as n01440764 "
-        "(default: ImageNet's words for 1,000 classes, else numbers)",
+    classes: Words = Field(
+        (),
+        title="NAME|FILE|DIR",
+        description="the names in order, a file with one a line, the folder that train.py learnt from, or wordnet for "
+        "ImageNet's ids (default for the authors' files: ImageNet's words for 1,000 classes, else numbers)",
     )
     model_args: dict[str, Any] = Field(
         {}, description="what the tensors cannot show: Caterpillar's shift, padding or combine; img_size; CCT's heads"
     )
+    img_size: ImageSize | None = Field(None, title="N|HxW", description="the size that images are brought to")
+    channels: PositiveInt | None = Field(None, description="1 for grey or 3 for colour, if a module does not show it")
+    mean: Annotated[tuple[float, ...], CommaSeparated] = Field(
+        (), title="X,...", description="what is subtracted from pixels of 0 to 1: one value, or one a channel"
+    )
+    std: Annotated[tuple[float, ...], CommaSeparated] = Field((), title="X,...", description="what then divides them")
+    resize: Literal["squash", "pad", "crop"] | None = Field(None, description="how an image gets that size")
+    crop_fraction: float | None = Field(None, description="of the shorter side that resizing by crop keeps")
+    interpolation: Literal["bicubic", "bilinear", "lanczos", "nearest"] | None = Field(None, description="in resizing")
 
 
 class BenchOptions(ListingOptions):

@@ -79,10 +79,12 @@ def check_outputs(module: nn.Module, shape: tuple[int, int, int], count: int) ->
         )
 
 
-def spec_if_unchanged(module: nn.Module, shape: tuple[int, int, int]) -> ModelSpec | None:
-    """The name and arguments of a module from `create_model`, if they still build the same network."""
+def spec_if_unchanged(
+    module: nn.Module, shape: tuple[int, int, int], spec: ModelSpec | None = None
+) -> ModelSpec | None:
+    """The name and arguments of a module from `create_model`, or else `spec`, if they still build the same network."""
     with suppress(UserError, RuntimeError, KeyError, AttributeError), torch.random.fork_rng(devices=[]):
-        spec = spec_of(module)
+        spec = spec or spec_of(module)
         rebuilt = create_model(spec.name, **spec.arguments)
         rebuilt.load_state_dict(module.state_dict())
         if _layers(rebuilt) == _layers(module) and torch.allclose(
