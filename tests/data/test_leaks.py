@@ -169,6 +169,7 @@ def test_a_sheet_whose_images_lie_in_splits_folders_has_that_split(tmp_path):
         ("is_training_image", "{}.png", (1, 0)),
         ("is_test", "{}.png", (False, True)),
         ("", "{1}_{0}.png", ("Train", "Test")),
+        ("", "{1}/{0}.png", ("train", "holdout")),
     ],
 )
 def test_a_split_is_found_in_any_column_and_in_file_names(tmp_path, header, name, words):

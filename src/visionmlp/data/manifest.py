@@ -65,6 +65,7 @@ class Manifest:
     reading: str = ""  # which columns were used, and where else patient ids were found
     patient_ids: str = ""  # where they come from, in words such as "a column"; empty without any
     suspected_columns: list[str] = field(default_factory=list)  # unused ones, whose values repeat as ids do
+    dicom_studies: list[str | None] = field(default_factory=list)  # by sample, where they are all that tells patients
     # The settings that read this source as the first release did, so that its runs can resume.
     as_released: dict[str, str] = field(default_factory=dict)
     label_name: str = ""  # of their column

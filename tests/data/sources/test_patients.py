@@ -94,6 +94,18 @@ def test_dicom_headers_group_the_images_unless_all_are_one(tmp_path, patient_of,
     assert not any(sample.patient for sample in read(tmp_path, patient_column="none").samples)
 
 
+@pytest.mark.parametrize("patient", ["", "Anonymous", "set 1"])
+def test_a_studys_slices_stay_together_where_an_anonymiser_has_left_no_patients(tmp_path, patient):
+    pydicom = pytest.importorskip("pydicom")
+    for row in range(24):
+        header = pydicom.Dataset()
+        header.PatientID, header.StudyInstanceUID, header.preamble = patient, f"1.2.{row // 3}", bytes(128)
+        (tmp_path / CLASSES[row // 12]).mkdir(exist_ok=True)
+        header.save_as(tmp_path / CLASSES[row // 12] / f"{row}.dcm", implicit_vr=True)
+    assert len({sample.patient for sample in read(tmp_path).samples} - {None}) == 8
+    assert not any(sample.patient for sample in read(tmp_path, patient_column="none").samples)
+
+
 def test_a_site_with_as_many_values_as_patients_is_asked_about(tmp_path):
     path = table(tmp_path, **{"Hospital Number": [f"RX{row // 4}" for row in range(120)], "Diagnosis": LABELS})
     with pytest.raises(UserError, match=r"patient_column='Hospital Number' or site_column="):

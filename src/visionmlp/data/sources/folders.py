@@ -21,6 +21,7 @@ from visionmlp.tasks.classification.class_names import words_of
 
 # These add nothing to the name of a split's folder.
 _FILLERS = frozenset({"image", "images", "img", "imgs", "data", "dataset", "set"})
+_HELD_OUT = ("eval", "evaluation", "holdout")
 _SPLIT_FLAG = re.compile(r"is[ _]?(train|test)(ing)?([ _](image|set))?", re.IGNORECASE)
 
 
@@ -94,7 +95,8 @@ def read_class_folders(listing: Listing, options: DataOptions) -> Manifest:
 
 def split_in_name(name: str) -> str | None:
     """The split that `train`, `test_images` or `val2017` stands for."""
-    splits = set(map(split_named, words_of(re.sub(r"\d", " ", name)))) - {None}
+    words = words_of(re.sub(r"\d", " ", name))
+    splits = {"test" if word in _HELD_OUT else split_named(word) for word in words} - {None}
     return splits.pop() if len(splits) == 1 else None
 
 

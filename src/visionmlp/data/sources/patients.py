@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
+from typing import Any
 
 from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError, counted, listed
@@ -27,6 +28,7 @@ from visionmlp.tasks import TASKS
 from visionmlp.tasks.classification.class_names import words_of
 
 _PLACEHOLDER = re.compile(r"(anon|anonymous|anonymi[sz]ed|unknown|none|removed|n/?a|0+|x+)?", re.IGNORECASE)
+_DICOM_IDS: list[Any] = ["PatientID", "StudyInstanceUID"]
 
 _SIDE = "left|right|le|re|od|os|cc|mlo|[lr]"
 _SIDE_WORD = re.compile(rf"(?i)(?<![a-z])(?:{_SIDE})(?![a-z])")
@@ -106,6 +108,8 @@ def use_suspected_ids(manifest: Manifest, options: DataOptions) -> None:
     suspects = {}
     for name in manifest.suspected_columns:
         suspects[f"the column {name!r}"] = [cell_of(sample, name) for sample in samples]
+    if manifest.dicom_studies:
+        suspects["the DICOM headers' StudyInstanceUID"] = manifest.dicom_studies
     patients = [sample.patient for sample in samples]
     lacks_ids = not manifest.patient_ids or len(set(patients)) == len(samples)
     if lacks_ids and (pattern := _pattern_in_names(samples)):
@@ -238,16 +242,20 @@ def _use_dicom_headers(manifest: Manifest) -> None:
     if not paths:
         return
     patients: list[str | None] = [None] * len(manifest.samples)
+    studies = list(patients)
     with progress("Reading DICOM headers", len(paths)) as report, warnings.catch_warnings(action="ignore"):
         for done, (row, path) in enumerate(paths.items(), 1):
-            patients[row] = _patient_in_header(path)
+            patients[row], studies[row] = _ids_in_header(path)
             report(done)
     counts = Counter(filter(None, patients))
     labels = {sample.label_text for sample in manifest.samples}
     if len(counts) > len(labels) or (len(counts) > 1 and max(counts.values()) == 1):
         _assign(manifest, patients, "DICOM headers", "the DICOM headers' PatientID")
         manifest.as_released["patient_column"] = "none"
-    elif counts:
+        return
+    if _FEWEST_PATIENTS <= len(set(studies) - {None}) < len(studies) - studies.count(None):
+        manifest.dicom_studies = studies
+    if counts:
         # Anonymisers leave one id on every file, or on each folder that they were run on. No split could be drawn.
         manifest.say(f"the DICOM headers' PatientID is not used, since it has only {counted(len(counts), 'value')}")
 
@@ -258,22 +266,23 @@ def _may_be_dicom(image: object) -> bool:
     return isinstance(image, str) and (image.lower().endswith((".dcm", ".dicom")) or not has_image_suffix(image))
 
 
-def _patient_in_header(image: str | ArchiveMember) -> str | None:
+def _ids_in_header(image: str | ArchiveMember) -> tuple[str | None, str | None]:
+    """Of the patient and of the study."""
     try:
         is_surely_dicom = has_image_suffix(str(image))
         # A table's cells often have no name, and each would be read whole in vain.
         if isinstance(image, ArchiveMember) and not is_surely_dicom and image.head(132)[128:] != b"DICM":
-            return None
+            return None, None
         import pydicom
 
         file = image.fetch().file if isinstance(image, ArchiveMember) else image
-        header = pydicom.dcmread(file, stop_before_pixels=True, force=is_surely_dicom, specific_tags=["PatientID"])
-        patient = str(header.get("PatientID") or "").strip()
+        header = pydicom.dcmread(file, stop_before_pixels=True, force=is_surely_dicom, specific_tags=_DICOM_IDS)
+        patient, study = (str(header.get(name) or "").strip() for name in _DICOM_IDS)
     except Exception:  # Whatever is wrong with the file or with pydicom is named when its pixels are read.
-        return None
+        return None, None
     if _PLACEHOLDER.fullmatch(patient):
-        return None
-    return patient
+        patient = ""
+    return patient or None, study or None
 
 
 def _pattern_in_names(samples: list[Sample]) -> str | None:
