@@ -1,17 +1,19 @@
 """An MkDocs hook: the pages that are made from the code, and those that lie outside docs/."""
 
 import inspect
+import io
 import os
-import subprocess
-import sys
+import re
 from collections.abc import Iterator
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from mkdocs.structure.files import File, Files
 
 import visionmlp
-from visionmlp.cli import COMMANDS
+from visionmlp.cli import COMMANDS, main
 
 ROOT = Path(__file__).parents[1]
 RECIPES = "src/visionmlp/config/recipes"
@@ -38,12 +40,17 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
     )
 
 
+def on_page_content(html: str, **_: Any) -> str:
+    """In a table, GitHub needs a backslash before a bar within code. MkDocs would show it."""
+    return re.sub("<table>.*?</table>", lambda table: table[0].replace("\\|", "|"), html, flags=re.DOTALL)
+
+
 def _commands() -> Iterator[str]:
     yield "# Commands"
-    environment = os.environ | {"COLUMNS": "110", "NO_COLOR": "1"}
     for name in COMMANDS:
-        command = [sys.executable, "-m", "visionmlp", name, "--help"]
-        yield f"## {name}\n\n```text\n{subprocess.check_output(command, encoding='utf-8', env=environment)}```"
+        with mock.patch.dict(os.environ, COLUMNS="110"), redirect_stdout(io.StringIO()) as text, suppress(SystemExit):
+            main([name, "--help"])
+        yield f"## {name}\n\n```text\n{text.getvalue()}```"
 
 
 def _functions() -> Iterator[str]:
