@@ -30,6 +30,7 @@ from visionmlp.evaluation.report.wording import summarize
 from visionmlp.evaluation.scoring import score_sets
 from visionmlp.evaluation.sets import PredictedSet, PredictionTable, outcomes_of
 from visionmlp.evaluation.subgroups import check_columns, column_and_cuts
+from visionmlp.evaluation.wrong_labels import write_likely_wrong_labels
 from visionmlp.inference.classifier import Classifier, ModelOutputs
 from visionmlp.inference.loading import Model, as_classifier
 from visionmlp.tasks import Task, positive_class_warning, task_for
@@ -144,6 +145,7 @@ def report_out_of_fold(run: Path, classifier: Classifier, source: Source, images
     out = run / "out-of-fold"
     shutil.rmtree(out, ignore_errors=True)  # A run that was killed just after this step has left one.
     _finish([one], task, EvaluateOptions.parse({}), out)
+    write_likely_wrong_labels(out, one, task)
 
 
 def _load(

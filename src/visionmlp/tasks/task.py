@@ -322,6 +322,10 @@ class Task(ABC):
     def errors(self, outcomes: Outcomes) -> np.ndarray:
         """For each image, how bad its mistake is. 0 is none."""
 
+    def contradictions(self, outcomes: Outcomes) -> np.ndarray:
+        """For each image, how far the model's outputs are from its label, whatever a threshold makes of them."""
+        return self.errors(outcomes)
+
     def mistakes(self, outcomes: Outcomes, most: int) -> dict[int, float | None]:
         """The rows to show, one for each patient, with the probability of the wrong prediction if it has one."""
         errors = self.errors(outcomes)

@@ -1,7 +1,9 @@
-"""A page of pictures as the model will get them: a row for each class at each site."""
+"""Pages of small pictures, for looking over a data set."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +19,14 @@ from visionmlp.images.rendering import as_pillow, standardised_as_bytes
 
 _MOST_ROWS = 40
 _COLUMNS = 10
-_TILE = 128
+TILE = 128
 _GAP = 4
 _CAPTION = 22
 _NAME = 14
 
 
 def write_contact_sheet(path: Path, images: ImageSet, strata: Sequence[str]) -> None:
+    """The pictures as the model will get them: a row for each class at each site."""
     members = defaultdict(list)
     for index, (sample, stratum) in enumerate(zip(images.samples, strata, strict=True)):
         members[stratum, sample.site or ""].append(index)
@@ -33,12 +36,12 @@ def write_contact_sheet(path: Path, images: ImageSet, strata: Sequence[str]) -> 
     groups = [members[keys[row]] for row in evenly_spaced(len(keys), _MOST_ROWS)]
 
     height, width = images.preprocessing.size
-    scale = _TILE / max(height, width)
+    scale = TILE / max(height, width)
     tile = (max(1, round(width * scale)), max(1, round(height * scale)))
     # Enlarged pixels stay visible as squares, to show how little a small model sees.
     resampling = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
     row_height = _CAPTION + tile[1] + _NAME + _GAP
-    page = Image.new("RGB", (_COLUMNS * (_TILE + _GAP) + _GAP, len(groups) * row_height), "gainsboro")
+    page = Image.new("RGB", (_COLUMNS * (TILE + _GAP) + _GAP, len(groups) * row_height), "gainsboro")
     shown, captions, names = [], [], []
     for group in groups:
         shown.append([group[at] for at in evenly_spaced(len(group), _COLUMNS)])
@@ -53,10 +56,27 @@ def write_contact_sheet(path: Path, images: ImageSet, strata: Sequence[str]) -> 
     for row, (caption, batch) in enumerate(zip(captions, images.batches(shown), strict=True)):
         draw.text((_GAP, row * row_height + 3), caption, "black", font)
         for column, (index, pixels) in enumerate(zip(shown[row], _as_seen(batch, images.preprocessing), strict=True)):
-            left, top = _GAP + column * (_TILE + _GAP), row * row_height + _CAPTION
+            left, top = _GAP + column * (TILE + _GAP), row * row_height + _CAPTION
             page.paste(as_pillow(pixels).resize(tile, resampling), (left, top))
             draw.text((left, top + tile[1] + 1), _end_of(images.samples[index].id, small), "black", small)
     with replacing(path) as partial:
+        page.save(partial, "PNG")
+
+
+def write_captioned_sheet(path: Path, pictures: Sequence[np.ndarray], captions: Sequence[Sequence[str]]) -> None:
+    """Pictures in 8 bits, each above the lines of its caption."""
+    width, height = TILE + _GAP, TILE + len(captions[0]) * _NAME + 2 * _GAP
+    rows = math.ceil(len(pictures) / _COLUMNS)
+    page = Image.new("RGB", (_COLUMNS * width + _GAP, rows * height + _GAP), "gainsboro")
+    font = ImageFont.truetype(font_for(list(map(_one_line, chain.from_iterable(captions)))), 10)
+    draw = ImageDraw.Draw(page)
+    for place, (picture, lines) in enumerate(zip(pictures, captions, strict=True)):
+        left, top = _GAP + place % _COLUMNS * width, _GAP + place // _COLUMNS * height
+        size = [max(1, TILE * side // max(picture.shape[:2])) for side in picture.shape[:2]]
+        page.paste(as_pillow(picture).resize((size[1], size[0])), (left, top))
+        for number, line in enumerate(lines):
+            draw.text((left, top + TILE + 1 + number * _NAME), _end_of(line, font), "black", font)
+    with replacing(path, private=True) as partial:
         page.save(partial, "PNG")
 
 
@@ -73,7 +93,7 @@ def _one_line(text: str) -> str:
 
 def _end_of(name: str, font: ImageFont.FreeTypeFont) -> str:
     """As much of a name's end as fits under a tile, since that is what tells files apart."""
-    text = _one_line(name)[-_TILE:]
-    while font.getlength(text) > _TILE:
+    text = _one_line(name)[-TILE:]
+    while font.getlength(text) > TILE:
         text = "…" + text[2:]
     return text

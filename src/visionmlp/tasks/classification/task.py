@@ -242,6 +242,9 @@ class Classification(Task):
         confidence = outcomes.probabilities[np.arange(len(outcomes)), outcomes.predicted]
         return np.where(outcomes.labels == outcomes.predicted, 0, np.maximum(confidence, 1e-300))
 
+    def contradictions(self, outcomes: Outcomes) -> np.ndarray:
+        return 1 - outcomes.probabilities[np.arange(len(outcomes)), outcomes.labels]
+
     def mistakes(self, outcomes: Outcomes, most: int) -> dict[int, float | None]:
         rows = list(super().mistakes(outcomes, len(outcomes)))
         if len(self.classes) == 2:

@@ -230,6 +230,9 @@ class MultiLabel(Task):
         is_wrong = (outcomes.predicted != outcomes.labels) & ~np.isnan(outcomes.labels)
         return np.where(is_wrong, np.abs(outcomes.probabilities - outcomes.labels), 0).max(axis=1)
 
+    def contradictions(self, outcomes: Outcomes) -> np.ndarray:
+        return np.nan_to_num(np.abs(outcomes.probabilities - outcomes.labels)).max(axis=1)
+
 
 def _with_thresholds(
     calibration: Calibration, labels: np.ndarray, logits: np.ndarray, point: OperatingPoint | None
