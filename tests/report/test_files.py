@@ -24,7 +24,8 @@ def test_every_plot_is_an_svg_file_and_every_table_a_csv_file(tmp_path):
         tags = {element.tag.partition("}")[2] for element in ElementTree.parse(file).iter()}
         assert tags <= {"svg", "rect", "path", "text", "polyline", "circle"}
     tables = {file.stem: read_rows(file.read_text()) for file in (tmp_path / "out/report-tables").iterdir()}
-    assert set(tables) == {"data-sets", "results", "subgroups", "comparisons", "classes", "confusion"}
+    unrounded = {name for name in tables if not name[0].isdigit()} - {"data"}
+    assert unrounded == {"data-sets", "results", "subgroups", "comparisons", "classes", "confusion"}
     (data,) = tables["data-sets"]
     assert (data["images"], data["patients"], data[f"labelled {classes[0]}"]) == ("12", "4", "6")
     auroc = next(row for row in tables["results"] if row["metric"] == "AUROC")

@@ -4,7 +4,7 @@ import csv
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, product
 from operator import itemgetter
@@ -65,10 +65,12 @@ class _Scoring:
         by_class = []
         for name, (count, own) in zip(task.classes, scorer.by_class(), strict=False):
             by_class.append(stored.ClassScores.model_validate({"class": name, "count": count, "metrics": _stored(own)}))
+        # A subgroup that is the whole set, a site or another subgroup gets its resamples, and so the same intervals.
+        names = {tuple(rows): name for _, rows, name in _sites_of(one)} | {tuple(range(len(outcomes))): one.name}
         subgroups = []
         for grouping in self.groupings:
             for group, rows in grouping.divide(one.samples):
-                scores = self.part(one, rows, f"{one.name}/{grouping.column}/{group}")
+                scores = self.part(one, rows, names.setdefault(tuple(rows), f"{one.name}/{grouping.column}/{group}"))
                 subgroups.append(stored.SubgroupScores(column=grouping.column, group=group, **scores))
         every_row = np.arange(len(outcomes))
         without_seen = with_seen = seen = None
@@ -131,15 +133,8 @@ class _Scoring:
         )
 
     def sites(self, one: PredictedSet) -> list[stored.SiteScores]:
-        rows_at: dict[str | None, list[int]] = defaultdict(list)
-        for row, sample in enumerate(one.samples):
-            rows_at[sample.site].append(row)
-        if list(rows_at) == [None]:
-            return []
         sites = []
-        for site in sorted(rows_at, key=lambda site: (site is None, site)):
-            # The only site gets the set's own resamples, and so its intervals.
-            rows, name = np.array(rows_at[site]), one.name if len(rows_at) == 1 else f"{one.name}/{site}"
+        for site, rows, name in _sites_of(one):
             per_patient = self.per_patient(one, rows, name)
             sites.append(stored.SiteScores(site=site, per_patient=per_patient, **self.part(one, rows, name)))
         return sites
@@ -187,6 +182,16 @@ def unseen_part(one: PredictedSet) -> PredictedSet:
         return one
     rows = np.flatnonzero(~is_seen)
     return replace(one, data=one.data.subset(rows), outcomes=one.outcomes.take(rows))
+
+
+def _sites_of(one: PredictedSet) -> Iterator[tuple[str | None, np.ndarray, str]]:
+    """Each with its rows, and the name of its resamples. The only site gets the set's own, and so its intervals."""
+    rows_at: dict[str | None, list[int]] = defaultdict(list)
+    for row, sample in enumerate(one.samples):
+        rows_at[sample.site].append(row)
+    if list(rows_at) != [None]:
+        for site in sorted(rows_at, key=lambda site: (site is None, site)):
+            yield site, np.array(rows_at[site]), one.name if len(rows_at) == 1 else f"{one.name}/{site}"
 
 
 def _is_seen(one: PredictedSet) -> np.ndarray:

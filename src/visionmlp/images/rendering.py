@@ -3,6 +3,9 @@
 Both need the range of values that becomes black to white.
 """
 
+import base64
+import io
+
 import numpy as np
 from PIL import Image as Pillow
 
@@ -103,6 +106,15 @@ def as_pillow(pixels: np.ndarray) -> Pillow.Image:
     if pixels.shape[2] == 1:
         pixels = pixels[..., 0]
     return Pillow.fromarray(pixels)
+
+
+def data_url(pixels: np.ndarray, longest_side: int, kind: str) -> str:
+    """uint8 (H, W, 1 or 3) as a picture inside a URL."""
+    image = as_pillow(pixels)
+    image.thumbnail((longest_side, longest_side))
+    encoded = io.BytesIO()
+    image.save(encoded, kind, quality=92)
+    return f"data:image/{kind};base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
 def as_array(image: Pillow.Image) -> np.ndarray:

@@ -1,23 +1,23 @@
 """report.html: one file with no script, which loads nothing. Its plots are also written as SVG files."""
 
-import re
 from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from visionmlp.artifacts.scores import Scores
 from visionmlp.core.files import write_text
-from visionmlp.core.terminal import printable
 from visionmlp.evaluation.report import plots, tables, wording
 from visionmlp.evaluation.scoring import unseen_part
 from visionmlp.evaluation.sets import PredictedSet
+from visionmlp.images.rendering import data_url
 from visionmlp.tasks import Task
+from visionmlp.tasks.grounds import Ground, grounds_for
 from visionmlp.tasks.outcomes import DECISIONS
 
+FIGURES, TABLES = "report-figures", "report-tables"  # the folders beside the page, to which it links
 _MISTAKES_SHOWN = 12
 _SHOWN_SIDE = 320
 
@@ -27,15 +27,22 @@ class Mistake(NamedTuple):
     label: str
     prediction: str
     probability: float | None  # of the prediction
-    pixels: np.ndarray  # uint8 (H, W, C)
+    ground: Ground | None  # in place of that, if a threshold decided
+    picture: str  # as a URL
 
 
 def _mistakes(one: PredictedSet, task: Task) -> Iterator[Mistake]:
     outcomes = one.outcomes
-    if DECISIONS not in outcomes.lacks:
-        for row, probability in task.mistakes(outcomes, _MISTAKES_SHOWN).items():
-            label, prediction = task.text(outcomes.labels[row]), task.text(outcomes.predicted[row])
-            yield Mistake(one.samples[row].id, label, prediction, probability, one.data.picture(row, _SHOWN_SIDE))
+    if DECISIONS in outcomes.lacks:
+        return
+    for row, probability in task.mistakes(outcomes, _MISTAKES_SHOWN).items():
+        label, prediction = task.text(outcomes.labels[row]), task.text(outcomes.predicted[row])
+        ground = None
+        if one.classifier and one.classifier.calibration.threshold is not None:
+            probabilities = dict(zip(task.classes, outcomes.probabilities[row].tolist(), strict=True))
+            ground = grounds_for(probabilities, one.classifier.calibration)[0]
+        picture = data_url(one.data.picture(row, _SHOWN_SIDE), _SHOWN_SIDE, "jpeg")
+        yield Mistake(one.samples[row].id, label, prediction, probability, ground, picture)
 
 
 def render_report(results: Scores, sets: Sequence[PredictedSet] | None) -> str:
@@ -49,24 +56,18 @@ def render_report(results: Scores, sets: Sequence[PredictedSet] | None) -> str:
 
 def write_figures(folder: Path, results: Scores) -> None:
     folder.mkdir()
-    metric = wording.main_metrics(results)[0]
     drawn: Any = _environment(results).get_template("figures.svg").module
-    for number, one in enumerate(results.sets, 1):
-        start = _file_name(number, f"{one.model}-on-{one.set}")
+    with_forests: list[tables.Table | None] = [tables.result_tables(results, model.name)[0] for model in results.models]
+    for one in results.sets:
+        start = tables.file_of(results, one.model, one)
         for plot in plots.plots_of(one, wording.task_of(results)):
             write_text(folder / f"{start}-{plot.name}.svg", drawn.curve(plot))
         if one.confusion:
             write_text(folder / f"{start}-confusion.svg", drawn.confusion(one))
-        if one.subgroups:
-            write_text(folder / f"{start}-subgroups.svg", drawn.forest(tables.subgroup_groups(one), metric))
-    for number, model in enumerate(results.models, 1):
-        forest = drawn.forest(tables.result_groups(results, model.name), metric)
-        write_text(folder / f"{_file_name(number, model.name)}-results.svg", forest)
-
-
-def _file_name(number: int, title: str) -> str:
-    """Numbered, since two names may differ only in what a file's name cannot hold."""
-    return f"{number}-" + re.sub(r"[^\w-]+", "_", title).strip("_")[:50]
+        with_forests.append(tables.subgroup_table(results, one))
+    for table in filter(None, with_forests):
+        if forest := plots.forest_of(table):
+            write_text(folder / f"{table.file}.svg", drawn.forest(forest))
 
 
 def _environment(results: Scores) -> Environment:
@@ -85,7 +86,7 @@ def _environment(results: Scores) -> Environment:
         wording=wording,
         main=wording.main_metrics(results),
         further=tables.further_metrics(results),
+        folders={"svg": FIGURES, "csv": TABLES},
         several=len(results.models) > 1,
     )
-    environment.filters["printable"] = printable  # XML has no way to write a control character.
     return environment

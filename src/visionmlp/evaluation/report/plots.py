@@ -1,8 +1,9 @@
 """The report's plots as coordinates and colours. The templates draw them, so that names are escaped like all text."""
 
-import base64
-import io
 import math
+import string
+import textwrap
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
@@ -12,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from visionmlp.artifacts.scores import SetScores
-from visionmlp.evaluation.report.tables import Group
+from visionmlp.core.terminal import printable
+from visionmlp.evaluation.report.tables import Group, Table
 from visionmlp.evaluation.report.wording import value_text
-from visionmlp.images.rendering import as_pillow
+from visionmlp.images.rendering import data_url
 from visionmlp.tasks import METRICS, Task
 from visionmlp.tasks.classification.curves import ConfusionCell
 
@@ -25,6 +27,9 @@ _MAP_CELLS = 250
 _DOT, _POINT = 4.5, 1.8  # the radii of a curve's operating point, and of one image
 _DIAGONAL = [([0, 1], [0, 1])]
 _SIDE = 200
+_LONGEST_AXIS_NAME = 24
+_ROWS_ON_A_PAGE = 20
+_LETTERS_ACROSS = 44  # of a phone's screen, in the headings of a table
 _ROUND_STEPS = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
 
 Line = tuple[Sequence[float], Sequence[float]]
@@ -81,7 +86,7 @@ def round_step(least: float) -> float:
 def plots_of(one: SetScores, task: Task) -> Iterator[Plot]:
     """A plot for each curve that the set's scores hold."""
     if one.agreement:
-        yield from _agreement_plots(one, one.agreement.labels, one.agreement.predictions)
+        yield from _agreement_plots(one, task.classes[0], one.agreement.labels, one.agreement.predictions)
     roc_dots, precision_dots, prevalence = [], [], None
     if task.has_two_sides:
         sensitivity, specificity = one.metrics["sensitivity"].value, one.metrics["specificity"].value
@@ -141,7 +146,10 @@ def plots_of(one: SetScores, task: Task) -> Iterator[Plot]:
         )
 
 
-def _agreement_plots(one: SetScores, labels: list[float], predictions: list[float]) -> Iterator[Plot]:
+def _agreement_plots(one: SetScores, name: str, labels: list[float], predictions: list[float]) -> Iterator[Plot]:
+    name = printable(name)  # XML has no way to write a control character.
+    if len(name) > _LONGEST_AXIS_NAME:
+        name = name[: _LONGEST_AXIS_NAME - 1] + "…"
     some = ""
     if len(labels) < one.count:
         some = f" {len(labels):,} of the images are shown."
@@ -149,8 +157,8 @@ def _agreement_plots(one: SetScores, labels: list[float], predictions: list[floa
     yield Plot(
         "scatter",
         "Prediction and label",
-        "Label",
-        "Prediction",
+        f"{name}: labelled",
+        f"{name}: predicted",
         f"On the dashed line, the two are equal.{some}",
         ([], []),
         [(ends, ends)],
@@ -171,8 +179,8 @@ def _agreement_plots(one: SetScores, labels: list[float], predictions: list[floa
     yield Plot(
         "bland-altman",
         "Bland-Altman plot",
-        "Mean of prediction and label",
-        "Prediction − label",
+        f"{name}: mean of the two",
+        f"{name}: predicted − labelled",
         f"The blue line is the bias, and the dashed lines are the limits of agreement.{some}",
         (across, [bias] * 2),
         limits,
@@ -193,16 +201,70 @@ def _round_ends(values: Sequence[float]) -> tuple[float, float]:
     return start, start + 4 * step
 
 
-def along(score: float, end: float, length: float) -> float:
-    """Where a score lies on an axis from 0 to `end`. A kappa below 0 stays at its start."""
-    return round(length * max(score, 0) / end, 2)
+@dataclass(frozen=True)
+class Forest:
+    """One metric of a table, as a dot and its interval for each row. The page and the saved figure both draw this."""
+
+    metric: str
+    title: str
+    groups: Sequence[Group]
+    ends: tuple[float, float]
+
+    def at(self, value: float) -> float:
+        """In percent of the axis."""
+        return round(100 * (value - self.ends[0]) / (self.ends[1] - self.ends[0]), 2)
+
+    @property
+    def ticks(self) -> list[str]:
+        scale = 100 if METRICS[self.metric].is_percentage else 1
+        return [_tick((scale * self.ends[0], scale * self.ends[1]), step) for step in range(5)]
+
+    def pieces(self) -> list[list[Group]]:
+        """Each fits a printed page, and has the axis below it."""
+        pieces: list[list[Group]] = []
+        room = 0
+        for group in self.groups:
+            for start in range(0, len(group.rows), _ROWS_ON_A_PAGE):
+                rows = group.rows[start : start + _ROWS_ON_A_PAGE]
+                if len(rows) > room:
+                    pieces.append([])
+                    room = _ROWS_ON_A_PAGE
+                pieces[-1].append(group._replace(rows=rows))
+                room -= len(rows) + 1
+        return pieces
 
 
-def axis_end(groups: Sequence[Group], metric: str) -> float:
-    if not METRICS[metric].has_units:
-        return 1
-    scores = [row.metrics[metric] for group in groups for row in group.rows]
-    return 4 * round_step(max(score.high or score.value or 0 for score in scores) / 4)
+def forest_of(table: Table) -> Forest | None:
+    """Of the first metric. Where no row has that, as a reader's decisions have no AUROC, of the last that any has."""
+    for name in (table.metrics[0], *reversed(table.metrics)):
+        values = table.values(name)
+        if not values:
+            continue
+        ends = (-1.0, 1.0) if min(values) < 0 else (0.0, 1.0)
+        if METRICS[name].has_units or min(values) < -1:
+            ends = _round_ends([0, *values])
+        return Forest(name, table.heading(name), table.groups, ends)
+    return None
+
+
+def lines_of(text: str, room: float) -> list[str]:
+    """A whole name in lines of that many pixels, at a font size of 10. SVG does not wrap text itself."""
+    text, width = printable(text), 0.0
+    for letter in text:
+        if letter in "MWmw@%" or unicodedata.east_asian_width(letter) in "WF":
+            width += 10.5
+        else:
+            width += 7.5 if letter.isupper() else 6
+    return textwrap.wrap(text, max(1, int(room * len(text) / (width or 1)))) or [""]
+
+
+def confusion_headings(classes: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Those of the rows and of the columns. Where names would be cut in pieces, the columns get letters."""
+    longest_word = max(len(word) for name in classes for word in name.split(" "))
+    if longest_word * len(classes) <= _LETTERS_ACROSS and max(map(len, classes)) <= _LETTERS_ACROSS:
+        return list(classes), list(classes)
+    letters = [f"({letter})" for letter in string.ascii_uppercase[: len(classes)]]
+    return [f"{letter} {name}" for letter, name in zip(letters, classes, strict=True)], letters
 
 
 class Cell(NamedTuple):
@@ -235,18 +297,9 @@ def confusion_map(one: SetScores, classes: Sequence[str]) -> str:
     _, fractions = _confusion(one, classes)
     starts = np.arange(0, len(classes), math.ceil(len(classes) / _MAP_CELLS))
     fractions = np.maximum.reduceat(np.maximum.reduceat(fractions, starts, axis=0), starts, axis=1)
-    return data_url(_shade(np.sqrt(fractions)))
+    return data_url(_shade(np.sqrt(fractions)), _MAP_CELLS, "png")
 
 
 def commonest_confusions(one: SetScores) -> list[ConfusionCell]:
     wrong = [cell for cell in one.confusion if cell.label != cell.prediction]
     return sorted(wrong, key=attrgetter("images"), reverse=True)[:_CONFUSIONS_LISTED]
-
-
-def data_url(pixels: np.ndarray, longest_side: int = _MAP_CELLS, kind: str = "png") -> str:
-    """uint8 (H, W, 1 or 3) as a picture inside a URL."""
-    image = as_pillow(pixels)
-    image.thumbnail((longest_side, longest_side))
-    encoded = io.BytesIO()
-    image.save(encoded, kind, quality=92)
-    return f"data:image/{kind};base64," + base64.b64encode(encoded.getvalue()).decode()
