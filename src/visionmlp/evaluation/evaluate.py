@@ -24,7 +24,7 @@ from visionmlp.data.for_evaluation import ChosenImages, choose_images
 from visionmlp.data.manifest import task_of
 from visionmlp.evaluation.answers import PredictionFile
 from visionmlp.evaluation.real_labels import read_real_labels, real_hits
-from visionmlp.evaluation.report.page import render_report, write_figures
+from visionmlp.evaluation.report.page import FIGURES, TABLES, render_report, write_figures
 from visionmlp.evaluation.report.tables import score_rows, write_tables
 from visionmlp.evaluation.report.wording import summarize
 from visionmlp.evaluation.scoring import score_sets
@@ -37,7 +37,6 @@ from visionmlp.tasks import Task, positive_class_warning, task_for
 from visionmlp.tasks.outcomes import number_patients
 
 REPORT = "report.html"
-_FIGURES, _TABLES = "report-figures", "report-tables"
 _PREDICTIONS = "predictions.csv"
 
 Sources = Mapping[str, tuple[str, Source]]  # by name: each as the user wrote it, and as it was found
@@ -292,12 +291,12 @@ def _finish(sets: list[PredictedSet], task: Task, options: EvaluateOptions, out:
         with _files_in(out).writing() as folder:
             write_csv(folder / _PREDICTIONS, chain([predictions.columns], predictions))
             write_json(folder / SCORES_FILE, scores.to_dict())
-            write_figures(folder / _FIGURES, scores)
-            write_tables(folder / _TABLES, scores)
+            write_figures(folder / FIGURES, scores)
+            write_tables(folder / TABLES, scores)
             write_text(folder / REPORT, render_report(scores, sets if options.pictures else None))
         log.info(f"Wrote {out / REPORT}, with {SCORES_FILE}, {_PREDICTIONS}, its figures and its tables beside it.")
     return Evaluation(scores, predictions)
 
 
 def _files_in(out: Path) -> FileGroup:
-    return FileGroup(out, (_PREDICTIONS, SCORES_FILE, _FIGURES, _TABLES, REPORT), "evaluation")
+    return FileGroup(out, (_PREDICTIONS, SCORES_FILE, FIGURES, TABLES, REPORT), "evaluation")
