@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from timm.optim import Muon
 
 import visionmlp
 from tests.layers.helpers import noise, randomised
@@ -19,8 +20,6 @@ NAMES = [
     "legacy_batched",
     "dispatch_stack",
     "__file__",
-    "muon:_is",
-    "_COEF",
 ]
 
 
@@ -56,6 +55,17 @@ def test_without_one_name(missing, monkeypatch):
     look_up_again(monkeypatch, missing)
     assert any(value != before[name] for name, value in vars(compat).items() if name != "resolve_name")
     check_our_models()
+
+
+@pytest.mark.parametrize("missing", ["muon:_is", "_COEF"])
+def test_without_one_of_muons_rules(missing, monkeypatch):
+    look_up_again(monkeypatch, missing)
+    assert type(create_optimizer(torch.nn.Linear(4, 4), "muon", 0.1, 0, torch.device("cpu"))) is Muon
+    check_our_models()
+
+
+def test_a_constant_result_is_marked_as_pytorch_marks_it():
+    assert vars(compat.assume_constant_result(lambda: 0)) == vars(torch.compiler.assume_constant_result(lambda: 0))
 
 
 def test_without_the_hooks_of_a_module(monkeypatch):

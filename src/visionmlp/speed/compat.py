@@ -5,11 +5,13 @@ A new version may drop any of them. Each then has a slower way round, with the s
 
 import ctypes
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
+
+Function = TypeVar("Function")
 
 
 def _find(name: str) -> Any:
@@ -31,9 +33,16 @@ _torch_library = _find("torch:_C.__file__")
 # Earlier versions of `torch.compile` cannot list a module's attributes, so they cannot tell that it is unchanged.
 COMPILER_LISTS_ATTRIBUTES = torch.__version__ >= "2.12"
 
-# Which weights Muon orthogonalises, and its presets. Without them, timm's own step in bfloat16 is taken on a CPU too.
-suits_muon = _find("timm.optim.muon:_is_suitable_for_muon")
-muon_coefficients = _find("timm.optim.muon:_COEFFICIENTS")
+
+def muon_rules() -> tuple[Any, Any]:
+    """Which weights Muon orthogonalises, and its presets. Without them, timm's own step is taken, weight by weight."""
+    return _find("timm.optim.muon:_is_suitable_for_muon"), _find("timm.optim.muon:_COEFFICIENTS")
+
+
+def assume_constant_result(function: Function) -> Function:
+    """As in `torch.compiler`, whose own form takes most of a second to import the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def has_hooks(module: nn.Module) -> bool:

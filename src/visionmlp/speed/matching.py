@@ -193,7 +193,7 @@ def _holds_user_code(description: Description) -> bool:
     return _is_users(kind, *forwards) or any(_holds_user_code(child) for _, child in children)
 
 
-@torch.compiler.assume_constant_result
+@compat.assume_constant_result
 def _verdict(form: Form, description: Description, shape: MapShape, dtype: torch.dtype, learns: bool) -> bool | None:
     _trials.refresh()
     if _trials.stateful and _classes_in(description) in _trials.stateful:
