@@ -7,6 +7,8 @@ the first then begins with `1/`, in the second with `2/`, and so on.
 import json
 import zlib
 from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +27,18 @@ FEATURES = "features"
 AXES = ("batch", "channels", "height", "width")
 _CHECKSUM = "weights_crc32"
 _NAMED_FIELDS = ("input", "output", "initializer", "value_info")
+
+
+@cache
+def _messages() -> Any:
+    """The classes of ONNX's format. They are one file of the package, which as a whole doubles `predict`'s time."""
+    package = find_spec("onnx")
+    if package is None or package.origin is None:
+        raise UserError("ONNX files need onnx, which is not installed. Run: pip install 'visionmlp[onnx]'")
+    spec: Any = spec_from_file_location("onnx.onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py"))
+    messages = module_from_spec(spec)
+    spec.loader.exec_module(messages)
+    return messages
 
 
 def serialize_export(graph: "ModelProto", card: ModelCard) -> bytes:
@@ -64,11 +78,9 @@ def read_export(content: bytes, path: Path) -> tuple[ModelCard, bool]:
 
 def with_features(content: bytes) -> bytes:
     """One part's graph, with its features as a second output."""
-    from onnx import TensorProto, helper, load_model_from_string
-
-    graph = load_model_from_string(content)
+    graph = _messages().ModelProto.FromString(content)
     name = graph.graph.output[0].name.removesuffix(OUTPUT) + FEATURES
-    graph.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+    graph.graph.output.add(name=name).type.tensor_type.elem_type = _messages().TensorProto.FLOAT
     return graph.SerializeToString()
 
 
@@ -84,12 +96,11 @@ def _checksum(graph: "ModelProto") -> int:
 
 
 def _parse(content: bytes, path: Path) -> "ModelProto":
-    import onnx
-
+    graph = _messages().ModelProto()
     try:
-        graph = onnx.load_model_from_string(content)
+        graph.ParseFromString(content)
     except Exception:  # protobuf has an error class for each of its implementations.
-        graph = onnx.ModelProto()
+        graph.Clear()
     if not graph.graph.node:
         raise UserError(f"{path} is damaged, or is not an ONNX file. Copy or export it again.")
     if any(weight.data_location == weight.EXTERNAL for weight in graph.graph.initializer):
@@ -140,13 +151,11 @@ def side_by_side(graphs: "Sequence[ModelProto]") -> "ModelProto":
 
 def taken_apart(content: bytes, count: int) -> list[bytes]:
     """A runtime wants all of a graph's inputs at once, and each part is given its own in turn."""
-    from onnx import ModelProto, load_model_from_string
-
     if count == 1:
         return [content]
-    whole, parts = load_model_from_string(content), []
+    whole, parts = _messages().ModelProto.FromString(content), []
     for prefix in prefixes(count):
-        part = ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import)
+        part = _messages().ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import)
         part.graph.name = whole.graph.name
         for node in whole.graph.node:
             if any(name.startswith(prefix) for name in node.output):

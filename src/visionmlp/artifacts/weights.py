@@ -57,9 +57,11 @@ def create_blank(spec: ModelSpec, state: Mapping[str, Tensor]) -> nn.Module:
 
 
 def fill(blank: nn.Module, state: Mapping[str, Tensor]) -> nn.Module:
-    if next(blank.parameters()).is_meta:
-        blank.to_empty(device="cpu")
-    blank.load_state_dict(state)
+    is_meta = next(blank.parameters()).is_meta
+    if is_meta:  # `to_empty` would import SymPy, which takes longer than all the rest.
+        wanted = blank.state_dict().items()
+        state = {key: torch.empty(like.shape, dtype=like.dtype, device="cpu").copy_(state[key]) for key, like in wanted}
+    blank.load_state_dict(state, assign=is_meta)
     return blank.eval()
 
 

@@ -12,6 +12,7 @@ from visionmlp.cli.commands import COMMANDS
 from visionmlp.cli.flags import Parser
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import naming_flags
+from visionmlp.core.starting import own_the_process
 from visionmlp.core.terminal import printable
 from visionmlp.version import __version__
 
@@ -35,6 +36,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        own_the_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # as in our files, whatever the locale
     try:

@@ -16,6 +16,7 @@ from visionmlp.core.distributed import pick_device
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import is_run_folder, reading
 from visionmlp.core.naming import command, option
+from visionmlp.core.starting import import_timm_without_compiler, importing
 from visionmlp.core.terminal import log
 from visionmlp.data.splits.carrying import mark_loaded
 from visionmlp.images.preprocessing import check_input_size
@@ -70,7 +71,9 @@ def _open(
                 f"{option('backend')} is for .onnx files, and {path} is not one. "
                 f"Leave it out, or give a file from `{command('export')}`."
             )
-        from visionmlp.inference.torch_backend import load_folder  # It imports torch, which an export does without.
+        with importing():  # It imports torch, which an export does without.
+            import_timm_without_compiler()
+            from visionmlp.inference.torch_backend import load_folder
 
         module = getattr(path, "module", None) if model is None else model
         classifier = load_folder(path, pick_device(options.device), options.img_size, module)
@@ -131,10 +134,9 @@ def open_export(
 ) -> Classifier:
     """`path` is for messages and reports."""
     if backend == "openvino":
-        import_openvino()  # first, since its extra brings onnx too
-        require_onnx("onnx")
+        import_openvino()
     else:
-        require_onnx("onnx", "onnxruntime")
+        require_onnx("onnxruntime")
     card, takes_any_size = read_export(content, path)
     if size and any(size != part.preprocessing.size for part in card.parts):
         if not takes_any_size:

@@ -21,6 +21,8 @@ _COUNTS_BLOCKS = re.compile(r"depth|layers|blocks|repeats|levels|stages")
 # With these alone, a model is as large as its name says.
 _USUAL_ARGUMENTS = {"img_size", "in_chans", "num_classes", "drop_rate", "drop_path_rate", "small_images"}
 _ALLOCATORS = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
+# What first weights are drawn with. On the meta device they change nothing, but take most of a second to import.
+_FILLERS = {"normal_", "trunc_normal_", "kaiming_normal_", "erfinv_", "mul_", "div_", "add_", "clamp_"}
 
 
 class _TooLargeError(Exception):
@@ -42,6 +44,10 @@ class _Budget(TorchFunctionMode):
             self.tensors_left -= 1
             if self.values_left < 0 or self.tensors_left < 0:
                 raise _TooLargeError
+        if getattr(func, "__name__", None) in _FILLERS:
+            tensor = args[0] if args else kwargs["tensor"]
+            if tensor.is_meta:
+                return tensor
         return func(*args, **kwargs)
 
 
