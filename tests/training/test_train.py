@@ -110,7 +110,7 @@ def test_any_number_of_images_trains_with_mixup_and_batch_norm(tmp_path, monkeyp
 def test_every_packaged_recipe_runs_on_a_cpu(tmp_path, recipe):
     data = write_npz(tmp_path / "data.npz", train=12, val=4, test=4, side=16, channels=3)
     model = TINY_MEDMLP if "medmlp" in (load_recipe(recipe).model or "") else TINY
-    if recipe in ("transfer", "probe"):
+    if recipe in ("transfer", "probe", "finetune"):
         model = {"init": visionmlp.train(data, tmp_path / "start", **TINY, epochs=1)}
     result = visionmlp.train(data, tmp_path / "run", recipe=recipe, **model, epochs=2)
     assert np.isfinite(result.test["loss"])

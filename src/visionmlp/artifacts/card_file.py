@@ -12,6 +12,7 @@ from visionmlp.core.files import read_json, write_json, write_text
 from visionmlp.core.intensity import OWN_RANGE
 from visionmlp.core.naming import command
 
+_BASELINE = "visionmlp_baseline"  # how timm builds one of its own models that we have changed
 # Programs have read these fields under `details` since the first release, so they stay there.
 _DETAILS = {"training", "calibration", "imported", "calibrated"}
 
@@ -67,6 +68,8 @@ def read_card(path: Path) -> ModelCard:
     if not isinstance(details, dict):
         raise UserError(f"{path} is damaged: it has no details.")
     fields = {"architecture": config.get("architecture"), **ours}
+    if fields["architecture"] == _BASELINE and isinstance(config.get("model_args"), dict):
+        fields["architecture"] = config["model_args"].get("name")
     fields |= {name: details[name] for name in _DETAILS if details.get(name)}
     if version == 1:
         fields = card_from_version_1(fields)

@@ -199,6 +199,8 @@ def _training_sentences(model: Described) -> Iterator[str]:
             f"The optimiser was {optimiser}, with a learning rate of up to {recipe.get('lr')} and batches of up to "
             f"{recipe.get('batch_size')} images."
         )
+    if recipe.get("layer_decay", 1) != 1:
+        yield f"Each block learnt at {recipe['layer_decay']} times the rate of the next."
     if recipe.get("balance"):
         unit = "source" if training.get("teacher") else "class"
         yield f"Every {unit} was drawn equally often."

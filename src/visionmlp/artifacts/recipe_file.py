@@ -144,6 +144,7 @@ def override(recipe: Recipe, settings: Mapping[str, Any], where: Path | None = N
             values[replaced] = None
     if settings.get("init"):
         values["pretrained"] = False
+    values["guarded"] = [name for name in recipe.guarded if name not in settings]
     values.update(settings)
     if isinstance(values["model_args"], dict):
         values["model_args"] = recipe.model_args | values["model_args"]

@@ -66,6 +66,7 @@ Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
 ZeroToOne = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Amount = Annotated[float, Field(ge=0)]
+Guarded = Literal["colour", "lighting", "detail", "noise", "zoom", "flip", "test_flips"]
 Policy = Annotated[str | None, BeforeValidator(_none_if_off)]
 
 
@@ -130,12 +131,17 @@ class OptimisationSettings(Options):
     epochs: PositiveInt | None = _flag(None, "passes over the data (if the recipe has none: 5 to 40, by its size)")
     time: Seconds | None = _flag(None, "a time budget in place of epochs, such as 10m", "TIME")
     min_steps: NonNegativeInt = _flag(0, "with neither: more epochs, up to 200, until there are this many steps")
+    steps: PositiveInt | None = _flag(None, "or with neither: epochs for about this many steps, and at least 3")
+    validations: PositiveInt | None = _flag(None, "validate and save at most so often (default: after every epoch)")
     batch_size: Annotated[int, Field(ge=2)] = _flag(128, "images a step, over all processes")
     seed: Annotated[int, Field(ge=0, lt=2**32)] = _flag(
         0, "decides the first weights and the draws of training, not the split"
     )
     optimizer: str = _flag("adamw", "most of timm's, such as adamw, muon, lamb or sgd", "NAME")
     lr: Annotated[float, Field(gt=0)] = _flag(1e-3, "the peak learning rate")
+    head_lr: Annotated[float, Field(gt=0)] | None = _flag(None, "the head's own peak rate; a new head starts at zero")
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = _flag(1.0, "each block learns at this times the next one's rate")
+    frozen_fraction: Fraction = _flag(0.0, "of the run, at its start, in which only the head learns")
     min_lr: Amount = _flag(0.0, "the last learning rate")
     schedule: Literal["cosine", "linear", "constant"] = _flag("cosine", "how the learning rate falls")
     warmup_epochs: Amount = _flag(0.0, "length of the warm-up; never more than a tenth of the run")
@@ -159,7 +165,9 @@ class OptimisationSettings(Options):
     positive_class: str | None = _flag(None, "which of two classes is the finding", "CLASS")
     sensitivity: Rate | None = _flag(None, "set the threshold for this sensitivity on the validation images", "S")
     specificity: Rate | None = _flag(None, "or for this specificity (default: the greatest sum of the two)", "S")
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = _flag("auto", "auto is mixed on CUDA and fp32 elsewhere")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = _flag(
+        "auto", "auto is mixed on CUDA, and where a CPU with bf16 fine-tunes a transformer; else fp32"
+    )
 
 
 class AugmentSettings(Options):
@@ -179,6 +187,9 @@ class AugmentSettings(Options):
     mixup: Amount = _flag(0.0, "mixup's alpha")
     cutmix: Amount = _flag(0.0, "CutMix's alpha")
     repeats: PositiveInt = _flag(1, "repeated augmentation: views of each image in a batch")
+    guarded: Annotated[tuple[Guarded, ...], CommaSeparated] = _flag(
+        (), "those that are turned off if they erase the label; one that you set yourself is not", "NAME,NAME,..."
+    )
 
 
 class MachineSettings(Options):
@@ -215,6 +226,10 @@ class Recipe(MachineSettings, AugmentSettings, OptimisationSettings, ModelSettin
     @property
     def is_probe(self) -> bool:
         return self.fine_tune == "probe"
+
+    @property
+    def has_rates_by_depth(self) -> bool:
+        return bool(self.head_lr or self.frozen_fraction or self.layer_decay < 1)
 
     @property
     def operating_point(self) -> OperatingPoint | None:

@@ -119,12 +119,12 @@ def create_timm_model(
     return model
 
 
-def pool_tokens_if_possible(model: nn.Module) -> None:
+def pool_tokens_if_possible(model: nn.Module, how: bool | str = True) -> None:
     """Give a vision transformer a new head on richer features. Any other network stays as it is."""
     if token_pooling.can_pool_tokens(model):
         spec = spec_of(model)
-        token_pooling.pool_tokens(model)
-        setattr(model, _SPEC_ATTRIBUTE, ModelSpec(spec.name, spec.arguments | {token_pooling.ARGUMENT: True}))
+        token_pooling.pool_tokens(model, how)
+        setattr(model, _SPEC_ATTRIBUTE, ModelSpec(spec.name, spec.arguments | {token_pooling.ARGUMENT: how}))
 
 
 def check_model_name(name: str) -> None:

@@ -34,7 +34,7 @@ from visionmlp.training.setup import Setup
 
 PROBE = "probe"  # as a result's `weights`
 _NOT_FOR_PROBES = (
-    *("epochs", "time", "min_steps", "optimizer", "lr", "weight_decay"),
+    *("epochs", "time", "min_steps", "steps", "optimizer", "lr", "weight_decay"),
     *("loss", "label_smoothing", "ema_decay", "train_sizes", *AugmentSettings.model_fields),
 )
 _MOST_IMAGES_FOR_STATISTICS = 1500  # of each split

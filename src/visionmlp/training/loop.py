@@ -22,6 +22,7 @@ from visionmlp.inference import Classifier
 from visionmlp.inference.classifier import map_batches
 from visionmlp.inference.torch_backend import TorchBackend
 from visionmlp.training.augment import generator
+from visionmlp.training.finetuning import passes_until, set_phase, with_precision
 from visionmlp.training.loader import Loader, Stream, normalised, validation_batch_size, validation_batches
 from visionmlp.training.objective import Objective, Scores, describe
 from visionmlp.training.outputs import Best, Checkpoint, Record, RunWriter, refuse_other_weights
@@ -43,7 +44,7 @@ class Loop:
         self, objective: Objective, loader: Loader, val: ImageSet, writer: RunWriter, distributed: Distributed
     ) -> None:
         self.loader, self.val, self.writer, self.distributed = loader, val, writer, distributed
-        self.recipe = recipe = loader.recipe
+        self.recipe = recipe = with_precision(loader.recipe, objective.network, distributed.device)
         self.state = TrainState(objective, recipe, distributed)
         self.record = Record()
         self.last_rate = 0.0
@@ -59,6 +60,19 @@ class Loop:
     def done(self) -> float:
         return fraction_done(self.recipe, self.epochs_done, self.record.seconds)
 
+    @property
+    def _work_done(self) -> float:
+        """For the time that is left: a frozen step is a quick one."""
+        if self.recipe.time:
+            return self.done
+        return passes_until(self.recipe, self.done) / passes_until(self.recipe, 1)
+
+    @property
+    def _is_due_for_validation(self) -> bool:
+        most, ends_epoch = self.recipe.validations, self.record.step % self.per_epoch == 0
+        has_waited = not most or round(self.done * most, 6) >= len(self.record.history) + 1
+        return (ends_epoch and has_waited) or self.done == 1
+
     def run(self, checkpoint: Checkpoint | None, callback: Callback | None) -> Record:
         """Train to the end, from the `checkpoint` if there is one."""
         self._announce()
@@ -69,7 +83,7 @@ class Loop:
         with (
             stop_requests() as signals,
             closing(self.loader.batches(record.step, self.micro_batch_size, distributed)) as stream,
-            progress("training", 1.0, self.done) as show,
+            progress("training", 1.0, self._work_done) as show,
         ):
             while self.done < 1:
                 loss = self._take_steps(stream)
@@ -79,16 +93,16 @@ class Loop:
                 if not math.isfinite(loss):
                     self._give_up()
                 record.loss_sum += loss
-                ends_epoch = record.step % self.per_epoch == 0 or self.done == 1
-                if ends_epoch:
+                validates = self._is_due_for_validation
+                if validates:
                     self._validate()
-                if ends_epoch or stopping or record.seconds - saved_at >= self.recipe.checkpoint_every:
+                if validates or stopping or record.seconds - saved_at >= self.recipe.checkpoint_every:
                     self._save()
                     saved_at = record.seconds
                 # It comes after the save, so that an error in the user's function costs no training.
-                if ends_epoch and callback and distributed.is_rank_zero:
+                if validates and callback and distributed.is_rank_zero:
                     callback(self._last_metrics())
-                show(self.done)
+                show(self._work_done)
                 # A signal during a fold's last validation would otherwise be lost, with the other folds yet to train.
                 if self.done == 1 and self.writer.fold:
                     (stopping,) = distributed.sum([len(signals)])
@@ -131,6 +145,7 @@ class Loop:
         steps = steps_between_checks(self.distributed.device, self.record)
         total = torch.zeros((), device=self.distributed.device)
         for _ in range(min(steps, self.per_epoch - self.record.step % self.per_epoch)):
+            set_phase(self.state.optimizer.param_groups, self.recipe, self.done, self.distributed)
             for micro_batch, images, targets in stream:
                 total += self.state.accumulate(micro_batch, images, targets)
                 if micro_batch.is_last:

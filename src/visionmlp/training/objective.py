@@ -14,6 +14,7 @@ from visionmlp.inference import Classifier
 from visionmlp.inference.torch_backend import TorchBackend
 from visionmlp.tasks import Calibration, Task
 from visionmlp.tasks.outcomes import Outcomes
+from visionmlp.training.finetuning import groups_by_depth
 from visionmlp.training.losses import loss_for
 
 Scores = dict[str, float | None]  # None is undefined.
@@ -57,7 +58,12 @@ class Supervised(Objective):
     def __init__(self, network: nn.Module, card: ModelCard, task: Task, recipe: Recipe) -> None:
         super().__init__(network, card, recipe.select_by)
         self.task, self.operating_point, self.loss = task, recipe.operating_point, loss_for(task, recipe)
-        self.balance = recipe.balance
+        self.balance, self.recipe = recipe.balance, recipe
+
+    def parameter_groups(self, weight_decay: float) -> list[dict[str, Any]]:
+        if self.recipe.has_rates_by_depth:
+            return groups_by_depth(self.network, self.recipe)
+        return super().parameter_groups(weight_decay)
 
     def forward(self, images: Tensor, targets: Tensor) -> Tensor:
         return self.loss.summed_loss(self.network(images).float(), targets)

@@ -46,6 +46,7 @@ from visionmlp.speed.compat import is_compile_error
 from visionmlp.tasks import METRICS, Calibration, positive_class_warning
 from visionmlp.training.fitting import check_probe, fit_network, fit_probe, load_kept_weights
 from visionmlp.training.folds import fit_networks_in_folds, fit_probes_in_folds
+from visionmlp.training.guarding import without_harmful_changes
 from visionmlp.training.loop import Callback
 from visionmlp.training.objective import Scores, describe, score
 from visionmlp.training.optimizers import check_optimizer
@@ -196,6 +197,8 @@ def run_training(
             was_chosen = bool(request.recipe.positive_class or run.info) or _aimed_unasked(earlier)
             data.task.check_operating_point(request.recipe.operating_point, was_chosen)
         _check(setup, folds, distributed)
+        if setup.recipe.guarded:
+            setup = replace(setup, recipe=distributed.on_rank_zero(without_harmful_changes, setup, distributed.device))
         _advise(request, setup, distributed)
         distributed.on_rank_zero(_begin, run, request, setup, folds)
 

@@ -14,6 +14,7 @@ _LONGEST_WARMUP = 0.1
 _AIMED_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 5, 40
 # Each epoch is validated and saved, which on a handful of images would take longer than the training.
 _MOST_EPOCHS_FOR_MIN_STEPS = 200
+_FEWEST_EPOCHS_FOR_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ def epochs_of(recipe: Recipe, images: int) -> int:
     if recipe.epochs:
         return recipe.epochs
     steps_an_epoch = batch_count(images, recipe.batch_size)
+    if recipe.steps:
+        return max(math.ceil(recipe.steps / steps_an_epoch), _FEWEST_EPOCHS_FOR_STEPS)
     usual = min(max(math.ceil(_AIMED_STEPS / steps_an_epoch), _FEWEST_EPOCHS), _MOST_EPOCHS)
     return max(usual, min(math.ceil(recipe.min_steps / steps_an_epoch), _MOST_EPOCHS_FOR_MIN_STEPS))
 

@@ -37,8 +37,10 @@ from visionmlp.models import (
 )
 from visionmlp.models.baselines.dinov2 import TIMM_NAMES
 from visionmlp.models.baselines.timm_models import published_config
+from visionmlp.models.baselines.token_pooling import MEAN
 from visionmlp.models.factory import pool_tokens_if_possible
 from visionmlp.tasks import Task
+from visionmlp.training.finetuning import head_of
 from visionmlp.training.request import Request
 from visionmlp.training.schedule import epochs_of
 from visionmlp.version import __version__
@@ -180,6 +182,7 @@ def first_weights(name: str, init: Init, recipe: Recipe, preprocessing: Preproce
     rate = recipe.drop_path_of(name)
     if rate or (isinstance(init, ModelFolder) and spec_of(init.model).arguments.get("drop_path_rate")):
         arguments["drop_path_rate"] = rate
+    keep_head = False
     if isinstance(init, ModelFolder):
         keep_head = task is not None and init.card.classes == classes and init.card.task.name == task.name
         network = adapt(init.model, keep_head=keep_head, **arguments)
@@ -189,6 +192,10 @@ def first_weights(name: str, init: Init, recipe: Recipe, preprocessing: Preproce
             init.load_into(network, name)
     if recipe.is_probe and recipe.probe_features == "pooled":
         pool_tokens_if_possible(network)
+    elif recipe.head_lr and classes and not (keep_head or recipe.is_probe):
+        pool_tokens_if_possible(network, MEAN)
+        for weight in head_of(network).parameters():  # A random head would send noise down the backbone.
+            nn.init.zeros_(weight)
     if recipe.train_sizes and not takes_any_size(network):
         raise UserError(
             f"{option('train_sizes')} needs a model that takes any size, such as medmlp_nano, or a Caterpillar with "

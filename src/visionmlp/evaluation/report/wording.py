@@ -38,6 +38,8 @@ _SETTINGS = {
     "seed": "Random seed",
     "schedule": "Learning rate schedule",
     "warmup_epochs": "Warm-up, epochs at most",
+    "head_lr": "Learning rate of the head",
+    "frozen_fraction": "Backbone frozen, of the run",
     "weight_decay": "Weight decay",
     "label_smoothing": "Label smoothing",
     "drop_path": "Stochastic depth",

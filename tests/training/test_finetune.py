@@ -1,0 +1,97 @@
+"""`--recipe finetune`: which weights learn when, and that augmentation leaves the label alone."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import visionmlp
+from tests.training.helpers import TINY, state_of, write_npz
+from visionmlp.artifacts.recipe_file import load_recipe
+
+VIT = {"model": "vit_tiny_patch16_224", "model_args": {"depth": 2, "embed_dim": 12}, "img_size": 32}
+SHORT = {"recipe": "finetune", "device": "cpu", "guarded": (), "img_size": 32}
+
+
+@pytest.fixture(scope="module")
+def backbone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finetune")
+    data = write_npz(folder / "data.npz", channels=3, classes=3, seed=1)
+    return visionmlp.train(data, folder / "run", recipe="fast", epochs=1, optimizer="sgd", lr=1e-3, **VIT).run
+
+
+def weights_of(run):
+    return load_file(run / "model/model.safetensors")
+
+
+def test_the_head_learns_first_and_lower_blocks_more_slowly(backbone, data, tmp_path):
+    run, by_epoch = tmp_path / "run", []
+    visionmlp.train(
+        data,
+        run,
+        init=backbone,
+        epochs=2,
+        layer_decay=0.1,
+        callback=lambda _: by_epoch.append(weights_of(run)),
+        **SHORT,
+    )
+    first, (frozen, last) = weights_of(backbone), by_epoch
+    assert {name for name in first if not first[name].equal(frozen[name])} == {"head.weight", "head.bias"}
+    # It has started at zero, and Adam moves a weight by about its rate.
+    assert 0 < frozen["head.weight"].abs().max() < 3e-3
+    lower, upper = (
+        (last[name] - first[name]).abs().max() for name in ("blocks.0.mlp.fc1.bias", "blocks.1.mlp.fc1.bias")
+    )
+    assert lower / upper == pytest.approx(0.1, rel=0.2)
+
+
+def test_it_validates_five_times_and_resumes_from_the_frozen_phase(backbone, data, tmp_path):
+    whole = visionmlp.train(data, tmp_path / "whole", init=backbone, steps=30, **SHORT)
+    assert [row["epoch"] for row in state_of(whole.run)["record"]["history"]] == [2, 4, 6, 8, 10]
+    with pytest.raises(ZeroDivisionError):
+        visionmlp.train(data, tmp_path / "run", init=backbone, steps=30, callback=lambda _: 1 / 0, **SHORT)
+    resumed = visionmlp.train(out=tmp_path / "run", resume=True)
+    torch.testing.assert_close(weights_of(resumed.run), weights_of(whole.run), rtol=0, atol=0)
+
+
+def test_its_folds_take_any_bands_and_are_explained(backbone, tmp_path):
+    data = write_npz(tmp_path / "bands.npz", channels=5)
+    run = visionmlp.train(data, tmp_path / "run", init=backbone, epochs=1, folds=2, **SHORT)
+    picture = np.load(data)["test_images"][0]
+    (explained,) = visionmlp.explain(run, [picture], tmp_path / "maps")
+    assert explained.prediction == visionmlp.predict(run, [picture])[0].prediction
+    members = visionmlp.load(run).model.members
+    assert [member.head.in_features for member in members] == [24, 24]
+    assert members[0](torch.zeros(1, 5, 32, 32)).shape == (1, 2)
+
+
+def squares(kind):
+    """Two classes of a bright square on noise."""
+    random = np.random.default_rng(0)
+    images, labels = random.integers(60, 100, (120, 24, 24, 3), np.uint8), np.arange(120) % 2
+    for image, label in zip(images, labels, strict=True):
+        top, left = {"side": (8, 2 + 12 * label), "height": (2 + 12 * label, 8), "hue": (8, 8)}[kind]
+        image[top : top + 8, left : left + 8] = (200, 150 + 8 * label * (kind == "hue"), 120)
+    return images, labels
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "turned_off"),
+    [
+        ("side", {}, {"flip", "test_flips"}),
+        ("hue", {"noise": 0.01, "detail": 0.1}, {"colour", "lighting"}),
+        ("height", {}, set()),
+        ("side", {"flip": 0.5}, set()),
+        ("height", {"flip": 0}, {"flip", "test_flips"}),
+    ],
+)
+def test_only_a_change_that_erases_the_label_is_turned_off(kind, given, turned_off, tmp_path, capsys):
+    settings = {"recipe": "finetune", "pretrained": False, "img_size": 24, "epochs": 1, "batch_size": 64, **TINY}
+    run = visionmlp.train(squares(kind), tmp_path / "run", **settings, **given).run
+    stored = load_recipe(run / "recipe.yaml")
+    assert {name for name in load_recipe("finetune").guarded if not getattr(stored, name)} == turned_off
+    assert not stored.guarded
+    assert visionmlp.load(run).card.test_flips == stored.test_flips
+    assert ("The label seems to depend on" in capsys.readouterr().err) == bool(
+        turned_off - given.keys() - {"test_flips"}
+    )
