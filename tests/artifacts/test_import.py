@@ -88,8 +88,8 @@ def test_a_checkpoint_of_timms_training_script(imported, zipped):
 def test_half_precision_and_what_the_tensors_do_not_say(imported, tmp_path):
     (tmp_path / "names.txt").write_bytes("\ufeffcafé\r\nb\r\n\r\n".encode())
     state = {key: value.half() for key, value in published_state(*SMALL, classes=2).items()}
-    _, folder = imported({"model": state}, "--classes", tmp_path / "names.txt", "--model-args", "shift=2")
-    assert (folder.card.classes, spec_of(folder.model).arguments["shift"]) == (("café", "b"), 2)
+    _, folder = imported({"model": state}, "--classes", tmp_path / "names.txt", "--model-args", "shift=0")
+    assert (folder.card.classes, spec_of(folder.model).arguments["shift"]) == (("café", "b"), 0)
     assert folder.model(colour_images(SMALL[0])).dtype == torch.float32
     _, folder = imported(published_state(*SMALL, classes=1000), "--classes", "wordnet")
     assert folder.card.classes[0] == "n01440764"
@@ -109,9 +109,19 @@ def test_circular_padding_gives_the_authors_logits(imported):
     assert_close(folder.model(x), published_logits(state, x, circular=True))
 
 
-def test_a_longer_shift_warns_that_the_authors_have_two_such_models(imported):
-    outcome, _ = imported(published_state(*SMALL), "--model-args", "shift=2")
-    assert "another border" in outcome.err
+def test_an_ablation_is_known_by_the_name_that_its_file_stores(imported):
+    state, x = published_state(*SMALL), colour_images(SMALL[0])
+    _, folder = imported({"state_dict": state, "args": argparse.Namespace(model="Caterpillar_A2_1_T_MIN_Cir")})
+    assert_close(folder.model(x), published_logits(state, x, circular=True))
+    outcome, folder = imported({"state_dict": state, "args": argparse.Namespace(model="Caterpillar_A2_2_T_MIN_2222")})
+    assert (folder, "another border" in outcome.err) == (None, True)
+
+
+def test_a_longer_shift_is_asked_about_since_the_authors_have_two_such_models(imported):
+    outcome, folder = imported(published_state(*SMALL), "--model-args", "shift=2")
+    assert (folder, "add padding=zeros" in outcome.err) == (None, True)
+    _, folder = imported(published_state(*SMALL), "--model-args", "shift=2", "padding=zeros")
+    assert spec_of(folder.model).arguments["shift"] == 2
     assert "warning" not in imported(published_state(*SMALL))[0].err
 
 

@@ -168,3 +168,13 @@ def test_a_loaded_model_tells_timm_its_own_input_and_classes(name, size, tmp_pat
         assert_close(transform(Image.fromarray(pixels))[None], expected)
         assert tuple(model.pretrained_cfg["label_names"]) == NAMES
     assert_close(again(expected), classifier.model(expected))
+
+
+@pytest.mark.parametrize(
+    "steps", [{"standardize": "histogram"}, {"standardize": "image"}, {"resize": "trim"}, {"scale": (0, 4096)}]
+)
+def test_timm_refuses_to_prepare_images_otherwise_than_the_model_needs(steps, tmp_path):
+    calibrated_folder(tmp_path, steps=steps)
+    for model in (visionmlp.load(tmp_path).model, timm.create_model(f"local-dir:{tmp_path}", pretrained=True)):
+        with pytest.raises(KeyError, match=r"Use visionmlp\.load"):
+            timm.data.create_transform(**timm.data.resolve_model_data_config(model))

@@ -11,6 +11,7 @@ from visionmlp.core.errors import UserError
 from visionmlp.core.files import read_json, write_json, write_text
 from visionmlp.core.intensity import OWN_RANGE
 from visionmlp.core.naming import command
+from visionmlp.images.preprocessing import SCALES_OF_8_BITS, Preprocessing
 
 _BASELINE = "visionmlp_baseline"  # how timm builds one of its own models that we have changed
 # Programs have read these fields under `details` since the first release, so they stay there.
@@ -32,18 +33,24 @@ def config_of(card: ModelCard, others: dict[str, Any]) -> dict[str, Any]:
 
 def _tell_transformers(config: dict[str, Any], card: ModelCard) -> None:
     """Its pipeline is to give our answers, or not to load."""
-    calibration, steps = card.calibration, card.preprocessing
+    calibration = card.calibration
     config["problem_type"] = card.task.problem_type
     is_calibrated_there = calibration.temperature == 1 and not any(calibration.intercepts)
     if "calibration" in config["model_args"]:  # Only the models that we register take it.
         scaling = {"temperature": calibration.temperature, "intercepts": list(calibration.intercepts)}
         config["model_args"] = config["model_args"] | {"calibration": scaling}
         is_calibrated_there = True
-    has_plain_pixels = steps.high_depth == OWN_RANGE and not (steps.floats or steps.source_bands)
-    has_timms_transforms = steps.resize in ("squash", "crop") and steps.standardize == "dataset" and not card.test_flips
+    has_timms_input = timm_can_prepare(card.preprocessing) and not card.test_flips
     config.pop("image_processor_type", None)
-    if not (is_calibrated_there and has_plain_pixels and has_timms_transforms and calibration.threshold is None):
+    if not (is_calibrated_there and has_timms_input and calibration.threshold is None):
         config["image_processor_type"] = "OnlyInVisionmlp"  # transformers refuses a name that it does not know.
+
+
+def timm_can_prepare(steps: Preprocessing) -> bool:
+    """Whether timm's transforms give a model the input that it was trained on."""
+    has_8_bits = steps.high_depth == OWN_RANGE and steps.scale in ((), *SCALES_OF_8_BITS)
+    has_plain_pixels = has_8_bits and not (steps.floats or steps.source_bands)
+    return has_plain_pixels and steps.resize in ("squash", "crop") and steps.standardize == "dataset"
 
 
 def replace_card(folder: Path, card: ModelCard) -> None:

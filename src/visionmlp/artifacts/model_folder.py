@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from timm.models import get_model_input_config
 from torch import Tensor, nn
 
-from visionmlp.artifacts.card_file import OUR_KEY, config_of, read_card, write_readme
+from visionmlp.artifacts.card_file import OUR_KEY, config_of, read_card, timm_can_prepare, write_readme
 from visionmlp.artifacts.locating import CONFIG, MEMBERS, WEIGHTS, ModelPath, find_model_folder
 from visionmlp.artifacts.model_card import CUSTOM, Member, ModelCard
 from visionmlp.artifacts.weights import create_blank, fill, find_misfit, read_tensors, serialize
@@ -27,7 +27,8 @@ from visionmlp.models.own_modules import copy_module
 from visionmlp.models.registry import CALIBRATION, TAKES_RGB, VARIANTS, visionmlp_baseline
 
 _BASELINE = visionmlp_baseline.__name__
-_TIMM_CROP_MODES = {"squash": "squash", "pad": "border", "crop": "center", "trim": "squash"}
+# timm's `create_transform` raises an error that quotes an interpolation which it does not know.
+_NOT_IN_TIMM = "timm cannot prepare images for this model. Use visionmlp.load(FOLDER).preprocessing"
 _OF_THE_ARCHITECTURE = {"architecture", "first_conv", "classifier", "fixed_input_size", "min_input_size"}
 
 
@@ -174,8 +175,8 @@ def _timm_fields(model: nn.Module, card: ModelCard) -> dict[str, Any]:
 def _timm_transforms(preprocessing: Preprocessing) -> dict[str, Any]:
     return {
         "input_size": (preprocessing.channels, *preprocessing.size),
-        "interpolation": preprocessing.interpolation,
-        "crop_mode": _TIMM_CROP_MODES[preprocessing.resize],
+        "interpolation": preprocessing.interpolation if timm_can_prepare(preprocessing) else _NOT_IN_TIMM,
+        "crop_mode": "center" if preprocessing.resize == "crop" else "squash",
         "crop_pct": preprocessing.crop_fraction if preprocessing.resize == "crop" else 1.0,
         "mean": preprocessing.mean,
         "std": preprocessing.std,

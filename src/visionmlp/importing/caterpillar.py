@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from visionmlp.core.naming import option
 from visionmlp.importing.layout import (
     IMAGENET_SIZE,
     Layout,
@@ -34,16 +35,27 @@ _CATERPILLAR_BLOCK = {
     "channelMix.FeedForward.fc1": "mlp.fc1",
     "channelMix.FeedForward.fc2": "mlp.fc2",
 }
-_LONGER_SHIFT = (
-    "This gives the logits of the authors' main model with a longer shift. Their ablation of the shift "
-    "(caterpillar_PS_step.py) has the same tensors but another border, and its logits differ from these."
-)
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    "_0000$": {"shift": 0},
+    "_2222$": {"shift": 2},
+    "_Ref$": {"padding": "reflect"},
+    "_Rep$": {"padding": "replicate"},
+    "_Cir$": {"padding": "circular"},
+    "_2Res_": {"combine": "two_residual"},
+    "_G_L_": {"combine": "global_local"},
+    "_Sum_": {"combine": "sum"},
+}
 
 
 def _read_caterpillar(tensors: Renamer, given: Mapping[str, Any]) -> Reading:
     if any(map(_MORE_DIRECTIONS.search, tensors.published)):
         raise LayoutError(
             "it is their ablation with 5, 8 or 9 directions, which shifts otherwise than their main model and ours"
+        )
+    if str(given.get("shift", 1)) not in ("0", "1") and "padding" not in given:
+        raise LayoutError(
+            "the authors' ablation with a longer shift has another border than their main model and ours, and tensors "
+            f"do not show which this is. If it is the main model, add padding=zeros to {option('model_args')}"
         )
     # The authors' transfer script has other names for the same layers.
     tensors.respell(r"(?<=\.localMix\.)fuse_(?=[tbrl]\.)", "proj_")
@@ -68,9 +80,6 @@ def _read_caterpillar(tensors: Renamer, given: Mapping[str, Any]) -> Reading:
 
     arguments = stage_arguments(tensors, entries, depths)
     arguments["img_size"] = _sparse_mlp_image_size(tensors, entries[0][-1])
-    has_longer_shift = str(given.get("shift", 1)) not in ("0", "1")
-    if has_longer_shift and padding == "zeros":
-        return Reading(arguments, warning=_LONGER_SHIFT)
     return Reading(arguments)
 
 
@@ -188,6 +197,7 @@ LAYOUTS = [
         "caterpillar_t",
         _read_caterpillar,
         ("shift", "padding", "combine"),
+        named=_ABLATIONS,
     ),
     Layout(
         "ResNet-SPC", r"features\.\d+\.\d+\.conv1\.fuse_t\.", "resnet18_spc_published", _read_resnet_spc, ("img_size",)

@@ -129,7 +129,7 @@ def _completed(stated: Mapping[str, Any], options: ImportOptions) -> Preprocessi
     for name in ("mean", "std"):
         if len(steps[name]) == 1:
             steps[name] = tuple(steps[name]) * steps["channels"]
-    return Preprocessing(**steps)
+    return Preprocessing(**steps | {"refuses_negatives": True})
 
 
 def _write(out: Path, network: nn.Module, card: ModelCard, kind: WeightsKind) -> None:
@@ -188,7 +188,11 @@ def _given_arguments(
         raise UserError(
             f"For {layout.title}, {option('model_args')} takes {taken}, not {unknown[0]}: the tensors give the rest."
         )
-    given = dict(model_args)
+    given, trained = dict(model_args), str(checkpoint.training_arguments.get("model"))
+    for pattern, arguments in layout.named.items():
+        if re.search(pattern, trained) and not arguments.keys() <= given.keys():
+            log.info(f"{path.name} was trained as {trained}, so it takes {option('model_args', dict(arguments))}.")
+            given |= arguments
     for name in given.keys() & _Numbers.model_fields:
         given[name] = getattr(_Numbers.parse({name: given[name]}, option("model_args")), name)
     size = checkpoint.training_arguments.get("input_size") or checkpoint.training_arguments.get("img_size")

@@ -107,6 +107,8 @@ class Layout:
     read: Callable[[Renamer, Mapping[str, Any]], Reading]
     unseen: tuple[str, ...] = ()  # the arguments that matter but leave no trace in the tensors
     weights: WeightsKind = "ema"  # the kind to take from a file that has both
+    # The unseen arguments of the authors' models, by a pattern for the name that their training script stores.
+    named: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
 def stage_arguments(
