@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.datasets import load_digits
 
 import visionmlp
@@ -21,6 +22,30 @@ def test_an_example_learns_at_every_size(script, library, monkeypatch):
     main = runpy.run_path(str(EXAMPLES / script))["main"]
     assert max(main(steps=0).values()) < 0.5
     assert min(main().values()) > 0.75
+
+
+def test_segmentation_learns_from_folders_and_names_an_image_without_a_mask(monkeypatch, tmp_path):
+    pytest.importorskip("segmentation_models_pytorch")
+    random = np.random.default_rng(0)
+    for name in ("images", "masks"):
+        (tmp_path / name).mkdir()
+    for number in range(10):
+        mask, (top, left) = np.zeros((20, 20), np.uint8), random.integers(8, size=2)
+        mask[top : top + 12, left : left + 12] = 128
+        mask[top : top + 6, left : left + 12] = 255
+        Image.fromarray(mask // 2 + random.integers(30, size=mask.shape, dtype=np.uint8)).save(
+            tmp_path / f"images/{number}.bmp"
+        )
+        Image.fromarray(mask).save(tmp_path / f"masks/{number}.png")
+    flags = ["--encoder", "caterpillar_nano", "--size", "16", "--steps", "60"]
+    monkeypatch.setattr("sys.argv", ["segmentation.py", str(tmp_path / "images"), str(tmp_path / "masks"), *flags])
+    monkeypatch.syspath_prepend(EXAMPLES)
+    scores = runpy.run_path(str(EXAMPLES / "segmentation.py"), run_name="__main__")["scores"]
+    assert list(scores) == [128, 255]
+    assert min(scores.values()) > 0.8
+    (tmp_path / "masks/3.png").unlink()
+    with pytest.raises(SystemExit, match="3 is in only one"):
+        runpy.run_path(str(EXAMPLES / "segmentation.py"), run_name="__main__")
 
 
 def test_a_mixer_of_ones_own_learns(monkeypatch, tmp_path):
