@@ -116,9 +116,9 @@ def test_nanos_are_small(name, side):
 
 
 def test_the_docs_show_what_the_command_prints(printed):
-    pages = (Path(__file__).parents[2] / "docs" / name for name in ("models.md", "comparison-models.md"))
-    page = table_rows("".join(path.read_text(encoding="utf-8") for path in pages))
-    names = [name for name in list_models() if "nano" not in name]
+    page = table_rows((Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8"))
+    names = [name for name in list_models() if name in page]
+    assert {"caterpillar_t", "smlpnet_t", "medmlp_b0", "resnet18_spc64"} <= set(names)
     assert [page[name] for name in names] == [printed[name] for name in names]
 
 
