@@ -204,12 +204,16 @@ class Runner:
                 stored = Scores.read(self._scores(run, test) / SCORES_FILE)
             except UserError as error:
                 raise UserError(f"The scores in {folder} are damaged. Delete its folder `scores`.") from error
-            one = stored.sets[0]
+            one = stored.sets[-1]  # Of an external source that also has the run's own sites, this is the rest.
             # A paper's figure is of the whole split, so those that are set beside it are too.
             taken = one.without_seen or one
             if self.study.plan.has_paper_figure(test.name):
                 taken = one.with_seen or one
             scores[test.name] = {name: score.value for name, score in taken.metrics.items()}
+            if one.all_seen and self.study.options.split == "test" and not self.study.plan.has_paper_figure(test.name):
+                scores[test.name] = dict.fromkeys(
+                    taken.metrics
+                )  # It is no test, and must not enter a mean or a choice.
             by_ancestors = any(self._was_seen_by_ancestors(own, test) for own in run.trainings)
             if self.study.options.split == "test" and (by_ancestors or (one.seen and one.seen.flatters)):
                 seen.append(test.name)

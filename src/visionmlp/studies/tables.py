@@ -143,7 +143,7 @@ def _legend(table: Table) -> str:
 def _copies(table: Table) -> str:
     sentences = []
     for name in dict.fromkeys(chain(*(outcome.seen for _, outcome in table.finished))):
-        taken = "Its scores leave out those that a run has on record, unless that is all of them."
+        taken = "Its scores leave out those that a run has on record, and are undefined if that is all of them."
         if table.study.plan.has_paper_figure(name):
             taken = "Its scores include those images, as the paper's do, which flatters."
         sentences.append(f"Some test pictures or patients of {name} were also trained or validated on. {taken}")
