@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import openpyxl
 import pytest
@@ -121,6 +123,17 @@ def test_a_row_of_another_folder_is_not_taken_for_an_image_of_this_one(sheet):
         for folder, name in (("train", "normal"), ("set", LABELS[row]))
     ]
     assert scored(sheet, "\n".join(["image,prediction", *lines])).metrics["accuracy"].value == 1
+
+
+def test_another_sets_predictions_are_not_matched_by_their_file_names(sheet, tmp_path):
+    def naming(folder, lines):
+        return "\n".join(["image,prediction", *(f"{folder}/{line}" for line in lines)])
+
+    other = make_sheet(tmp_path / "other", LABELS, seed=9).parent
+    for text in (naming(other, LINES), naming("absent", LINES[:15]), naming("absent", [*LINES, "20.png,normal"])):
+        with pytest.raises(visionmlp.UserError, match="remove the folders from its names"):
+            scored(sheet, text)
+    assert scored(sheet, naming(shutil.copytree(sheet.parent, tmp_path / "copy"), LINES[:15])).count == 15
 
 
 def test_missing_cells_exclude_their_image_and_an_empty_column_is_passed_over(sheet):

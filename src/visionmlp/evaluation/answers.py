@@ -1,5 +1,7 @@
 """A sheet of someone else's predictions: a clinician's reading, another tool's scores, or what `predict` printed."""
 
+import filecmp
+import os
 import re
 import zipfile
 from collections import defaultdict
@@ -141,12 +143,33 @@ def _match_images(path: Path, names: Sequence[str], sources: Mapping[str, Source
         for row in in_other_folder:
             found[row] = []
     elif in_other_folder:
-        name, (_, image) = names[in_other_folder[0]], found[in_other_folder[0]][0]
-        log.warning(f"{path} names other folders than the data. It is matched by file name, as {name!r} to {image!r}.")
+        pairs = {names[row]: found[row][0] for row in in_other_folder}
+        _check_other_folders(path, pairs, sources, has_strangers=not all(found))
     unknown = [name for name, keys in zip(names, found, strict=True) if not keys]
     if unknown:
         log.warning(f"{path} has {counted(len(unknown), 'row')} with no image in the data: {listed(unknown, 3)}.")
     return found
+
+
+def _check_other_folders(
+    path: Path, pairs: Mapping[str, ImageKey], sources: Mapping[str, Source], has_strangers: bool
+) -> None:
+    """Many sets have a `1.png`. So the files must be the same, or if they are not here, the names all of a source's."""
+    files = {}
+    for written in {written for written, _ in pairs.values()}:
+        files |= {(written, sample.id): sample.image for sample in sources[written].manifest.samples}
+    compared = []
+    for name, key in pairs.items():
+        if isinstance(files[key], str) and os.path.isfile(name):  # noqa: PTH113 (that one can raise)
+            compared.append(filecmp.cmp(name, files[key], shallow=False))
+    name, (_, image) = next(iter(pairs.items()))
+    is_same_set = all(compared) if compared else not has_strangers and files.keys() == set(pairs.values())
+    if not is_same_set:
+        raise UserError(
+            f"{path} names other folders than the data, so its {name!r} may not be the image {image!r}. "
+            "If they are the same images, remove the folders from its names."
+        )
+    log.info(f"{path} names the same files in other folders, so its {name!r} is taken for {image!r}.")
 
 
 def _shared_folders(one: Sequence[str], other: Sequence[str]) -> int:
