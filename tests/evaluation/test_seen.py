@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from torch import nn
 
@@ -145,6 +146,31 @@ def test_a_module_carries_what_it_has_seen_until_its_weights_are_restored(traine
     assert b".png" not in pickle.dumps(module)
     module.load_state_dict(first_weights)
     assert scored(visionmlp.train(turned, tmp_path / "third", model=module, **QUICK), turned)[0].seen.pictures == 0
+
+
+def test_a_module_that_comes_from_a_file_knows_its_set(trained, tmp_path):
+    turned = make_sheet(tmp_path / "turned", CLASSES * 20, split=["test"] * 20 + ["val"] * 6 + ["train"] * 14)
+    saved = pickle.dumps(visionmlp.load(trained[1]).model)
+    assert b".png" not in saved
+    by_timm = timm.create_model(f"local-dir:{trained[1] / 'model'}", pretrained=True)
+    for name, module in (("pickled", pickle.loads(saved)), ("by timm", by_timm)):
+        assert visionmlp.train(turned, tmp_path / name, model=module, **QUICK).seen_in_test > 10
+
+
+@pytest.mark.parametrize("folds", [None, 2])
+def test_what_the_first_weights_have_learnt_calibrates_nothing(trained, tmp_path, folds):
+    splits = ["train"] * 20 + ["val"] * 48 + ["test"] * 2
+    more = make_sheet(tmp_path / "more", CLASSES * 35, split=splits)
+    learnt = {int(name.removesuffix(".png")) for name in ids_in(trained[1], "train")}
+    run = visionmlp.train(more, tmp_path / "run", init=trained[1], folds=folds, **QUICK)
+    assert visionmlp.load(run).calibration.validation_images == len(set(range(0 if folds else 20, 68)) - learnt)
+
+
+def test_a_later_sheet_may_spell_the_runs_patients_otherwise(tmp_path):
+    homes = [make_sheet(tmp_path / name, CLASSES * 5, seed=n, patient=range(n, 20, 2)) for n, name in enumerate("ab")]
+    run = make_run(tmp_path / "run", homes)
+    later = make_sheet(tmp_path / "later", CLASSES * 10, seed=2, patient=[f"{n}.0" for n in range(20)])
+    assert scored(run, later)[0].seen.images_of_patients == len(ids_in(run, "train") + ids_in(run, "val"))
 
 
 def test_a_loaded_model_and_a_later_run_outlive_the_first_runs_folder(trained, tmp_path, monkeypatch):

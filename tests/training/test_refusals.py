@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import visionmlp
+from tests.inference.helpers import CLASSES, make_sheet
 from tests.training.helpers import TINY, as_flags, write_npz
 from visionmlp.cli import COMMANDS
 
@@ -108,3 +109,11 @@ assert "torch" not in sys.modules
 """
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert shown.count("usage: ") == len(COMMANDS) + 1
+
+
+def test_a_sensitivity_needs_a_positive_validation_image(tmp_path):
+    labels = [*CLASSES * 4, "normal", "normal"]
+    sheet = make_sheet(tmp_path / "own", labels, split=["train"] * 8 + ["val"] * 2)
+    with pytest.raises(visionmlp.UserError, match=r"no validation image is positive.*folds"):
+        visionmlp.train(sheet, tmp_path / "run", sensitivity=0.9, **TINY)
+    assert not (tmp_path / "run").exists()

@@ -11,6 +11,7 @@ from PIL import Image
 
 import visionmlp
 from tests.data.helpers import cloud, for_scoring, ids, prepare, save, sheet
+from tests.inference.helpers import make_run
 from tests.training.helpers import TINY
 from visionmlp import UserError
 from visionmlp.artifacts.split_file import read_split, read_thumbnails, write_split
@@ -54,17 +55,21 @@ def test_training_images_saved_again_as_jpeg_are_seen_and_not_external(tmp_path)
     assert visionmlp.train(again, tmp_path / "next", init=run, epochs=1, device="cpu", split_seed=1).seen_in_test
 
 
-def test_a_released_run_uses_its_source_while_it_is_there(tmp_path, capsys):
-    data, run = prepare(write_clouds(tmp_path / "own")), tmp_path / "run"
-    write_split(run, data.record)
+def test_a_released_run_uses_its_source_while_it_is_there(tmp_path):
+    run = make_run(tmp_path / "run", write_clouds(tmp_path / "own"))
     as_released(run)
     again = write_clouds(tmp_path / "again", "jpg")
-    assert for_scoring(again, data, run).seen_pictures.sum() == 16
-    assert set(for_scoring(write_clouds(tmp_path / "new", numbers=range(20, 26)), data, run).kinds) == {"external"}
-    assert "only exact copies" not in capsys.readouterr().err
+    new = write_clouds(tmp_path / "new", numbers=range(20, 26))
+    result = visionmlp.evaluate(run, [again, new], resamples=0)
+    assert [(one.kind, one.seen.pictures, one.seen.flatters) for one in result.scores.sets] == [
+        ("internal", 16, True),
+        ("external", 0, False),
+    ]
+    assert "only exact copies" not in result.summary()
     shutil.rmtree(tmp_path / "own")
-    assert not for_scoring(again, data, run).seen_pictures.any()
-    assert "only exact copies" in capsys.readouterr().err
+    result = visionmlp.evaluate(run, again, tmp_path / "scores", resamples=0, pictures=False)
+    assert (result.rows()[0]["flattered"], "only exact copies" in result.summary()) == (None, True)
+    assert "these images may have been among it" in (tmp_path / "scores/report.html").read_text()
 
 
 def test_a_released_run_resumes_and_is_scored_with_its_own_split(tmp_path, monkeypatch):

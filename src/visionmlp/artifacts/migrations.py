@@ -69,6 +69,11 @@ def run_from_version_2(run: dict[str, Any]) -> dict[str, Any]:
     return run
 
 
+def ignore_threshold(scores: Mapping[str, Any], threshold: float | None) -> bool:
+    """Whether a run's scores went by the largest probability, as before version 3. Only the model can mend that."""
+    return threshold is not None and "top1_accuracy" not in scores
+
+
 def checkpoint_from_version_1(state: dict[str, Any]) -> None:
     """Update `state` in place."""
     learner, record = state["learner"], state["record"]

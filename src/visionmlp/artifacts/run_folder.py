@@ -75,6 +75,16 @@ class RunInfo(Stored):
     earlier_runs: NonNegativeInt | None = None
     result: StoredResult | None = None  # once the run is finished
 
+    @property
+    def reads_as_released(self) -> bool:
+        """Versions 1 and 2 took a file's first page, and each deep picture's own range. Their studies go on so."""
+        return self.preprocessing.frame is None
+
+    @property
+    def aims_unasked(self) -> bool:
+        """They also set a sensitivity or specificity without asking for the positive class."""
+        return self.recipe.operating_point is not None and not self.recipe.positive_class
+
 
 class EnsembleInfo(Stored):
     """The content of ensemble.json and calibration.json: how many splits lie in the folder `seen`."""

@@ -70,13 +70,14 @@ class SeenCounts(Stored):
     is_partial: bool = False  # What the model, or some member of it, was trained on is not known.
     by_calibration: bool = False  # The counts include the cases that `calibrate` was given.
     as_whole: bool = False  # A model without its run knows the set that it was made from, and no single image of it.
+    misses_near_copies: bool = False  # An old run has no thumbnails, and its pictures are gone.
 
     @property
     def flatters(self) -> bool | None:
         """Whether the model has seen any of the set's pictures or patients. None if that is not known."""
         if self.pictures or self.images_of_patients:
             return True
-        return None if self.is_partial else False
+        return None if self.is_partial or self.misses_near_copies else False
 
 
 class Excluded(Stored):

@@ -41,6 +41,7 @@ class ChosenImages:
     kind_is_stated: bool = False  # by the user, and not checked
     # A model without its run knows them, as a whole, for the set that it was made from. So all count as seen.
     is_seen_as_whole: bool = False
+    misses_near_copies: bool = False  # of what the model has seen
     # These have an entry for each image. Of a model without its run, nothing is known to be seen.
     samples: Sequence[Sample]
     labels: np.ndarray  # the task's targets
@@ -240,6 +241,7 @@ def _with_what_was_seen(
             f"({listed(natural_order(familiar), 3)}), so those count as seen. If they are other people, {remedy}."
         )
     chosen = replace(chosen, seen_pictures=overlap.pictures, seen_patients=overlap.patients | is_familiar)
+    chosen = replace(chosen, misses_near_copies=overlap.misses_near_copies)
     if not seen.knows_training:
         return chosen
     kinds = np.where(_are_internal(record, seen, overlap, overlap.is_mostly_own or seen.holds(source)), *_KINDS)

@@ -1,7 +1,7 @@
 """From a source to its training, validation and test images."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class Folds:
 
     images: ImageSet
     numbers: np.ndarray
+    scored: np.ndarray | slice = field(default_factory=lambda: slice(None))  # the rows that calibrate the model
 
     @property
     def count(self) -> int:
@@ -54,6 +55,7 @@ class TrainingData:
     test: ImageSet | None
     record: SplitRecord
     folds: Folds | None = None
+    divides_near_copies: bool = False  # between the test split and the others
 
     def normalised_by(self, preprocessing: Preprocessing) -> "TrainingData":
         """The same pixels, under another mean and std."""
@@ -121,4 +123,4 @@ def prepare_training(
         pooled = audit.scan.image_set(audit.rows_of("train", "val"), task, preprocessing, uncropped_side)
         drawn = Folds(pooled, np.array(audit.folds(folds, splitting.split_seed)))
     train = replace(train, preprocessing=preprocessing)
-    return TrainingData(task, preprocessing, train, val, test or None, audit.record, drawn)
+    return TrainingData(task, preprocessing, train, val, test or None, audit.record, drawn, audit.divides_near_copies)

@@ -120,13 +120,7 @@ def report_out_of_fold(run: Path, classifier: Classifier, source: Source, images
     assert seen is not None
     pictures = patients = np.zeros(len(images), bool)
     if seen.earlier:  # Every member has started from weights that may know some of these images.
-        pictures, patients, _ = Seen(seen.earlier[0], seen.earlier[1:]).overlap_with_splits(seen.own, "train", "val")
-    count = (pictures | patients).sum()
-    if count:
-        log.warning(
-            f"The first weights were trained or validated on the picture or patient of {count:,} of the folds' images, "
-            "so the out-of-fold scores leave those out. The calibration may be too confident: `calibrate` on new cases."
-        )
+        pictures, patients, *_ = Seen(seen.earlier[0], seen.earlier[1:]).overlap_with_splits(seen.own, "train", "val")
     data = ChosenImages(
         chosen=OUT_OF_FOLD,
         excluded=[],

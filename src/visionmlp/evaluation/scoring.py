@@ -79,7 +79,7 @@ class _Scoring:
             with_seen = stored.GroupScores(**self.part(whole, np.arange(len(whole.outcomes)), one.name))
         if one.seen:  # A flag that is not set is left out of the file.
             flags = {"is_partial": one.seen.is_partial, "by_calibration": bool(one.seen.calibrations)}
-            flags["as_whole"] = data.is_seen_as_whole
+            flags |= {"as_whole": data.is_seen_as_whole, "misses_near_copies": data.misses_near_copies}
             counts = {"pictures": whole.data.seen_pictures.sum(), "images_of_patients": whole.data.seen_patients.sum()}
             seen = stored.SeenCounts(**counts, **dict(filter(itemgetter(1), flags.items())))
         described = stored.SetScores(

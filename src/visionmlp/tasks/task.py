@@ -241,6 +241,9 @@ class Task(ABC):
     def check_operating_point(self, point: OperatingPoint | None, was_chosen: bool) -> None:  # noqa: B027
         """Refuse a sensitivity or specificity that cannot be aimed at. `was_chosen` is about the positive class."""
 
+    def check_threshold_cases(self, point: OperatingPoint, targets: np.ndarray) -> None:  # noqa: B027
+        """Refuse validation images on which no threshold could be set for `point`."""
+
     def fit_warnings(
         self, calibration: Calibration, targets: np.ndarray, operating_point: OperatingPoint | None
     ) -> Iterator[str]:

@@ -95,7 +95,7 @@ def fit_probes_in_folds(
 def _out_of_fold(setup: Setup, folds: Folds, logits: np.ndarray, epoch: float, weights: str) -> tuple[Best, ModelCard]:
     """The scores and calibration of the out-of-fold logits, and the card that one network with them would have."""
     objective = Supervised(setup.model, setup.card, setup.data.task, setup.recipe)
-    best = Best(0, epoch, weights, *objective.validate(logits, folds.images.labels))
+    best = Best(0, epoch, weights, *objective.validate(logits[folds.scored], folds.images.labels[folds.scored]))
     card = best.on(setup.card)
     images = {"in_folds": len(folds.images), "test": len(setup.data.test or ())}
     return best, card.model_copy(update={"training": card.training | {"images": images, "folds": folds.count}})

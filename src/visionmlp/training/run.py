@@ -1,7 +1,7 @@
 """A run from top to bottom: read, resolve, scan, split, build, fit, finish."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
@@ -12,6 +12,7 @@ from torch import nn
 
 from visionmlp.artifacts.card_file import read_card, replace_card
 from visionmlp.artifacts.locating import CONFIG, find_model_folder, is_model
+from visionmlp.artifacts.migrations import ignore_threshold
 from visionmlp.artifacts.recipe_file import write_recipe
 from visionmlp.artifacts.run_folder import (
     RunFolder,
@@ -58,6 +59,7 @@ from visionmlp.training.state import seed_torch, set_what_learns
 from visionmlp.training.workers import WORKER_DIED
 
 _CHANGES_SHOWN = 10
+_FEWEST_TO_VALIDATE = 5
 # These are told by their words, since only CUDA has an error class for it.
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 _WORKER_FAULTS = (WORKER_DIED, "shared memory")
@@ -159,7 +161,7 @@ def run_training(
         if sibling and not info:
             sibling_split = distributed.on_rank_zero(read_split, sibling)
             earlier = distributed.on_rank_zero(_info_if_any, RunFolder(sibling))
-        reads_as_released = earlier is not None and earlier.preprocessing.frame is None
+        reads_as_released = earlier is not None and earlier.reads_as_released
         has_weights = checkpoint or finished or (request.folds and not is_probe)
 
         with distributed.failing_together():
@@ -193,14 +195,22 @@ def run_training(
         folds = data.folds
         if folds:
             folds = Folds(folds.images, distributed.on_rank_zero(_fold_numbers, folder, folds))
-        if request.recipe.operating_point:
-            was_chosen = bool(request.recipe.positive_class or run.info) or _aimed_unasked(earlier)
-            data.task.check_operating_point(request.recipe.operating_point, was_chosen)
+        if point := request.recipe.operating_point:
+            was_chosen = bool(request.recipe.positive_class or info or (earlier and earlier.aims_unasked))
+            data.task.check_operating_point(point, was_chosen)
+            if not earlier:
+                data.task.check_threshold_cases(point, (folds.images if folds else data.val).labels)
         _check(setup, folds, distributed)
         if setup.recipe.guarded:
             setup = replace(setup, recipe=distributed.on_rank_zero(without_harmful_changes, setup, distributed.device))
         _advise(request, setup, distributed)
         distributed.on_rank_zero(_begin, run, request, setup, folds)
+        rows = distributed.on_rank_zero(_new_to_first_weights, folder, ("train", "val") if folds else ("val",))
+        if rows is not None and folds:
+            folds = replace(folds, scored=rows)
+            setup = replace(setup, data=replace(setup.data, folds=folds))
+        elif rows is not None:
+            setup = replace(setup, data=replace(setup.data, val=setup.data.val.subset(rows)))
 
         out_of_fold = None
         if folds and is_probe:
@@ -273,11 +283,6 @@ def _fold_numbers(folder: RunFolder, drawn: Folds) -> np.ndarray:
     if (folder.path / FOLDS_FILE).exists() or folder.fold(1).path.exists():
         return np.array(read_folds(folder.path, drawn.ids, drawn.count))
     return drawn.numbers
-
-
-def _aimed_unasked(earlier: RunInfo | None) -> bool:
-    """A study that has set a rate without naming the positive class goes on as it began."""
-    return earlier is not None and earlier.recipe.operating_point is not None and not earlier.recipe.positive_class
 
 
 def _check(setup: Setup, folds: Folds | None, distributed: Distributed) -> None:
@@ -380,18 +385,41 @@ def write_first_files(run: OpenRun, request: Request, info: RunInfo, split: Spli
 
 def _seen_by_first_weights(request: Request, info: RunInfo, split: SplitRecord) -> list[SplitRecord]:
     """A student learns what its teacher has seen. A model without its run may still recognise this run's images."""
-    carried = carried_by(() if request.module is None else request.module.modules())
-    records, digests = list(carried.records), dict(carried.digests)
-    for model in (info.recipe.init, info.pretraining and info.pretraining.teacher):
+    layers = [] if request.module is None else list(request.module.modules())
+    carried = carried_by(layers)
+    records, digests = list(carried.records), list(carried.digests)
+    models = [info.recipe.init, info.pretraining and info.pretraining.teacher]
+    for layer in layers:  # timm may have built it from one of our folders.
+        config = getattr(layer, "pretrained_cfg", None)
+        if isinstance(config, dict) and config.get("source") == "local-dir" and config.get("file"):
+            with suppress(UserError):  # Another's folder has no card.
+                read_card(Path(config["file"]) / CONFIG)
+                models.append(config["file"])
+    for model in models:
         if model and is_model(model):
             seen = seen_by(model)
             if seen:
                 records += seen.trainings
             if seen is None or seen.is_partial:
-                digests |= digests_in(read_card(find_model_folder(model) / CONFIG))
-    if digests and (recognised := split.as_seen_by(digests)):
-        records.append(recognised)
+                digests.append(digests_in(read_card(find_model_folder(model) / CONFIG)))
+    records += filter(None, map(split.as_seen_by, filter(None, digests)))
     return records
+
+
+def _new_to_first_weights(folder: RunFolder, splits: tuple[str, ...]) -> np.ndarray | None:
+    """The rows to validate on, if not all. Images that were learnt before would make the calibration too confident."""
+    if not folder.read_info().earlier_runs:
+        return None
+    is_learnt = cast(Seen, folder.read_seen()).learnt_earlier(*splits)
+    if not is_learnt.any():
+        return None
+    rows = np.flatnonzero(~is_learnt)
+    problem = f"The first weights have learnt {is_learnt.sum():,} of the {len(is_learnt):,} images for validation"
+    if len(rows) < _FEWEST_TO_VALIDATE:
+        log.warning(f"{problem}, so the model may be too confident. `{command('calibrate')}` it on new cases.")
+        return None
+    log.info(f"{problem}, so only the others score and calibrate this model.")
+    return rows
 
 
 def _mark_module(folder: RunFolder, module: nn.Module | None) -> None:
@@ -411,22 +439,22 @@ def _finish(
     """In the first process alone: score the model that was kept, once, on the test split, and store the result."""
     data, best = setup.data, record.best
     assert best is not None
-    classifier, fitted_to = setup.classifier, data.val
+    classifier, fitted_to = setup.classifier, data.val.labels
     if data.folds and out_of_fold is not None:
-        classifier, fitted_to = load_folder(folder.path, device), data.folds.images
-        report_out_of_fold(folder.path, classifier, source, fitted_to, out_of_fold)
+        classifier, fitted_to = load_folder(folder.path, device), data.folds.images.labels[data.folds.scored]
+        report_out_of_fold(folder.path, classifier, source, data.folds.images, out_of_fold)
     log.info(f"The model predicts {best.calibration.rule()}.")
-    for warning in data.task.fit_warnings(best.calibration, fitted_to.labels, setup.recipe.operating_point):
+    for warning in data.task.fit_warnings(best.calibration, fitted_to, setup.recipe.operating_point):
         log.warning(warning)
 
     task, select_by = data.task, setup.recipe.select_by
     scores: dict[str, Any] = {"validation": best.scores}
-    if _ignores_threshold(best.scores, best.calibration):
+    if ignore_threshold(best.scores, best.calibration.threshold):
         scores["validation"] = _score(classifier, data.val, setup, best.calibration)
-    scored_labels = fitted_to.labels
+    scored_labels = fitted_to
     if data.test:
         labels, logits = data.test.labels, classifier.logits_of(data.test, ALONE)
-        is_unseen = ~cast(Seen, folder.read_seen()).in_test_split()
+        is_unseen = ~cast(Seen, folder.read_seen()).in_test_split(data.divides_near_copies)
         if not is_unseen.all():
             scores["seen_in_test"] = int((~is_unseen).sum())
             scores["whole_test"] = score(task, labels, logits, best.calibration, select_by)
@@ -455,17 +483,12 @@ def _as_stored(folder: RunFolder, setup: Setup, result: StoredResult, distribute
         return result
     load_kept_weights(folder, setup, distributed)
     calibration = distributed.on_rank_zero(read_card, folder.model / CONFIG).calibration
-    if not _ignores_threshold(result.validation, calibration):
+    if not ignore_threshold(result.validation, calibration.threshold):
         return result
     scores = {"validation": _score(setup.classifier, setup.data.val, setup, calibration)}
     if setup.data.test:
         scores["test"] = _score(setup.classifier, setup.data.test, setup, calibration)
     return result.model_copy(update=scores)
-
-
-def _ignores_threshold(scores: Scores, calibration: Calibration) -> bool:
-    """Earlier releases stored scores by the largest probability alone, so those must be measured again."""
-    return calibration.threshold is not None and "top1_accuracy" not in scores
 
 
 def _score(classifier: Classifier, images: ImageSet, setup: Setup, calibration: Calibration) -> Scores:

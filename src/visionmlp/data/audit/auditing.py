@@ -62,6 +62,15 @@ class Audit:
         """Each image's class, or the group that stands for one in another task."""
         return self.task.strata(labels_of(self.scan.samples))
 
+    @property
+    def divides_near_copies(self) -> bool:
+        """Whether a test picture has a near copy in another split."""
+        tested, others = (
+            {self.scan.fingerprints[row] for row in self.rows_of(*side)} for side in (["test"], ["train", "val"])
+        )
+        groups = [*self.scan.near_copies.groups, *self.scan.near_copies.chains]
+        return any(not tested.isdisjoint(group) and not others.isdisjoint(group) for group in groups)
+
     def rows_of(self, *splits: str) -> list[int]:
         return [row for row, split in enumerate(self.splits) if split in splits]
 

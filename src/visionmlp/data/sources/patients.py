@@ -41,8 +41,8 @@ _BY_START = (r"^([^\d/]*\d+[a-zA-Z]*)[_ -][^/]+$", r"^([^\d/]*\d+[^\d/]+\d+[a-zA
 _BY_HASH = (r"^(.+)\.rf\.[0-9a-f]+\.\w+$", r"^([0-9a-f]{8}(?:-?[0-9a-f]{4})*)_[^/]+$")
 # As in P001.0.png, 100a.png and front_P001.png.
 _BY_OTHER_PLACE = (r"^([^\d/]*\d+)\.\d+\.\w+$", r"^([^\d/]*\d+)[a-d]\.\w+$", r"[_ -]([A-Z]{1,3}\d\d+)\.\w+$")
-# A name's last number, and its first. Either is mostly a counter, so the labels must bear these out.
-_BY_ANY_NUMBER = (r"(\d+)[^\d/]*\.\w+$", r"^[^\d/]*(\d+)[^\d/]+\d[^/]*$")
+# The last of a name's numbers, and the first. Either is mostly a counter, so the labels must bear these out.
+_BY_ANY_NUMBER = (r"\d[^\d/]+(\d+)[^\d/]*\.\w+$", r"^[^\d/]*(\d+)[^\d/]+\d[^/]*\.\w+$")
 # Dates, a camera's folders, and the pieces that a download comes in.
 _NO_PATIENT = re.compile(
     r"(?<!\d)(19|20)\d\d-?[01]\d(-?[0-3]\d)?$|^\d{3}[a-z_]{5}$"

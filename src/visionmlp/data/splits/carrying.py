@@ -11,7 +11,7 @@ _ATTRIBUTE = "_visionmlp_seen"
 
 class Lesson(NamedTuple):
     records: Sequence[SplitRecord]
-    digests: Mapping[str, str]  # of a model that came without its run
+    digests: Sequence[Mapping[str, str]]  # of each training of which only the whole sets are known
     weights_before: int | None = None  # a checksum of the layer's
 
 
@@ -20,38 +20,38 @@ class _Lessons(tuple[Lesson, ...]):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A module that is saved whole must not hold patients' ids and pictures."""
-        return tuple, ()
+        """A module that is saved whole keeps the digests of its sets, and no id or picture. It needs no import."""
+        saved = []
+        for records, digests, weights_before in self:
+            saved.append(((), [*digests, *(record.digests for record in records)], weights_before))
+        return tuple, (saved,)
 
 
 def mark_loaded(layers: Iterable[Any], records: Sequence[SplitRecord], digests: Mapping[str, str]) -> None:
     """The layers have been given stored weights, which know this and nothing else."""
     for layer in _with_weights(layers):
-        setattr(layer, _ATTRIBUTE, _Lessons([Lesson(records, digests)]))
+        setattr(layer, _ATTRIBUTE, _Lessons([Lesson(records, [digests])]))
 
 
 def mark_training(layers: Iterable[Any], records: Sequence[SplitRecord]) -> None:
     """Before the first step, so that a run that is interrupted counts too."""
     for layer in _with_weights(layers):
-        setattr(layer, _ATTRIBUTE, _Lessons([*_lessons_of(layer), Lesson(records, {}, _checksum(layer))]))
+        setattr(layer, _ATTRIBUTE, _Lessons([*_lessons_of(layer), Lesson(records, (), _checksum(layer))]))
 
 
 def carried_by(layers: Iterable[Any]) -> Lesson:
-    lessons = {}
+    records: list[SplitRecord] = []
+    digests: list[Mapping[str, str]] = []
     for layer in layers:
         for lesson in _lessons_of(layer):
-            lessons[id(lesson.records)] = lesson
-    records: list[SplitRecord] = []
-    digests: dict[str, str] = {}
-    for lesson in lessons.values():
-        records += [record for record in lesson.records if record not in records]
-        digests |= lesson.digests
+            records += [record for record in lesson.records if record not in records]
+            digests += [sets for sets in lesson.digests if sets and sets not in digests]
     return Lesson(records, digests)
 
 
 def _lessons_of(layer: Any) -> Iterator[Lesson]:
     """A layer whose earlier weights were restored, as between folds, has forgotten what came after them."""
-    for lesson in vars(layer).get(_ATTRIBUTE, ()):
+    for lesson in map(Lesson._make, vars(layer).get(_ATTRIBUTE, ())):
         if lesson.weights_before is not None and lesson.weights_before == _checksum(layer):
             return
         yield lesson

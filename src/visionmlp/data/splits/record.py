@@ -64,8 +64,11 @@ class SplitRecord:
     def as_seen_by(self, digests: Mapping[str, str]) -> "SplitRecord | None":
         """These images as a model may have seen them of which only its card's digests are known."""
         seen: set[SplitRow] = set()
+        validated: set[SplitRow] = set()
         held_out: set[SplitRow] = set()
         for digest, _, rows in self._sets():
+            if digests.get(digest) == "val":
+                validated.update(rows)
             if digests.get(digest) in SEEN_SPLITS:
                 seen.update(rows)
             elif digest in digests:
@@ -73,7 +76,8 @@ class SplitRecord:
         seen -= held_out
         if not seen:
             return None
-        return replace(self, rows=[row._replace(split="train") for row in self.rows if row in seen])
+        rows = [row._replace(split="val" if row in validated else "train") for row in self.rows if row in seen]
+        return replace(self, rows=rows)
 
     def _sets(self) -> Iterator[tuple[str, str, list[SplitRow]]]:
         """The digest, role and rows of whatever may be given as one source: each source and each of its splits."""

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from visionmlp.core.errors import UserError, counted
-from visionmlp.core.spelling import folded, plain
+from visionmlp.core.errors import UserError
+from visionmlp.core.spelling import folded, plain, plain_id
 from visionmlp.core.terminal import log
 from visionmlp.data.copies.search import find_copies_of
 from visionmlp.data.copies.thumbnails import Thumbnails
@@ -20,7 +20,7 @@ from visionmlp.data.manifest import Sample
 from visionmlp.data.scanning import SAMPLE_SIZE, evenly_spaced, scan, scan_a_sample
 from visionmlp.data.sources.joining import is_joined
 from visionmlp.data.sources.source import Source, find_source, is_in_memory
-from visionmlp.data.splits.record import EXCLUDED, SEEN_SPLITS, SplitRecord, SplitRow
+from visionmlp.data.splits.record import EXCLUDED, NO_SPLIT, SEEN_SPLITS, SplitRecord, SplitRow
 from visionmlp.data.splits.rereading import as_the_run_read
 from visionmlp.tasks.cells import SEPARATOR
 
@@ -37,6 +37,7 @@ class Overlap(NamedTuple):
     pictures: np.ndarray  # for each image, whether it or a near copy was seen
     patients: np.ndarray  # and whether its patient was
     is_mostly_own: bool  # whether most of the images came from the run's source
+    misses_near_copies: bool  # An old run has no thumbnails, and its pictures are gone.
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Seen:
         patients = [row.patient for row in images.rows]
         seen_pictures = np.zeros(len(patients), bool)
         seen_patients: set[str | None] = set()
-        is_mostly_own = False
+        is_mostly_own = misses_near_copies = False
         for record in (*self.homes, *self.earlier, *self.calibrations):
             # Objects of one kind all have the same location, so theirs tells nothing.
             is_same_source = location == record.location and not is_in_memory(record.location)
@@ -94,6 +95,7 @@ class Seen:
             copies = _CopyFinder(record, images, own.source if own and is_same_source else None)
             is_seen = copies.of(_seen_rows(record))
             seen_pictures |= is_seen
+            misses_near_copies |= bool(copies.lost)
             # Whoever a seen picture is said to show today has been seen, whatever id the run knew.
             originals = {row.picture for row in _seen_rows(record)}
             seen_patients.update(compress(patients, is_seen))
@@ -105,7 +107,8 @@ class Seen:
             is_mostly_own |= record in self.homes
             seen_patients.update(row.patient for row in _seen_rows(record))
         seen_patients -= {"", None}
-        return Overlap(seen_pictures, np.array([one in seen_patients for one in patients], bool), is_mostly_own)
+        of_seen_patients = np.array([one in seen_patients for one in patients], bool)
+        return Overlap(seen_pictures, of_seen_patients, is_mostly_own, misses_near_copies)
 
     def overlap_with_splits(self, other: SplitRecord, *splits: str) -> Overlap:
         rows = [row for row in other.rows if row.split in splits]
@@ -116,9 +119,22 @@ class Seen:
         overlap = self.overlap_with_splits(other, "test")
         return int((overlap.pictures | overlap.patients).sum())
 
-    def in_test_split(self) -> np.ndarray:
+    def in_test_split(self, divides_near_copies: bool) -> np.ndarray:
         """For each of the run's own test images, whether the model has seen its picture or patient."""
-        overlap = self.overlap_with_splits(self.own, "test")
+        own = self.own
+        if not (divides_near_copies or self.earlier):  # The audit has searched these very pictures.
+            own = replace(own, thumbnails=None)
+        overlap = self.overlap_with_splits(own, "test")
+        return overlap.pictures | overlap.patients
+
+    def learnt_earlier(self, *splits: str) -> np.ndarray:
+        """For each of the run's images in `splits`, whether its first weights were trained on that case's label."""
+        trained = []
+        for record in self.earlier:
+            if any(row.label for row in record.rows):  # `pretrain` learns none.
+                rows = [row._replace(split="test") if row.split == "val" else row for row in record.rows]
+                trained.append(replace(record, rows=rows))
+        overlap = Seen(NO_SPLIT, tuple(trained)).overlap_with_splits(self.own, *splits)
         return overlap.pictures | overlap.patients
 
     def holds(self, source: Source) -> bool:
@@ -153,10 +169,12 @@ class Seen:
         if not is_elsewhere:
             records += [*self.homes, *self.earlier]
         for row in _seen_rows(*records):
-            sites[row.patient].add(folded(row.site))
+            for patient in {row.patient, row.patient.partition("/")[2]} - {""}:  # It may start with a source's name.
+                sites[plain_id(patient)].add(folded(row.site))
         familiar = set()
         for one in samples:
-            if one.patient and one.patient in sites and (not one.site or sites[one.patient] & {"", folded(one.site)}):
+            known = sites.get(plain_id(one.patient or ""))
+            if one.patient and known and (not one.site or known & {"", folded(one.site)}):
                 familiar.add(one.patient)
         return familiar
 
@@ -297,6 +315,7 @@ class _CopyFinder:
     run: SplitRecord
     images: SplitRecord
     source: Source | None  # the run's, if it is at hand
+    lost: set[str] = field(default_factory=set)  # the run's pictures that were needed, and of which nothing is left
 
     def of(self, rows: Sequence[SplitRow]) -> np.ndarray:
         """For each image, whether it is a copy of one of these rows of the run."""
@@ -305,7 +324,7 @@ class _CopyFinder:
         pictures = [image.picture for image in images]
         found = {image.picture for image in images if originals.intersection(self.images.fingerprints_of(image))}
         others = [picture for picture in pictures if picture not in found]
-        if others and self._thumbnails_of_images:
+        if originals and others and self._thumbnails_of_images:
             found |= find_copies_of(originals, self._thumbnails_of_run, others, self._thumbnails_of_images)
         return np.array([picture in found for picture in pictures], bool)
 
@@ -326,16 +345,13 @@ class _CopyFinder:
             with suppress(UserError):
                 samples = find_source(self.run.location, self.run.options).manifest.samples
         scanned = scan(samples, self.run.options)
-        lost = {row.picture for row in self.run.rows if row.picture}
+        self.lost.update(row.picture for row in _seen_rows(self.run))
+        wanted = {row.picture for row in self.run.rows}
         thumbnails = Thumbnails()
         for row, picture in enumerate(scanned.fingerprints):
-            for stored in lost.intersection(scanned.fingerprints_of(row)):
-                lost.remove(stored)
+            for stored in wanted.intersection(scanned.fingerprints_of(row)):
+                wanted.remove(stored)
+                self.lost.discard(stored)
                 if picture in scanned.thumbnails:
                     thumbnails.add(stored, scanned.thumbnails.packed(picture))
-        if lost:
-            log.warning(
-                f"The run has no thumbnails, and {counted(len(lost), 'picture')} of {self.run.location} cannot be "
-                "read as it was trained. Of those, only exact copies are recognised as seen, and not near copies."
-            )
         return thumbnails

@@ -197,6 +197,8 @@ def cautions(one: SetScores, results: Scores) -> Iterator[str]:
     if seen and seen.is_partial and not one.all_seen:
         who = "The model" if one.kind == "unknown" else "A member"
         yield f"{who} came without its run folder, so it may have been trained on these images or at this site."
+    if seen and seen.misses_near_copies and not one.all_seen:
+        yield "The run has no thumbnails, and its source is gone, so only exact copies of its pictures were recognised."
     if one.unfamiliar and one.unfamiliar > _USUAL_UNFAMILIAR * one.count:
         yield f"{one.unfamiliar:,} of {counted(one.count, 'image')} are unlike those that the model was trained on."
     if one.split == OUT_OF_FOLD:
@@ -432,7 +434,7 @@ def _independence_sentences(sets: Sequence[SetScores]) -> Iterator[str]:
             "Each image was predicted by the model of the fold that left it out, and these predictions were also "
             "used for any calibration and choice of epoch."
         )
-    elif any(one.seen is None or one.seen.is_partial for one in sets):
+    elif any(one.seen is None or one.seen.is_partial or one.seen.misses_near_copies for one in sets):
         yield "Not all that the model was made from is on record, so these images may have been among it."
     elif not any(one.all_seen for one in sets):
         yield "None of the scored images is on record as used in training, validation or calibration."
@@ -444,7 +446,7 @@ def settings_rows(model: ScoredModel) -> list[tuple[str, str]]:
     if recipe.get("fine_tune") == "probe":
         return []
     used = [name for name in _SETTINGS if recipe.get(name) or (name, recipe.get(name)) == ("seed", 0)]
-    if model.architecture.startswith(CUSTOM) and "drop_path" in used:  # It is not applied to a user's module.
+    if str(recipe.get("model")).startswith(CUSTOM) and "drop_path" in used:  # It is not applied to a user's module.
         used.remove("drop_path")
     return [(_SETTINGS[name], _text(recipe[name])) for name in used]
 

@@ -134,6 +134,15 @@ class Classification(Task):
                 "counts as a finding."
             )
 
+    def check_threshold_cases(self, point: OperatingPoint, targets: np.ndarray) -> None:
+        wanted = point.metric == "sensitivity"
+        if wanted not in np.isin(self.classes, self.positive_classes)[targets]:
+            side = "positive" if wanted else "negative"
+            raise UserError(
+                f"No threshold can be set for {point}, since no validation image is {side}. "
+                f"With {option('folds', 5)}, the training images count too."
+            )
+
     def fit_warnings(
         self, calibration: Calibration, targets: np.ndarray, operating_point: OperatingPoint | None
     ) -> Iterator[str]:
