@@ -30,6 +30,7 @@ _LIGHT_GRID = 3  # points a side, between which the light varies smoothly
 _BEND = 0.3
 # An equalised histogram ends at ±√3. Further out the curve does not bend, which would blow bright spots up.
 _LARGEST_SQUARE = 3.0
+_PILLOWS_ONE = 2**22  # It resizes bytes in fixed point, whose sums float64 holds exactly.
 
 
 def generator(seed: int, purpose: str, *counters: int) -> np.random.Generator:
@@ -79,7 +80,7 @@ def augment_each(
     """
     transforms: list[Callable[[Image.Image], Image.Image]] = []
     if settings.crop_scale:
-        transforms.append(RandomResizedCropAndInterpolation(size, (settings.crop_scale, 1.0), interpolation="random"))
+        transforms.append(_random_crop(size, settings.crop_scale))
     if settings.rand_augment:
         fill = tuple(round(255 * level) for level in mean)
         transforms.append(rand_augment_transform(settings.rand_augment, {"img_mean": fill}))
@@ -97,9 +98,52 @@ def augment_each(
     with _global_generators_restored():
         for row, pixels in enumerate(pictures):
             # Floats go band by band, and one seed gives every band the same crop.
-            seed = int(draws.for_image("picture", row).integers(2**32))
-            batch[row] = through_pillow(pixels, partial(augmented, seed=seed))
+            batch[row] = through_pillow(pixels, partial(augmented, seed=_seed_of_picture(draws, row)))
     return batch
+
+
+def _random_crop(size: tuple[int, int], least_area: float) -> RandomResizedCropAndInterpolation:
+    return RandomResizedCropAndInterpolation(size, (least_area, 1.0), interpolation="random")
+
+
+def _seed_of_picture(draws: Draws, row: int) -> int:
+    return int(draws.for_image("picture", row).integers(2**32))
+
+
+def draw_crops(source: tuple[int, int], least_area: float, draws: Draws) -> np.ndarray:
+    """What `augment_each` draws for pictures of the size `source`: (top, left, height, width, is bicubic) for each."""
+    transform, blank = _random_crop(source, least_area), Image.new("L", source[::-1])
+    crops = []
+    with _global_generators_restored():
+        for row in range(len(draws.positions)):
+            random.seed(_seed_of_picture(draws, row))
+            box = transform.get_params(blank, transform.scale, transform.ratio)
+            crops.append([*box, random.choice(transform.interpolation).value == "bicubic"])
+    return np.array(crops, np.float64)
+
+
+def crop_at_once(pixels: Tensor, crops: Tensor, size: tuple[int, int]) -> Tensor:
+    """Cut what `draw_crops` gave from bytes (B, H, W, C), and resize it as Pillow does, the width first."""
+    top, left, tall, wide, is_bicubic = crops.T[:, :, None, None]
+    across = _resizing(left, wide, is_bicubic, pixels.shape[2], size[1])
+    down = _resizing(top, tall, is_bicubic, pixels.shape[1], size[0])
+    values = pixels.double()
+    for matrices, formula in ((across, "bxw,bhwc->bhxc"), (down, "byh,bhxc->byxc")):
+        values = (torch.einsum(formula, matrices, values) + 0.5).floor().clamp(0, 255)
+    return values.to(torch.uint8)
+
+
+def _resizing(start: Tensor, length: Tensor, is_bicubic: Tensor, source: int, target: int) -> Tensor:
+    """The matrices (B, target, source) that take each image's `length` pixels from `start` to `target` pixels."""
+    pixels = torch.arange(source, device=start.device) + 0.5 - start
+    centres = (torch.arange(target, device=start.device)[:, None] + 0.5) * length / target
+    # In shrinking, the filter widens with the step between the centres, so that no pixel is skipped.
+    distance = (pixels - centres).abs() / (length / target).clamp(min=1)
+    near = (1.5 * distance - 2.5) * distance**2 + 1
+    far = -0.5 * (distance - 1) * (distance - 2).clamp(max=0) ** 2
+    weights = torch.where(is_bicubic > 0, torch.where(distance < 1, near, far), (1 - distance).clamp(min=0))
+    weights = weights * ((pixels > 0) & (pixels < length))
+    return (weights / weights.sum(dim=2, keepdim=True) * _PILLOWS_ONE).round() / _PILLOWS_ONE
 
 
 @contextmanager
@@ -190,7 +234,7 @@ def draw_boxes(shape: tuple[int, int, int], chance: float, draws: Draws) -> tupl
         top, left = random.integers(height - tall + 1), random.integers(width - wide + 1)
         boxes.append((row, top, left, tall, wide))
         fillings.append(random.standard_normal(channels * tall * wide, np.float32))
-    return np.array(boxes, np.int64), np.concatenate(fillings)
+    return np.array(boxes, np.int64).reshape(-1, 5), np.concatenate(fillings)
 
 
 def erase(images: Tensor, boxes: list[list[int]], filling: Tensor) -> Tensor:
@@ -201,6 +245,16 @@ def erase(images: Tensor, boxes: list[list[int]], filling: Tensor) -> Tensor:
         images[row, :, top : top + tall, left : left + wide] = filling[start:stop].view(channels, tall, wide)
         start = stop
     return images
+
+
+def erase_at_once(images: Tensor, boxes: Tensor, filling: Tensor) -> Tensor:
+    """As `erase`, in a few operations on the whole batch. A CPU is faster box by box, and a GPU is not."""
+    by_image = boxes.new_zeros(len(images), 4).index_copy_(0, boxes[:, 0], boxes[:, 1:])
+    top, left, tall, wide = to_device(by_image, images.device).T[:, :, None, None, None]
+    down = torch.arange(images.shape[2], device=images.device)[:, None] - top
+    across = torch.arange(images.shape[3], device=images.device) - left
+    is_inside = (down >= 0) & (down < tall) & (across >= 0) & (across < wide)
+    return images.masked_scatter_(is_inside.expand_as(images), filling)
 
 
 def flip(images: Tensor, chance: float, draws: Draws) -> Tensor:

@@ -20,9 +20,12 @@ from visionmlp.training import workers
 from visionmlp.training.augment import (
     augment_each,
     blur_or_sharpen,
+    crop_at_once,
     draw_boxes,
+    draw_crops,
     draw_noise,
     erase,
+    erase_at_once,
     flip,
     mix,
     recolour,
@@ -40,6 +43,8 @@ _MEAN_ERASED_FRACTION = 0.2
 _GPU_FRACTION = 0.1
 _VALUES_AT_ONCE = 2**24
 _LEVELS = 256
+# Cropping on the device takes a matrix for each image and axis, and the whole picture as floats.
+_LONGEST_SIDE_TO_CROP = 96
 _LARGEST_VALIDATION_BATCH = 256
 
 # Each micro-batch, with the network's input and the loss's targets.
@@ -65,8 +70,9 @@ class Loader:
         """`micro_batch_size` is the most images that the plan takes at once, if that is less than a batch."""
         preprocessing, length = self.train.preprocessing, micro_batch_size or self.recipe.batch_size
         on_device = all_on_device(self.train, preprocessing, device) if self._only_gathers else None
-        images = self.train if on_device is None else None
-        batch_bytes = length * self._bytes_an_image(with_pixels=on_device is None)
+        uncropped = self._uncropped_on_device(device)
+        images = self.train if on_device is None and uncropped is None else None
+        batch_bytes = length * self._bytes_an_image(with_pixels=images is not None)
         count = self._worker_count(device, batch_bytes, batch_count(len(self.train), length))
         if count and images and images.in_memory and workers.start_method() != "fork":
             shared = in_shared_memory(images)
@@ -75,15 +81,20 @@ class Loader:
                 count = 0
             else:
                 images = shared
-        work = partial(load, images, preprocessing, self.recipe)
+        source = None if uncropped is None else (uncropped.shape[1], uncropped.shape[2])
+        work = partial(load, images, preprocessing, self.recipe, source=source)
         needs_main = bool(count) and images is not None and not are_files(images)
         loaded = workers.in_workers(work, plan, count, batch_bytes, pinned=device.type == "cuda", needs_main=needs_main)
         with closing(loaded):
             for micro_batch, arrays in loaded:
-                if on_device is None:
-                    batch = normalised(arrays["pixels"], preprocessing, device)
-                else:
+                if on_device is not None:
                     batch = on_device[to_device(micro_batch.indices, device)]
+                elif uncropped is not None:
+                    pixels = uncropped[to_device(micro_batch.indices, device)]
+                    pixels = crop_at_once(pixels, to_device(arrays["crops"], device), preprocessing.size)
+                    batch = looked_up(pixels, preprocessing)
+                else:
+                    batch = normalised(arrays["pixels"], preprocessing, device)
                 yield micro_batch, *self.finish(micro_batch, batch, arrays)
 
     def finish(self, micro_batch: MicroBatch, images: Tensor, arrays: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
@@ -107,8 +118,10 @@ class Loader:
             images = warp(images, recipe.rotate, recipe.zoom, draws)
         if recipe.translate:
             images = translate(images, recipe.translate, draws)
-        if recipe.erasing:
+        if recipe.erasing and "pixels" in arrays:
             images = erase(images, arrays["boxes"].tolist(), to_device(arrays["filling"], device))
+        elif recipe.erasing:  # The device holds the images, so they are small and many.
+            images = erase_at_once(images, arrays["boxes"], to_device(arrays["filling"], device))
         if recipe.mixup or recipe.cutmix:
             images, targets = mix(images, targets, recipe.mixup, recipe.cutmix, draws)
         return images[micro_batch.own], targets[micro_batch.own]
@@ -117,6 +130,24 @@ class Loader:
     def _only_gathers(self) -> bool:
         """Whether `load` does nothing to the pictures but put them side by side."""
         return not (self.train.uncropped_side or self.recipe.rand_augment)
+
+    def _uncropped_on_device(self, device: torch.device) -> Tensor | None:
+        """All the pictures as bytes (N, H, W, C), if the device can crop them and has room for them."""
+        recipe, preprocessing, pictures = self.recipe, self.train.preprocessing, self.train.uncropped
+        if not (recipe.crop_scale and pictures) or recipe.rand_augment or recipe.train_sizes:
+            return None
+        if preprocessing.floats or preprocessing.standardize != "dataset":
+            return None
+        shape = pictures[0].shape
+        if max(shape[:2]) > _LONGEST_SIDE_TO_CROP or len(pictures) * math.prod(shape) > _room(device):
+            return None
+        if any(picture.shape != shape for picture in pictures):
+            return None
+        pixels = torch.empty(len(pictures), *shape, dtype=torch.uint8, device=device)
+        count = max(1, _VALUES_AT_ONCE // math.prod(shape))
+        for chunk, rows in zip(pixels.split(count), in_batches(range(len(pictures)), count), strict=True):
+            chunk.copy_(to_device(np.stack([pictures[row] for row in rows]), device))
+        return pixels
 
     def _bytes_an_image(self, with_pixels: bool) -> int:
         recipe, preprocessing = self.recipe, self.train.preprocessing
@@ -141,9 +172,16 @@ class Loader:
 
 
 def load(
-    train: ImageSet | None, preprocessing: Preprocessing, recipe: Recipe, micro_batch: MicroBatch
+    train: ImageSet | None,
+    preprocessing: Preprocessing,
+    recipe: Recipe,
+    micro_batch: MicroBatch,
+    source: tuple[int, int] | None = None,
 ) -> dict[str, np.ndarray]:
-    """The work that is done image by image, and so in the workers. Without `train`, the device has the pixels."""
+    """The work that is done image by image, and so in the workers.
+
+    Without `train`, the device has the pixels. If it is to crop them, `source` is their size.
+    """
     draws, arrays = micro_batch.draws, {}
     if recipe.train_sizes:
         side = int(draws.for_batch("size").choice(recipe.train_sizes))
@@ -153,6 +191,8 @@ def load(
         if recipe.train_sizes and not recipe.crop_scale:
             images = [preprocessing.resized(image) for image in images]
         arrays["pixels"] = augment_each(images, recipe, draws, preprocessing.size, preprocessing.mean)
+    if source:
+        arrays["crops"] = draw_crops(source, recipe.crop_scale, draws)
     shape = (preprocessing.channels, *preprocessing.size)
     if recipe.noise:
         arrays["noise"] = draw_noise(shape, recipe.noise, draws)
