@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -63,14 +64,14 @@ def stepper(data, device, settings):
     set_what_learns(setup.model, recipe)
     objective = Supervised(setup.model, setup.card, setup.data.task, recipe)
     state = TrainState(objective, recipe, distributed)
-    stream = Loader(setup.data.train, recipe, objective.loss).batches(0, recipe.batch_size, distributed)
+    at_once, steps = recipe.micro_batch_size or recipe.batch_size, itertools.count()
+    stream = Loader(setup.data.train, recipe, objective.loss).batches(0, at_once, distributed)
 
     def step():
-        micro_batch, images, targets = next(stream)
-        loss = state.accumulate(micro_batch, images, targets)
-        state.update(micro_batch.draws.step, 1e-3)
-        return loss
+        number = next(steps)
+        return state.step(stream, number, 1e-3 / (1 + number))
 
+    step.state = state
     return step
 
 

@@ -61,16 +61,41 @@ def test_a_fused_model_gives_the_cpus_logits(model):
     assert_close(visionmlp.fuse(network.cuda())(images.cuda()).cpu(), expected, atol=1e-2, rtol=0)  # TF32 is coarse
 
 
-@pytest.mark.parametrize("change", [{}, {"compile": True, "optimizer": "adamw"}])
+@each_family
+@pytest.mark.parametrize("optimizer", ["nmuon", "adamw"])
+def test_a_graph_gives_the_losses_of_the_steps_without_it(data, model, optimizer):
+    """With two shapes of batch, stochastic depth, and another rate at every step."""
+    settings = model | ON_DEVICE | {"optimizer": optimizer, "precision": "fp32", "batch_size": 16, "compile": True}
+    replayed, ordinary = (stepper(data, "cuda", settings) for _ in range(2))
+    ordinary.state.graphs = None
+    assert_close(*([step() for _ in range(15)] for step in (replayed, ordinary)), rtol=1e-3, atol=0)
+    assert replayed.state.graphs
+    with torch.profiler.profile() as profile:
+        replayed()
+    names = [event.name for event in profile.events()]
+    assert sum("cudaGraphLaunch" in name for name in names) == 1
+    assert "aten::convolution" not in names
+
+
+def test_a_network_that_resamples_its_matrices_runs_without_a_graph(data):
+    any_size = {"model_args": TINY["model_args"] | {"dynamic_img_size": True}, "train_sizes": [12]}
+    step = stepper(data, "cuda", TINY | any_size | {"batch_size": 8, "workers": 0, "compile": True})
+    assert torch.stack([step() for _ in range(4)]).isfinite().all()
+    assert not step.state.graphs
+
+
+@pytest.mark.parametrize("change", [{}, {"compile": True}, {"compile": True, "optimizer": "adamw"}])
 def test_a_run_learns(tmp_path, data, change):
     result = visionmlp.train(data, tmp_path / "run", **TINY | {"device": "cuda"} | change, epochs=8, batch_size=8)
     assert result.test["accuracy"] > 0.8
 
 
+@pytest.mark.parametrize("optimizer", ["nmuon", "adamw"])
 @pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "cuda")])
-def test_a_run_moves_between_a_gpu_and_a_cpu(tmp_path, data, after_step, devices):
-    settings = TINY | {"device": devices[0], "optimizer": "adamw", "epochs": 8, "batch_size": 8}
+def test_a_run_moves_between_a_gpu_and_a_cpu(tmp_path, data, after_step, devices, optimizer):
+    settings = TINY | {"device": devices[0], "optimizer": optimizer, "epochs": 8, "batch_size": 8}
     after_step(7, lambda _: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         visionmlp.train(data, tmp_path / "run", **settings)
-    assert visionmlp.train(out=tmp_path / "run", resume=True, device=devices[1]).test["accuracy"] > 0.8
+    resumed = visionmlp.train(out=tmp_path / "run", resume=True, device=devices[1], compile=devices[1] == "cuda")
+    assert resumed.test["accuracy"] > 0.8

@@ -13,6 +13,7 @@ import visionmlp
 from tests.training.helpers import ON_DEVICE, TINY, TINY_MEDMLP, as_flags, assert_same_run, state_of, stepper
 from visionmlp.data import ImageSet
 from visionmlp.images import Preprocessing
+from visionmlp.layers import SparseMLP
 from visionmlp.training import loader as device_images
 
 ONE_BLOCK = TINY | {"model_args": {"widths": [8], "depths": [1]}}
@@ -50,6 +51,18 @@ def test_the_host_never_waits_inside_a_step(data, with_room, change):
             torch.ones(1).to("meta")
 
 
+def test_a_device_that_waits_for_python_runs_the_plain_layers(monkeypatch):
+    def operations(layer):
+        with torch.profiler.profile() as profile:
+            layer(torch.empty(2, 4, 4, 8, device="meta"))
+        return [event.name for event in profile.events() if event.name in ("aten::cat", "aten::baddbmm")]
+
+    plain, accelerated = SparseMLP(8, 4, 4).to("meta"), visionmlp.accelerate(SparseMLP(8, 4, 4)).to("meta")
+    assert operations(accelerated) != operations(plain)
+    monkeypatch.setattr("visionmlp.speed.accelerating._WAITING_DEVICES", ("meta",))
+    assert operations(accelerated) == operations(plain)
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 def test_the_table_gives_exactly_the_preprocessings_values(channels):
     preprocessing = Preprocessing((20, 30), channels, (0.4, 0.5, 0.1)[:channels], (0.2, 0.3, 0.7)[:channels])
@@ -67,6 +80,27 @@ def test_data_that_stays_on_the_device_gives_the_same_run(tmp_path, data, reques
     request.getfixturevalue("with_room")
     monkeypatch.delattr(ImageSet, "image")
     assert_same_run(visionmlp.train(data, tmp_path / "kept", **settings).run, loaded.run)
+
+
+@pytest.mark.parametrize(("shape", "size", "same"), [((20, 20, 1), 8, 0.75), ((14, 30, 3), (16, 12), 1)])
+def test_crops_on_the_device_are_pillows(tmp_path, request, monkeypatch, shape, size, same):
+    """Where a crop shrinks far more in height than in width, some of Pillow's releases round that axis first."""
+    pictures = np.random.default_rng(0).integers(0, 256, (40, *shape), np.uint8)
+    np.savez(tmp_path / "data.npz", train_images=pictures, train_labels=np.arange(40) % 2)
+    settings = TINY | {"img_size": size, "crop_scale": 0.08, "erasing": 0.5}
+
+    def first_batch():
+        seen, step = [], stepper(tmp_path / "data.npz", "cpu", settings)
+        step.state.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+        step()
+        return seen[0]
+
+    expected = first_batch()
+    request.getfixturevalue("with_room")
+    monkeypatch.delattr(ImageSet, "image")
+    errors = (first_batch() - expected).abs().flatten(1).mean(dim=1)
+    assert (errors == 0).float().mean() >= same
+    assert errors.max() < 0.02
 
 
 @pytest.mark.parametrize("fusing", [[("cpu",), ()], [(), ("cpu",)]])

@@ -26,6 +26,8 @@ from visionmlp.speed.matching import Form, MapShape, matches, report_change
 
 CACHED_SHAPES = 4
 _ANY_SIZE = (13, 18)
+# These wait for Python, of which an uncompiled form and its check take more than the plain layer.
+_WAITING_DEVICES = ("cuda",)
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -33,7 +35,8 @@ Model = TypeVar("Model", bound=nn.Module)
 def accelerate(model: Model) -> Model:
     """Put the compiled core under a model, in place. Its parameters and state dict stay as they are.
 
-    The core runs float32 on a CPU. Elsewhere the model only saves some copies of its maps.
+    The core runs float32 on a CPU. Elsewhere the model only saves some copies of its maps, and on CUDA only under
+    `torch.compile`.
 
     Args:
         model: Any module. Only the layers and blocks of this package in it are affected, and of those, one that is
@@ -144,6 +147,8 @@ class Accelerated(nn.Module):
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
             # An exporter patches every module of the process, so no trial can run now. `fuse` runs it beforehand.
             return None if self.prepared is None else self.prepared.verdict_for_export
+        if x.device.type in _WAITING_DEVICES:
+            return None
         return self.verdict(form, x.shape[1:])
 
 

@@ -4,6 +4,7 @@ A new version may drop any of them. Each then has a slower way round, with the s
 """
 
 import ctypes
+from contextlib import AbstractContextManager, nullcontext
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
@@ -96,6 +97,14 @@ def is_compile_error(error: BaseException) -> bool:
     """Whether `torch.compile` raised `error`. False if that cannot be known, so that the error is shown as it is."""
     compile_error = _find("torch._dynamo.exc:TorchDynamoException")
     return compile_error is not None and isinstance(error, compile_error)
+
+
+def compiling_up_to(variants: int) -> AbstractContextManager[None]:
+    """Raise the number of times that `torch.compile` compiles one function, before it runs that uncompiled."""
+    settings = _find("torch._dynamo:config")
+    if not hasattr(settings, "recompile_limit"):
+        return nullcontext()
+    return settings.patch(recompile_limit=max(variants, settings.recompile_limit))
 
 
 def has_fast_bf16(device: torch.device) -> bool:

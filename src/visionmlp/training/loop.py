@@ -146,12 +146,8 @@ class Loop:
         total = torch.zeros((), device=self.distributed.device)
         for _ in range(min(steps, self.per_epoch - self.record.step % self.per_epoch)):
             set_phase(self.state.optimizer.param_groups, self.recipe, self.done, self.distributed)
-            for micro_batch, images, targets in stream:
-                total += self.state.accumulate(micro_batch, images, targets)
-                if micro_batch.is_last:
-                    break
             self.last_rate = learning_rate(self.recipe, self.epochs_done, self.done)
-            self.state.update(self.record.step, self.last_rate)
+            total += self.state.step(stream, self.record.step, self.last_rate)
             self.record.step += 1
         return total.item()
 

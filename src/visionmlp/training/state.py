@@ -1,6 +1,6 @@
 """An objective with all that changes when it learns: optimiser, moving average and loss scale."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
@@ -12,11 +12,14 @@ from visionmlp.config.recipe import Recipe
 from visionmlp.core.distributed import Distributed
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
+from visionmlp.core.terminal import log, say_once
 from visionmlp.models.own_modules import copy_module
 from visionmlp.speed import accelerate
+from visionmlp.speed.matching import runs_user_code
 from visionmlp.training.augment import generator
+from visionmlp.training.graphs import StepGraphs, compile_passes
 from visionmlp.training.objective import Objective
-from visionmlp.training.optimizers import create_optimizer
+from visionmlp.training.optimizers import create_optimizer, is_capturable, rates_on_device
 from visionmlp.training.schedule import MicroBatch
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -43,40 +46,104 @@ class TrainState:
         self.dtype = _compute_dtype(recipe.precision, device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.replica = distributed.replicate(objective)
-        self._loss: Any = self.replica
+        self._loss: Callable[..., Tensor] = self.replica
+        self._compiled: Callable[[], AbstractContextManager[None]] = nullcontext
+        self.graphs: StepGraphs | None = None
         if recipe.compile:
-            # PyTorch stops compiling a function after a few variants, and would count this process's earlier runs.
-            torch.compiler.reset()
-            # Micro-batches have only a few shapes, and kernels for one shape are faster.
-            self._loss = torch.compile(self.replica, dynamic=False)
+            self._loss, self._compiled = compile_passes(self.replica)
+            self.graphs = StepGraphs(device)
+            if obstacle := self._obstacle_to_graphs():
+                self._do_without_graphs(obstacle)
+
+    def step(self, stream: Iterable[tuple[MicroBatch, Tensor, Tensor]], step: int, learning_rate: float) -> Tensor:
+        """Learn from the stream's next batch, and return its mean loss."""
+        total = torch.zeros((), device=self.distributed.device)
+        for micro_batch, images, targets in stream:
+            if self.graphs and self.graphs.waits:
+                self._do_without_graphs("the network waits for the GPU")
+            if self.graphs and not micro_batch.is_last:
+                self._do_without_graphs("a batch is taken in micro-batches")
+            if self.graphs:
+                self._seed(micro_batch)
+                learning = tuple(weight.requires_grad for weight in self.objective.parameters())
+                loss = self.graphs.run(self._whole_step, images, targets, self._set_rates(learning_rate), learning)
+                self._average(step)
+                return loss
+            total += self.accumulate(micro_batch, images, targets)
+            if micro_batch.is_last:
+                break
+        self.update(step, learning_rate)
+        return total
 
     def accumulate(self, micro_batch: MicroBatch, images: Tensor, targets: Tensor) -> Tensor:
         """Add a micro-batch's gradients, and return its part of the batch's mean loss."""
-        # Stochastic depth and dropout draw from PyTorch's generator.
+        self._seed(micro_batch)
+        with nullcontext() if micro_batch.is_last else self.distributed.keeping_gradients_local(self.replica):
+            return self._passes(images, targets, micro_batch.batch_length)
+
+    def update(self, step: int, learning_rate: float) -> None:
+        self._set_rates(learning_rate)
+        self._descend()
+        self._average(step)
+
+    def _whole_step(self, images: Tensor, targets: Tensor, rates: Tensor) -> Tensor:
+        """What a graph records. No Python number in it may change from step to step."""
+        loss = self._passes(images, targets, len(images))
+        with rates_on_device(self.optimizer, rates):
+            self._descend()
+        return loss
+
+    def _obstacle_to_graphs(self) -> str | None:
+        if self.distributed.count > 1:
+            return "there are several processes"
+        if self.scaler.is_enabled():
+            return "fp16 needs loss scaling"
+        if self.recipe.grad_checkpointing:
+            return "recomputing reads the random state"
+        if not is_capturable(self.optimizer):
+            return f"{self.recipe.optimizer} keeps numbers on the host"
+        if any(map(runs_user_code, self.model.modules())):
+            return "it would not run your own code again"
+        return None
+
+    def _do_without_graphs(self, obstacle: str) -> None:
+        self.graphs = None
+        if self.distributed.device.type == "cuda":
+            say_once(log.info, f"The step runs without a CUDA graph, since {obstacle}.")
+
+    def _seed(self, micro_batch: MicroBatch) -> None:
+        """Stochastic depth and dropout draw from PyTorch's generator. A graph reads its seed at every replay."""
         draws = micro_batch.draws
         random = generator(self.recipe.seed, "network", draws.step, draws.positions[micro_batch.own].start)
         seed_torch(int(random.integers(2**63)), self.distributed.device)
-        with nullcontext() if micro_batch.is_last else self.distributed.keeping_gradients_local(self.replica):
+
+    def _passes(self, images: Tensor, targets: Tensor, batch_length: int) -> Tensor:
+        with self._compiled():
             with autocast(self.recipe, self.distributed.device):
-                loss = self._loss(images, targets) / micro_batch.batch_length
+                loss = self._loss(images, targets) / batch_length
             # Checkpointed blocks run again in the backward pass, where BatchNorm would count the batch a second time.
             buffers = list(self.objective.buffers()) if self.recipe.grad_checkpointing else []
             before = [buffer.clone() for buffer in buffers]
             # The processes' gradients are averaged, and we want their sum.
             self.scaler.scale(loss * self.distributed.count).backward()
-            for buffer, values in zip(buffers, before, strict=True):
-                buffer.copy_(values)
+        for buffer, values in zip(buffers, before, strict=True):
+            buffer.copy_(values)
         return loss.detach()
 
-    def update(self, step: int, learning_rate: float) -> None:
+    def _set_rates(self, learning_rate: float) -> list[float]:
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate * group.get("lr_scale", 1)
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def _descend(self) -> None:
         if self.recipe.clip_grad:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.objective.parameters(), self.recipe.clip_grad)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
+
+    def _average(self, step: int) -> None:
         if self.ema:
             self.ema.decay = ema_decay_at(step, self.recipe.ema_decay, self.ema_span)
             self.ema.update(self.objective)
@@ -177,7 +244,7 @@ def autocast(recipe: Recipe, device: torch.device) -> AbstractContextManager[Any
     dtype = _compute_dtype(recipe.precision, device)
     if dtype == torch.float32:
         return nullcontext()
-    return torch.autocast(device.type, dtype)
+    return torch.autocast(device.type, dtype, cache_enabled=False)  # A CUDA graph cannot have that cache.
 
 
 def _compute_dtype(precision: str, device: torch.device) -> torch.dtype:
