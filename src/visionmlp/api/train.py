@@ -110,6 +110,7 @@ def train(
     select_by: Literal["accuracy", "balanced_accuracy", "auroc", "kappa", "loss", "mae", "rmse", "r2"] = UNSET,
     keep_last: bool = UNSET,
     positive_class: str | None = UNSET,
+    per: Literal["image", "patient"] = UNSET,
     sensitivity: float | None = UNSET,
     specificity: float | None = UNSET,
     precision: Literal["auto", "fp32", "bf16", "fp16"] = UNSET,

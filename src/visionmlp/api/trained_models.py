@@ -21,7 +21,7 @@ from visionmlp.config.commands import (
     ServeOptions,
     Split,
 )
-from visionmlp.config.data import INPUT_SETTINGS, DataOptions, InputOptions
+from visionmlp.config.data import INPUT_SETTINGS, PATIENT_SETTINGS, DataOptions, InputOptions
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import is_on_command_line, option
 from visionmlp.core.terminal import log
@@ -75,8 +75,13 @@ def predict(
     frame: int | None = None,
     backend: BackendName | None = None,
     batch_size: int | None = None,
+    per: Literal["image", "patient"] = "image",
+    patient_column: str | None = None,
+    patient_pattern: str | None = None,
+    site_column: str | None = None,
+    patients_per_site: bool = False,
 ) -> Predictions:
-    """One prediction for each image, in order. The result's `rows()` suit pandas.
+    """One prediction for each image or patient, in order. The result's `rows()` suit pandas.
 
     Args:
         model: what `load` takes or returns.
@@ -89,8 +94,12 @@ def predict(
         data, images = images, None
     arguments = locals()
     options = PredictOptions.parse(given(arguments, PredictOptions))
-    reading = InputOptions.parse({name: arguments[name] for name in INPUT_SETTINGS})
+    reading = InputOptions.parse({name: arguments[name] for name in (*INPUT_SETTINGS, *PATIENT_SETTINGS)})
     classifier = at_frame(as_classifier(model, options.device, options.img_size, options.backend), options.frame)
+    if reading.per == "patient":
+        from visionmlp.inference.patients import predict_patients
+
+        return predict_patients(classifier, data, reading, options.batch_size, skip_unreadable)
     samples = find_images(data, classifier.preprocessing.source_bands, reading)
     return classifier.predict_all(samples, options.batch_size, skip_unreadable)
 
@@ -158,6 +167,7 @@ def calibrate(
     sensitivity: float | None = None,
     specificity: float | None = None,
     positive_class: str | Sequence[str] | None = None,
+    per: Literal["image", "patient"] | None = None,
     split: Split | None = None,
     relabelled: bool = False,
     device: str = "auto",

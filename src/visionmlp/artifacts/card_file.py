@@ -20,7 +20,7 @@ _DETAILS = {"training", "calibration", "imported", "calibrated"}
 
 def config_of(card: ModelCard, others: dict[str, Any]) -> dict[str, Any]:
     """`others` are timm's fields, or a whole config with an earlier card."""
-    optional = {name for name in ("class_order", "members", "familiarity") if getattr(card, name)}
+    optional = {name for name in ("class_order", "patient_rule", "members", "familiarity") if getattr(card, name)}
     fields = card.model_dump(mode="json", include={"classes", "preprocessing", "test_flips", *optional})
     details = card.model_dump(include=_DETAILS)
     fields["details"] = {name: value for name, value in details.items() if value is not None}

@@ -72,6 +72,7 @@ def readme_for(card: ModelCard) -> str:
 def calibration_section(card: ModelCard) -> str:
     """To follow a card that its owner has edited."""
     text = f"{calibration_sentence(card)} In place of any rule above, it predicts {card.calibration.rule()}."
+    text = " ".join([text, *patient_sentences(card)])
     return f"\n## Calibrated since\n\n{_as_text(text)}\n"
 
 
@@ -158,7 +159,21 @@ def _pictures_text(steps: Preprocessing) -> str:
 
 
 def training_text(model: Described) -> str:
-    return " ".join([*_training_sentences(model), calibration_sentence(model)])
+    return " ".join([*_training_sentences(model), calibration_sentence(model), *patient_sentences(model)])
+
+
+def patient_sentences(model: Described) -> Iterator[str]:
+    rule = model.patient_rule
+    if rule is None:
+        return
+    yield f"For a patient it predicts {rule.rule()}."
+    kind = "out-of-fold patient" if section(model.training).get("folds") else "validation patient"
+    if model.calibrated:
+        kind = "local patient"
+    if rule.validation_images:
+        yield f"That rule was fitted on {counted(rule.validation_images, kind)}."
+    elif model.members and not section(model.training).get("folds"):
+        yield "That rule is the mean of its members'."
 
 
 def _training_sentences(model: Described) -> Iterator[str]:

@@ -12,6 +12,7 @@ from visionmlp.config.recipe import AugmentSettings, OptimisationSettings, Recip
 from visionmlp.core import limits
 from visionmlp.images import Preprocessing
 from visionmlp.tasks import Calibration, Task, task_for
+from visionmlp.tasks.calibration import PatientRule
 
 # An architecture with this prefix is a user's own module, which no name and arguments can build.
 CUSTOM = "custom:"
@@ -61,7 +62,8 @@ class ModelCard(Stored):
     classes: tuple[str, ...]  # none in a backbone, which gives features and is there to be fine-tuned
     class_order: tuple[str, ...] = ()  # from the lowest grade up, if the classes are grades
     preprocessing: StoredPreprocessing
-    calibration: Calibration = Calibration()
+    calibration: Calibration = Calibration()  # for single images, whether or not it has a rule for patients
+    patient_rule: PatientRule | None = None
     test_flips: bool = False  # the logits are averaged over each image and its mirror image
     familiarity: OodStatistics | None = None  # of one network; an ensemble's members have their own
     training: Any = None  # JSON about the run, for people to read
@@ -78,7 +80,7 @@ class ModelCard(Stored):
             raise ValueError("two classes have the same name")
         if self.class_order and not set(self.class_order) >= set(self.classes):
             raise ValueError("its grades are not its classes")
-        if not self.calibration.suits(self.classes):
+        if not all(rule.suits(self.classes) for rule in (self.calibration, self.patient_rule) if rule):
             raise ValueError("its calibration was made for other classes")
         if self.members and _input_of(self.members[0]) != _input_of(self):
             raise ValueError("its input is not its first member's")

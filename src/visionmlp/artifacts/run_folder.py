@@ -52,6 +52,7 @@ class StoredResult(Stored):
     baseline: RunScores | None = None  # of the best constant answer, on the images of `test` or else of `validation`
     seen_in_test: int = 0  # test images that `test` leaves out, since the model has seen their picture or patient
     whole_test: RunScores | None = None  # with those too, if there are any
+    test_per_patient: RunScores | None = None  # by the model's rule for patients, if it has one
 
 
 class StoredFolds(Stored):

@@ -10,6 +10,7 @@ from visionmlp.artifacts.model_card import Member, StoredPreprocessing
 from visionmlp.config.options import Stored
 from visionmlp.core.task_names import CLASSIFICATION, TaskName
 from visionmlp.tasks import Calibration
+from visionmlp.tasks.calibration import PatientRule
 from visionmlp.tasks.classification.curves import (
     ConfusionCell,
     DecisionCurve,
@@ -148,6 +149,7 @@ class ScoredModel(Stored):
     path: str
     prediction_rule: str
     calibration: Calibration
+    patient_rule: PatientRule | None = None  # If it has one, the scores `per_patient` follow that.
     preprocessing: StoredPreprocessing | None  # None for a file of predictions
     flips: bool
     architecture: str

@@ -160,6 +160,9 @@ def _predict(settings: Settings) -> None:
     from visionmlp.data import find_images
     from visionmlp.inference.classifier import NOT_CHECKED
 
+    if settings.get("per") == "patient":
+        _predict_patients(settings)
+        return
     skip_unreadable = settings.pop("skip_unreadable")
     options, reading = PredictOptions.take(settings), InputOptions.take(settings)
     samples = list(find_images(settings["paths"], options=reading))
@@ -169,6 +172,8 @@ def _predict(settings: Settings) -> None:
         log.info(f"The model predicts {classifier.calibration.rule()}.")
     elif classifier.calibration.threshold is not None:
         log.info(f"The prediction is {classifier.calibration.rule()}, the threshold stored with the model.")
+    if classifier.card.patient_rule:
+        log.info("Each image is answered by itself. For the model's decision on each patient, add --per patient.")
     if not classifier.card.checks_ood:
         log.info(NOT_CHECKED)
     unfamiliar = 0
@@ -191,6 +196,19 @@ def _predict(settings: Settings) -> None:
         )
 
 
+def _predict_patients(settings: Settings) -> None:
+    """A patient's last image may come at any time, so no row is printed before all are read."""
+    answers = visionmlp.predict(settings.pop("model"), settings.pop("paths"), **settings)
+    _print_row(answers.columns)
+    for answer in answers:
+        _print_row(answer.cells(answers.columns))
+    if unfamiliar := sum(bool(answer.unfamiliar) for answer in answers):
+        log.warning(
+            f"Do not rely on the answer for {counted(unfamiliar, 'patient')} with an image unlike those of training "
+            "(the column `unfamiliar`)."
+        )
+
+
 def _print_row(cells: Sequence[object]) -> None:
     from visionmlp.core.files import print_csv
 
@@ -202,13 +220,14 @@ def _print_row(cells: Sequence[object]) -> None:
 @_command("predict runs/eyes photos/ > predictions.csv", "classify images, as CSV on standard output", _predict)
 def _predict_flags(parser: Parser) -> None:
     from visionmlp.config.commands import PredictOptions
-    from visionmlp.config.data import INPUT_SETTINGS, InputOptions
+    from visionmlp.config.data import INPUT_SETTINGS, PATIENT_SETTINGS, InputOptions
 
     parser.add_argument("model", metavar="MODEL", help=_ANY_MODEL)
     parser.add_argument("paths", metavar="INPUT", nargs="+", help=_IMAGES)
     parser.add_argument("--skip-unreadable", action="store_true", help="name unreadable files, but exit with status 0")
     add_options(parser, PredictOptions, "running the model")
     add_options(parser, InputOptions, "reading a source", only=INPUT_SETTINGS)
+    add_options(parser, InputOptions, "a decision for each patient", only=PATIENT_SETTINGS)
 
 
 @_command(

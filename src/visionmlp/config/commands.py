@@ -80,6 +80,9 @@ class CalibrateOptions(Options):
         None, title="S", description="or for this specificity (default: the greatest sum of the two)"
     )
     positive_class: Words = _POSITIVE_CLASS
+    per: Literal["image", "patient"] | None = Field(
+        None, description="patient also fits a rule for patients (default: if the model has one)"
+    )
     split: Split | None = Field(None, description="which images of the source (default: val, else train, else all)")
     relabelled: bool = _RELABELLED
     device: str = _DEVICE

@@ -1,7 +1,7 @@
 """Settings for reading a source of labelled images, and for splitting it."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
@@ -95,12 +95,17 @@ class DataOptions(Options):
 class InputOptions(DataOptions):
     """How a source is read for a model's answers. Columns that have no say in those may hold anything."""
 
+    per: Literal["image", "patient"] = Field("image", description="a row for each (default: image)")
+
     def is_off(self, role: str) -> bool:
+        if self.per == "patient" and role in ("patient", "site"):
+            return super().is_off(role)
         return role != "image"
 
 
 # Those of its settings that are flags and keywords.
 INPUT_SETTINGS = ("images", "image_column", "worksheet", "encoding", "exclude")
+PATIENT_SETTINGS = ("per", "patient_column", "patient_pattern", "site_column", "patients_per_site")
 
 
 class SplitOptions(Options):

@@ -163,6 +163,9 @@ class OptimisationSettings(Options):
     )
     keep_last: bool = _flag(False, "keep the last epoch's model, whatever its validation score")
     positive_class: str | None = _flag(None, "which of two classes is the finding", "CLASS")
+    per: Literal["image", "patient"] = _flag(
+        "image", "patient also fits a rule that decides on all of a patient's images"
+    )
     sensitivity: Rate | None = _flag(None, "set the threshold for this sensitivity on the validation images", "S")
     specificity: Rate | None = _flag(None, "or for this specificity (default: the greatest sum of the two)", "S")
     precision: Literal["auto", "fp32", "bf16", "fp16"] = _flag(

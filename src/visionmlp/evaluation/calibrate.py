@@ -32,8 +32,10 @@ from visionmlp.core.terminal import log
 from visionmlp.data import EvaluationData, ImageSet, Source, prepare_evaluation
 from visionmlp.inference import Classifier
 from visionmlp.inference.loading import Model, as_classifier, load
-from visionmlp.tasks import METRICS, OperatingPoint, positive_class_warning, task_for
-from visionmlp.tasks.cases import Cases
+from visionmlp.inference.patients import Patients, require_patients
+from visionmlp.tasks import METRICS, OperatingPoint, Task, positive_class_warning, task_for
+from visionmlp.tasks.calibration import PatientRule
+from visionmlp.tasks.cases import Cases, Interval
 from visionmlp.tasks.classification.fitting import MIN_IMAGES_FOR_TEMPERATURE
 from visionmlp.tasks.estimate import CONFIDENCE
 
@@ -51,13 +53,17 @@ class CalibrationResult:
     # With their intervals: slope, intercept and threshold, and the sensitivity and specificity to expect on new cases.
     # Each of several labels has its own, as in `threshold of cyst`. For a number there is the `mae` to expect.
     estimates: dict[str, Score]
+    patients: int | None = None  # With a rule for patients, `rule` and `estimates` are of that.
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     def summary(self) -> str:
         """What the command prints."""
-        lines = [f"Wrote {self.path}, calibrated on {counted(self.images, 'image')}. It predicts {self.rule}."]
+        cases, subject = counted(self.images, "image"), "It"
+        if self.patients:
+            cases, subject = f"{counted(self.patients, 'patient')} with {cases}", "For a patient it"
+        lines = [f"Wrote {self.path}, calibrated on {cases}. {subject} predicts {self.rule}."]
         for name, score in self.estimates.items():
             title, form = name[0].upper() + name[1:], ".3g"
             if name.startswith(("sensitivity", "specificity")):
@@ -114,27 +120,51 @@ def run_calibration(given: Model, source: Source, out: Path, options: CalibrateO
             f"({data.chosen}). A few dozen or more are better."
         )
     _check_unseen(model, data, options.split)
+    is_per_patient = options.per == "patient" or (options.per is None and model.card.patient_rule is not None)
+    if is_per_patient:
+        require_patients(data.samples, f" {option('per', 'image')} calibrates single images alone.")
+    elif model.card.patient_rule:
+        log.warning("The new model has no rule for patients, since the old one was fitted to other cases.")
 
     outputs = model.outputs_of(data.images, ALONE, title="Scoring the cases")
     model.decide(outputs.logits)  # It refuses outputs that are not numbers.
     if outputs.unfamiliar is not None and outputs.unfamiliar.mean() > 0.5:
         log.warning(f"{outputs.unfamiliar.sum():,} of these images are unlike those that the model was trained on.")
 
-    calibration, intervals = task.recalibrate(Cases(data.labels, outputs.logits, data.patients, operating_point), old)
+    cases = Cases(data.labels, outputs.logits, data.patients, operating_point)
+    calibration, intervals = task.recalibrate(cases, old)
     for warning in task.fit_warnings(calibration, data.labels, operating_point):
         log.warning(warning)
-    stored = {name: interval._asdict() for name, interval in intervals.items()}
-    estimates = {name: Score(**interval) for name, interval in stored.items()}
     record = {
         "images": len(data.images),
         "sensitivity": options.sensitivity,
         "specificity": options.specificity,
         "positive_class_was_chosen": was_chosen,
-        "estimates": stored,
+        "estimates": {name: interval._asdict() for name, interval in intervals.items()},
     }
-    card = model.card.model_copy(update={"calibration": calibration, "calibrated": record})
+    rule = None
+    if is_per_patient:
+        rule, intervals = _fit_patients(model.card, task, Patients(data.samples), cases, was_chosen)
+        record["patient_estimates"] = {name: interval._asdict() for name, interval in intervals.items()}
+    card = model.card.model_copy(update={"calibration": calibration, "patient_rule": rule, "calibrated": record})
     _write(model, card, data, out, was_loaded=model is given)
-    return CalibrationResult(out, len(data.images), calibration.rule(), estimates)
+    estimates = {name: Score(**interval._asdict()) for name, interval in intervals.items()}
+    patients = rule.validation_images if rule else None
+    return CalibrationResult(out, len(data.images), (rule or calibration).rule(), estimates, patients)
+
+
+def _fit_patients(
+    card: ModelCard, task: Task, patients: Patients, images: Cases, was_chosen: bool
+) -> tuple[PatientRule, dict[str, Interval]]:
+    """A model that has a rule for patients keeps its pooling."""
+    targets, point = patients.targets(task, images.labels, was_chosen), images.operating_point
+    pooling = (card.patient_rule or patients.fit_rule(task, targets, images.logits, point, was_chosen)).pooling
+    cases = Cases(targets, patients.pooled(task, images.logits, pooling), np.arange(len(patients)), point)
+    fitted, intervals = task.recalibrate(cases, card.patient_rule or card.calibration)
+    rule = PatientRule(**vars(fitted), pooling=pooling)
+    for warning in task.fit_warnings(rule, targets, point):
+        log.warning(warning)
+    return rule, intervals
 
 
 def _check_unseen(model: Classifier, data: EvaluationData, split: str | None) -> None:

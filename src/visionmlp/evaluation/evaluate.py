@@ -15,7 +15,7 @@ from visionmlp.artifacts.scores import OUT_OF_FOLD, SCORES_FILE, Scores
 from visionmlp.config.commands import EvaluateOptions
 from visionmlp.core.distributed import ALONE, Distributed, expected_processes, start_distributed
 from visionmlp.core.errors import UserError, counted, listed
-from visionmlp.core.files import FileGroup, write_csv, write_json, write_text
+from visionmlp.core.files import FileGroup, write_csv, write_json, write_records, write_text
 from visionmlp.core.findings import stop_if_fatal
 from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
@@ -28,7 +28,7 @@ from visionmlp.evaluation.report.page import FIGURES, TABLES, render_report, wri
 from visionmlp.evaluation.report.tables import score_rows, write_tables
 from visionmlp.evaluation.report.wording import summarize
 from visionmlp.evaluation.scoring import score_sets
-from visionmlp.evaluation.sets import PredictedSet, PredictionTable, outcomes_of
+from visionmlp.evaluation.sets import PredictedSet, PredictionTable, outcomes_of, patient_rows
 from visionmlp.evaluation.subgroups import check_columns, column_and_cuts
 from visionmlp.evaluation.wrong_labels import write_likely_wrong_labels
 from visionmlp.inference.classifier import Classifier, ModelOutputs
@@ -37,7 +37,7 @@ from visionmlp.tasks import Task, positive_class_warning, task_for
 from visionmlp.tasks.outcomes import number_patients
 
 REPORT = "report.html"
-_PREDICTIONS = "predictions.csv"
+_PREDICTIONS, _PATIENTS = "predictions.csv", "patients.csv"
 
 Sources = Mapping[str, tuple[str, Source]]  # by name: each as the user wrote it, and as it was found
 
@@ -48,6 +48,7 @@ class Evaluation:
 
     scores: Scores
     _predictions: PredictionTable
+    _patients: list[dict[str, Any]]
 
     def rows(self) -> list[dict[str, Any]]:
         """A row for each model, set and metric, for `pandas.DataFrame`. Each of several sites has rows too.
@@ -61,6 +62,10 @@ class Evaluation:
     def predictions(self) -> list[dict[str, Any]]:
         """The rows of predictions.csv, for `pandas.DataFrame`."""
         return [dict(zip(self._predictions.columns, row, strict=True)) for row in self._predictions]
+
+    def patients(self) -> list[dict[str, Any]]:
+        """The rows of patients.csv, which only a model with a rule for patients has."""
+        return list(map(dict, self._patients))
 
     def summary(self) -> str:
         """What the command prints."""
@@ -250,7 +255,13 @@ def _predict(
         if kinds.get(name) == "external" and "internal" in data.kinds:
             log.info(f"{title}: the images of the model's own sites stay internal.")
         stated = _with_stated_kind(data, kinds.get(name))
-        sets += PredictedSet(model, classifier.path, classifier, written, name, stated, outcomes).divided_by_kind()
+        one = PredictedSet(
+            model, classifier.path, classifier, written, name, stated, outcomes, source.options.label_map
+        )
+        if classifier.card.patient_rule and not one.patient_rule:
+            remedy = f"{option('patient_column')} or {option('patient_pattern')}"
+            log.warning(f"{title}: only single images are scored. To score the patients, name them with {remedy}.")
+        sets += one.divided_by_kind()
     return sets
 
 
@@ -280,16 +291,22 @@ def _with_stated_kind(data: ChosenImages, kind: str | None) -> ChosenImages:
 def _finish(sets: list[PredictedSet], task: Task, options: EvaluateOptions, out: Path | None) -> Evaluation:
     carried = [*options.carry, *(column_and_cuts(by)[0] for by in options.by)]
     predictions = PredictionTable(sets, task, carried)
+    patients = patient_rows(sets, task, bool(options.positive_class))
     scores = score_sets(sets, task, options)
     if out:
-        with _files_in(out).writing() as folder:
+        files = _files_in(out)
+        if patients:
+            files = replace(files, names=(_PATIENTS, *files.names))
+        with files.writing() as folder:
+            if patients:
+                write_records(folder / _PATIENTS, patients)
             write_csv(folder / _PREDICTIONS, chain([predictions.columns], predictions))
             write_json(folder / SCORES_FILE, scores.to_dict())
             write_figures(folder / FIGURES, scores)
             write_tables(folder / TABLES, scores)
             write_text(folder / REPORT, render_report(scores, sets if options.pictures else None))
         log.info(f"Wrote {out / REPORT}, with {SCORES_FILE}, {_PREDICTIONS}, its figures and its tables beside it.")
-    return Evaluation(scores, predictions)
+    return Evaluation(scores, predictions, patients)
 
 
 def _files_in(out: Path) -> FileGroup:

@@ -143,6 +143,10 @@ class _Scoring:
         # The rule behind a file of predictions is not known, so a patient's mean cannot be judged by it.
         if one.classifier is None or not _count_patients(one, rows):
             return None
+        if one.patient_rule:
+            return self.group(one.by_patient(rows, self.task, bool(self.options.positive_class))[1], name)
+        if one.classifier.card.patient_rule:  # Figures by another rule would pass for that one's.
+            return None
         calibration = one.classifier.calibration
         if calibration.thresholds:  # The outcomes are in the first model's order of labels.
             calibration = calibration.reordered(one.classifier.classes, self.task.classes)

@@ -1,7 +1,7 @@
 """The predictions on one set: a model's, or those that a reader or another tool gave in a file. And predictions.csv."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +12,9 @@ from visionmlp.data.for_evaluation import ChosenImages
 from visionmlp.data.splits.record import NO_SPLIT
 from visionmlp.evaluation.subgroups import values_of
 from visionmlp.inference.classifier import DECIMALS, UNFAMILIAR, Classifier, ModelOutputs
-from visionmlp.tasks import Task
+from visionmlp.inference.patients import IMAGES, Patients, are_named
+from visionmlp.tasks import Calibration, Task
+from visionmlp.tasks.calibration import PatientRule
 from visionmlp.tasks.outcomes import DECISIONS, PROBABILITIES, Outcomes
 
 
@@ -27,6 +29,7 @@ class PredictedSet:
     name: str
     data: ChosenImages
     outcomes: Outcomes  # in the evaluation's order of classes, which is the first model's
+    label_map: Mapping[str, str] = field(default_factory=dict)  # the source's, which may merge the model's classes
 
     @cached_property
     def seen(self) -> Seen | None:
@@ -44,6 +47,24 @@ class PredictedSet:
     def samples(self) -> Sequence[Sample]:
         return self.data.samples
 
+    @cached_property
+    def patient_rule(self) -> PatientRule | None:
+        """The model's, if the set names its patients."""
+        if self.classifier and self.classifier.card.patient_rule and are_named(self.samples):
+            return self.classifier.card.patient_rule
+        return None
+
+    def by_patient(self, rows: np.ndarray, task: Task, was_chosen: bool) -> tuple[Patients, Outcomes]:
+        """By the `patient_rule`. `was_chosen` says that the evaluation has named the positive class."""
+        classifier, rule, images = self.classifier, self.patient_rule, self.outcomes.take(rows)
+        assert classifier and rule and images.logits is not None
+        patients = Patients([self.samples[row] for row in rows])
+        predicted, probabilities = patients.decide(classifier.task, images.logits, rule)
+        outcomes = Outcomes(predicted, predicted, probabilities, np.arange(len(patients)))
+        outcomes = task.merged(_in_order_of(task, outcomes, classifier, rule), self.label_map, self.model, rule)
+        labels = patients.targets(task, images.labels, was_chosen or classifier.card.positive_class_was_chosen)
+        return patients, replace(outcomes, labels=labels)
+
     def divided_by_kind(self) -> Iterator["PredictedSet"]:
         """The sets hold no pixels, so that the next model has the memory."""
         kinds = [kind for kind in ("internal", "external", "unknown") if kind in self.data.kinds]
@@ -59,14 +80,34 @@ class PredictedSet:
 def outcomes_of(classifier: Classifier, data: ChosenImages, outputs: ModelOutputs, task: Task) -> Outcomes:
     """`task` is the evaluation's, whose order of classes and positive classes may not be this model's."""
     predicted, probabilities = classifier.decide(outputs.logits)
-    calibration = classifier.calibration
-    has_own_rule = calibration.threshold is not None and set(calibration.positives) == set(task.positive_classes)
-    outcomes = Outcomes(
-        data.labels, predicted, probabilities, data.patients, unfamiliar=outputs.unfamiliar, has_own_rule=has_own_rule
-    )
+    outcomes = Outcomes(data.labels, predicted, probabilities, data.patients, unfamiliar=outputs.unfamiliar)
+    if classifier.card.patient_rule:
+        outcomes = replace(outcomes, logits=outputs.logits)
+    return _in_order_of(task, outcomes, classifier, classifier.calibration)
+
+
+def _in_order_of(task: Task, outcomes: Outcomes, classifier: Classifier, rule: Calibration) -> Outcomes:
+    has_own_rule = rule.threshold is not None and set(rule.positives) == set(task.positive_classes)
+    outcomes = replace(outcomes, has_own_rule=has_own_rule)
     if classifier.classes == task.classes:
         return outcomes
     return task.reordered(outcomes, classifier.classes)
+
+
+def patient_rows(sets: Sequence[PredictedSet], task: Task, was_chosen: bool) -> list[dict[str, object]]:
+    """Those of patients.csv: one for each patient and each model that has a rule for them."""
+    rows = []
+    for one in sets:
+        if one.patient_rule is None:
+            continue
+        patients, outcomes = one.by_patient(np.arange(len(one.samples)), task, was_chosen)
+        is_seen = one.data.seen_pictures | one.data.seen_patients
+        for row, (name, own) in enumerate(zip(patients.ids, patients.rows, strict=True)):
+            answer = [name, task.label(outcomes.predicted[row]), *_cells(outcomes.probabilities[row], 0)]
+            further = {"label": task.label(outcomes.labels[row]), IMAGES: len(own), "set": one.name, "model": one.model}
+            further["seen"] = int(is_seen[own].any()) if one.seen else None
+            rows.append(dict(zip(task.columns(), answer, strict=True)) | further)
+    return rows
 
 
 class PredictionTable:

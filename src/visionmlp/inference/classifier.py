@@ -69,6 +69,10 @@ class ModelOutputs(NamedTuple):
     def unchecked(cls, logits: np.ndarray) -> Self:
         return cls(logits, np.empty((len(logits), 0)))
 
+    @classmethod
+    def of_batches(cls, batches: Iterable[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
+
     @property
     def unfamiliar(self) -> np.ndarray | None:
         if not self.distances.shape[1]:
@@ -179,12 +183,12 @@ class Classifier:
         """The columns of a table whose rows have these further ones."""
         return [*self.task.columns(), *dict.fromkeys(chain.from_iterable(rows)), UNFAMILIAR]
 
-    def further_cells(self, sample: Sample) -> dict[str, object]:
+    def further_cells(self, sample: Sample, reserved: Iterable[str] = ()) -> dict[str, object]:
         """Its row of a sheet, by column. A name that is taken gets `sheet_` before it."""
         if sample.row is None:
             return {}
         cells: dict[str, object] = {}
-        taken = set(self.columns)
+        taken = {*self.columns, *reserved}
         for number, (name, cell) in enumerate(zip_longest(sample.row.header, sample.row.cells), 1):
             if name or cell not in (None, ""):
                 title = name or f"column {number}"
@@ -224,8 +228,17 @@ class Classifier:
         skipped: Callable[[tuple[str, str]], None] | None = None,
     ) -> Iterator[Prediction]:
         """Works a batch at a time. With `skipped`, that is told of an unreadable image, and the rest go on."""
+        for batch, inputs in self.input_batches(samples, batch_size, skipped):
+            yield from self.predict_inputs(
+                [sample.id for sample in batch], inputs, list(map(self.further_cells, batch))
+            )
+
+    def input_batches(
+        self, samples: Iterable[Sample], batch_size: int | None, skipped: Callable[[tuple[str, str]], None] | None
+    ) -> Iterator[tuple[list[Sample], list[Input]]]:
+        """The samples are without their images, which may be large."""
         batch_size = batch_size or self.default_batch_size
-        names, inputs, further = [], [], []
+        batch, inputs = [], []
         for sample in samples:
             try:
                 inputs.append(self.input_of(sample.image))
@@ -235,25 +248,27 @@ class Classifier:
                 log.warning(str(error))
                 skipped((sample.id, str(error)))
                 continue
-            names.append(sample.id)
-            further.append(self.further_cells(sample))
-            if len(names) == batch_size:
-                yield from self.predict_inputs(names, inputs, further)
-                names, inputs, further = [], [], []
-        if names:
-            yield from self.predict_inputs(names, inputs, further)
+            batch.append(replace(sample, image=None))
+            if len(batch) == batch_size:
+                yield batch, inputs
+                batch, inputs = [], []
+        if batch:
+            yield batch, inputs
 
     def input_of(self, image: Any) -> Input:
         pixels, shapes = zip(*(part.preprocessing.pixels_and_shape(image) for part in self.parts), strict=True)
         return Input(pixels, shapes[0])
 
+    def outputs_for(self, inputs: Sequence[Input]) -> ModelOutputs:
+        by_image, shapes = zip(*inputs, strict=True)
+        by_part = zip(self.parts, zip(*by_image, strict=True), strict=True)
+        return self._joined([part.outputs(np.stack(pixels)) for part, pixels in by_part], shapes)
+
     def predict_inputs(
         self, names: Sequence[str], inputs: Sequence[Input], further: Sequence[dict[str, object]] = ()
     ) -> Iterator[Prediction]:
         """One batch."""
-        by_image, shapes = zip(*inputs, strict=True)
-        by_part = zip(self.parts, zip(*by_image, strict=True), strict=True)
-        outputs = self._joined([part.outputs(np.stack(pixels)) for part, pixels in by_part], shapes)
+        outputs = self.outputs_for(inputs)
         predicted, probabilities = self.decide(outputs.logits)
         unfamiliar = outputs.unfamiliar
         for row, name in enumerate(names):
@@ -287,7 +302,7 @@ class Classifier:
         for part in self.parts:
             own, size = images.prepared_by(part.preprocessing), batch_size or part.default_batch_size
             batches = map_batches(partial(part.outputs, check_ood=check_ood), own, distributed, size, title)
-            terms.append(ModelOutputs(*map(np.concatenate, zip(*batches, strict=True))))
+            terms.append(ModelOutputs.of_batches(batches))
         return self._joined(terms, images.shapes)
 
     def _joined(self, parts: Sequence[ModelOutputs], shapes: Shapes) -> ModelOutputs:

@@ -22,11 +22,13 @@ from visionmlp.artifacts.run_folder import RunFolder, digests_in, seen_by
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError, counted
 from visionmlp.core.files import absolute, new_folder
-from visionmlp.core.naming import option
+from visionmlp.core.naming import command, option
 from visionmlp.core.terminal import log
 from visionmlp.data import Seen
 from visionmlp.data.splits.record import SplitRecord
 from visionmlp.inference.loading import read_classifier_card
+from visionmlp.tasks import Calibration, Task
+from visionmlp.tasks.calibration import PatientRule
 
 
 @dataclass(frozen=True)
@@ -131,12 +133,38 @@ def _card(models: Sequence[_Model], members: list[Member]) -> ModelCard:
         training["recipe"] = {"positive_class": cards[0].calibration.positive_class}
 
     calibrations = [card.calibration.reordered(card.classes, first.classes) for card in cards]
-    calibration = first.task.joined_rule(calibrations)
-    if any(one.intercepts for one in calibrations):
-        by_model = [one.intercepts or (0.0,) * len(first.classes) for one in calibrations]
-        calibration = replace(calibration, intercepts=tuple(map(statistics.fmean, zip(*by_model, strict=True))))
-    fields = {"class_order": class_order, "calibration": calibration, "training": training}
+    calibration = _mean_rule(first.task, calibrations)
+    fields: dict[str, object] = {"class_order": class_order, "calibration": calibration, "training": training}
+    fields["patient_rule"] = _patient_rule(first.task, cards, calibration)
     return ensemble_card(first, members).model_copy(update=fields)
+
+
+def _mean_rule(task: Task, calibrations: Sequence[Calibration]) -> Calibration:
+    calibration = task.joined_rule(calibrations)
+    if not any(one.intercepts for one in calibrations):
+        return calibration
+    by_model = [one.intercepts or (0.0,) * len(task.classes) for one in calibrations]
+    return replace(calibration, intercepts=tuple(map(statistics.fmean, zip(*by_model, strict=True))))
+
+
+def _patient_rule(task: Task, cards: Sequence[ModelCard], of_images: Calibration) -> PatientRule | None:
+    rules, slopes = [], []
+    for card in cards:
+        if card.patient_rule:
+            rules.append(card.patient_rule.reordered(card.classes, task.classes))
+            # The ensemble's logits hold each model's temperature for images already.
+            slopes.append(card.calibration.temperature / card.patient_rule.temperature)
+    if not rules:
+        return None
+    kinds = {(rule.pooling, rule.positives) for rule in rules}
+    if len(rules) < len(cards) or kinds != {(rules[0].pooling, of_images.positives)}:
+        log.warning(
+            "The ensemble has no rule for patients, since not all its models have one with the same pooling and "
+            f"positive class. `{command('calibrate', per='patient')}` fits one."
+        )
+        return None
+    mean = replace(_mean_rule(task, rules), temperature=1 / statistics.fmean(slopes))
+    return PatientRule(**vars(mean), pooling=rules[0].pooling)
 
 
 def _with_shared_members(models: Sequence[_Model], model: _Model) -> Seen | None:

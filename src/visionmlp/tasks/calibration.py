@@ -4,13 +4,15 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from visionmlp.core.errors import UserError
 from visionmlp.core.task_names import CLASSIFICATION, MULTILABEL, REGRESSION, TaskName
 from visionmlp.tasks.classification.class_names import either_of
+
+Pooling = Literal["mean", "max"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Calibration:
     positive_classes: tuple[str, ...] = ()  # in place of `positive_class`, if there are several
     task: TaskName = CLASSIFICATION
     thresholds: tuple[float, ...] = ()  # one a label, in place of `threshold`. Without them, each is 0.5.
+
+    unit: ClassVar[str] = "image"  # what it decides on
 
     def __post_init__(self) -> None:
         for name in ("intercepts", "positive_classes", "thresholds"):
@@ -114,6 +118,19 @@ class Calibration:
         if self.task == CLASSIFICATION:
             del content["task"]
         return content
+
+
+@dataclass(frozen=True)
+class PatientRule(Calibration):
+    """The same for the pooled logits of a patient's images. `validation_images` counts patients."""
+
+    pooling: Pooling = "mean"
+
+    unit = "patient"
+
+    def rule(self) -> str:
+        pooled = "the worst" if self.pooling == "max" else "the mean"
+        return f"{super().rule()}, going by {pooled} of the patient's images"
 
 
 def sigmoid(log_odds: float) -> float:

@@ -21,6 +21,7 @@ class Outcomes:
     lacks: tuple[str, ...] = ()  # The arrays hold stand-ins for these, and no metric may rest on them.
     # Whether `predicted` also says which images are positive. If not, several positive classes go by their sum.
     has_own_rule: bool = False
+    logits: np.ndarray | None = None  # for a rule for patients to pool; in the model's own order of classes
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -93,6 +93,7 @@ class Words:
     opening: str = ""
     no_better_than_chance: str = "These data do not show that it ranks images better than chance."
     patient_mean: str = "Its probabilities are their mean."
+    patient_label: str = "A patient's label is the worst of their images'."
     roc: str = "The mean over the classes, each against the rest."
     reliability_axes: tuple[str, str] = ("Predicted probability", "Fraction labelled positive")
     mistakes: str = "most confident mistakes"
@@ -270,6 +271,27 @@ class Task(ABC):
     def joined_rule(self, calibrations: Sequence[Calibration]) -> Calibration:
         """The decision rule of an ensemble, from those of its models, which are in this task's order of classes."""
         return Calibration(task=self.name)
+
+    # A decision for each patient. The defaults are those of a number, of which neither end is known to be worse.
+
+    def has_worst(self, was_chosen: bool) -> bool:
+        """Whether one label is known to be worse than another. `was_chosen` is about the positive class."""
+        return False
+
+    def patient_target(self, targets: np.ndarray, has_worst: bool) -> Any:
+        """From those of the patient's images. None if they disagree, and nothing settles that."""
+        return targets.mean()
+
+    def worst_logits(self, logits: np.ndarray) -> np.ndarray:
+        """One row from those of a patient's images."""
+        return logits.max(axis=0)
+
+    def classes_among(self, targets: np.ndarray) -> set[str]:
+        return set()
+
+    def calibrate_patients(self, targets: np.ndarray, logits: np.ndarray, point: OperatingPoint | None) -> Calibration:
+        """Pooling shifts the logits, and patients have other frequencies than images, so each intercept is free."""
+        return self.uncalibrated()
 
     # Scoring
 

@@ -52,6 +52,7 @@ from visionmlp.training.loop import Callback
 from visionmlp.training.objective import Scores, describe, score
 from visionmlp.training.optimizers import check_optimizer
 from visionmlp.training.outputs import Checkpoint, Record, check_tensorboard, last_checkpoint
+from visionmlp.training.per_patient import add_patient_rule, check_patients, score_patients
 from visionmlp.training.request import Request, as_begun
 from visionmlp.training.schedule import batch_count
 from visionmlp.training.setup import Setup, build, resolve
@@ -86,6 +87,7 @@ class TrainResult:
     baseline: Scores | None = None  # of the best constant answer, on the images of `test` or else of `validation`
     seen_in_test: int = 0
     whole_test: Scores | None = None  # with the seen images too, if there are any
+    test_per_patient: Scores | None = None  # by the model's rule for patients, if it has one
 
     def summary(self) -> str:
         """The scores, as the command prints them."""
@@ -96,6 +98,8 @@ class TrainResult:
             lines.append("test: none, since the model has seen the picture or patient of every test image")
         else:
             lines.append("test: this source has no test split")
+        if self.test_per_patient:
+            lines.append(f"test, per patient: {describe(self.test_per_patient)}")
         if self.whole_test:
             seen = counted(self.seen_in_test, "image")
             lines.append(f"whole test split, with {seen} that the model has seen: {describe(self.whole_test)}")
@@ -211,6 +215,8 @@ def run_training(
             setup = replace(setup, data=replace(setup.data, folds=folds))
         elif rows is not None:
             setup = replace(setup, data=replace(setup.data, val=setup.data.val.subset(rows)))
+        if rows is not None and setup.recipe.per == "patient":  # Fewer patients are left to fit their rule to.
+            check_patients(setup)
 
         out_of_fold = None
         if folds and is_probe:
@@ -288,6 +294,8 @@ def _fold_numbers(folder: RunFolder, drawn: Folds) -> np.ndarray:
 def _check(setup: Setup, folds: Folds | None, distributed: Distributed) -> None:
     """Whatever could refuse the run does so here, before it has written a file."""
     task, recipe = setup.data.task, setup.recipe
+    if recipe.per == "patient":
+        check_patients(setup)
     sizes = [len(setup.data.train)]
     if folds:
         sizes = []
@@ -440,12 +448,15 @@ def _finish(
     data, best = setup.data, record.best
     assert best is not None
     classifier, fitted_to = setup.classifier, data.val.labels
-    if data.folds and out_of_fold is not None:
-        classifier, fitted_to = load_folder(folder.path, device), data.folds.images.labels[data.folds.scored]
-        report_out_of_fold(folder.path, classifier, source, data.folds.images, out_of_fold)
+    if data.folds:
+        fitted_to = data.folds.images.labels[data.folds.scored]
     log.info(f"The model predicts {best.calibration.rule()}.")
     for warning in data.task.fit_warnings(best.calibration, fitted_to, setup.recipe.operating_point):
         log.warning(warning)
+    rule = add_patient_rule(folder.model, setup, out_of_fold) if setup.recipe.per == "patient" else None
+    if data.folds and out_of_fold is not None:
+        classifier = load_folder(folder.path, device)
+        report_out_of_fold(folder.path, classifier, source, data.folds.images, out_of_fold)
 
     task, select_by = data.task, setup.recipe.select_by
     scores: dict[str, Any] = {"validation": best.scores}
@@ -461,6 +472,9 @@ def _finish(
         if is_unseen.any():
             scored_labels = labels[is_unseen]
             scores["test"] = score(task, scored_labels, logits[is_unseen], best.calibration, select_by)
+            if rule:
+                unseen = data.test.subset(np.flatnonzero(is_unseen))
+                scores["test_per_patient"] = score_patients(setup, unseen, logits[is_unseen], rule)
             card = read_card(folder.model / CONFIG)
             replace_card(folder.model, card.model_copy(update={"training": card.training | {"test": scores["test"]}}))
     constant = np.tile(task.trivial_logits(data.train.labels), (len(scored_labels), 1))

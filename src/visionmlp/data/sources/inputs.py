@@ -15,7 +15,7 @@ from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
 from visionmlp.data.files.listing import Listing, archive_of, has_image_suffix, is_special, list_archive, list_folder
 from visionmlp.data.manifest import Manifest, Sample
-from visionmlp.data.sources import arrays, builtin, readers, webdataset
+from visionmlp.data.sources import arrays, builtin, patients, readers, webdataset
 from visionmlp.data.sources.leaving_out import is_excluded
 from visionmlp.data.sources.shards import ShardFolder, image_ids, shards_in
 from visionmlp.data.sources.source import YAML_SUFFIXES, find_source
@@ -50,15 +50,45 @@ def images_in(given: Any, options: DataOptions, prefix: str) -> list[Sample]:
             source = find_source(given, options)
             data, options = source.data, source.options
 
-    samples, left_out = [], []
-    for sample in _read(data, options, prefix):
-        if is_excluded(sample.id.removeprefix(f"{data}/") if isinstance(data, Path) else sample.id, options):
+    samples = _read(data, options, prefix)
+    # A pattern must find the same in an image's name as in training, where that does not start with the source's path.
+    root = f"{data}{os.sep}" if isinstance(data, Path) else ""
+    inside = Manifest([replace(sample, id=sample.id.removeprefix(prefix).removeprefix(root)) for sample in samples])
+    if options.patient_pattern and not options.is_off("patient"):
+        patients.find_patients(inside, options)
+    kept, left_out = [], []
+    for sample, own in zip(samples, inside.samples, strict=True):
+        if is_excluded(own.id, options):
             left_out.append(sample.id)
         else:
-            samples.append(sample)
+            kept.append(replace(own, id=sample.id))
     if left_out:
         log.warning(f"Left out {counted(len(left_out), 'image')}, for {option('exclude')}: {listed(left_out, 3)}.")
-    return samples
+    return kept
+
+
+def with_patients(samples: list[Sample], options: DataOptions) -> list[Sample]:
+    """The images of all inputs, each once, with one id for each person."""
+    manifest = Manifest(list(dict.fromkeys(samples)))
+    if not (options.patient_pattern or any(sample.patient for sample in samples)):
+        patients.find_patients(manifest, options)  # in DICOM headers
+    patients.merge_spellings(manifest, "site")
+    if options.patients_per_site:
+        manifest.samples = [replace(one, patient=patients.patient_at_site(one)) for one in manifest.samples]
+    patients.merge_spellings(manifest, "patient")
+    sites: dict[str, str] = {}
+    for one in manifest.samples:
+        if (
+            one.patient
+            and one.site
+            and sites.setdefault(one.patient, one.site) != one.site
+            and not options.is_off("site")
+        ):
+            raise UserError(
+                f"Both {sites[one.patient]!r} and {one.site!r} have a patient {one.patient!r}. If they are two, "
+                f"add {option('patients_per_site', True)}, and if one person, {option('site_column', 'none')}."
+            )
+    return manifest.samples
 
 
 def _read(data: Any, options: DataOptions, prefix: str) -> list[Sample]:
@@ -84,7 +114,7 @@ def _read(data: Any, options: DataOptions, prefix: str) -> list[Sample]:
 
 
 def _rows(manifest: Manifest, prefix: str) -> list[Sample]:
-    """One for each row of a table, even if two name one image."""
+    """One for each row of a table, even if two name one image. Of several tables, each is a site, as in `train`."""
     announce([finding for finding in manifest.findings if not isinstance(finding, Question)])
     samples, faults = [], []
     for sample in manifest.samples:
@@ -92,7 +122,7 @@ def _rows(manifest: Manifest, prefix: str) -> list[Sample]:
         if sample.row and sample.row.faults:
             faults.append(sample.row.faults[0])
             image = _Unreadable(name, faults[-1].problem)
-        samples.append(replace(sample, id=name, image=image, label=None))
+        samples.append(replace(sample, id=name, image=image, label=None, site=sample.site or prefix[:-1] or None))
     if faults and len(faults) == len(samples):
         raise UserError(f"No row of the table gives an image: {faults[0].problem}. {faults[0].remedy}".rstrip())
     return samples

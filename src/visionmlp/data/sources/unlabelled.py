@@ -24,10 +24,11 @@ def find_images(given: Any, bands: int = 0, options: InputOptions | None = None)
     For a model of that many `bands`, an array of three axes is one picture, and never a stack of grey ones.
     """
     is_alone = not isinstance(given, list | tuple | Mapping) or len(given) == 1
+    reads_names = options and (options.exclude or options.patient_pattern)
     for position, item in enumerate(_flatten(given, bands)):
         is_path = isinstance(item, str | os.PathLike)
         name = str(Path(item)) if is_path else str(position)
-        if is_path and has_image_suffix(name) and Path(name).is_file() and not (options and options.exclude):
+        if is_path and has_image_suffix(name) and Path(name).is_file() and not reads_names:
             yield Sample(name, name)
         elif is_path or _is_source(item):
             from visionmlp.data.sources.inputs import images_in  # The readers are slow to import.

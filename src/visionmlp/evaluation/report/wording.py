@@ -230,6 +230,9 @@ def summarize(results: Scores) -> str:
             lines += [f"  {seen_sentence(one)}", f"  {with_seen_text(one, results)}"]
         if one.two_by_two and len(results.positive_classes) > 1 and not one.all_seen:
             lines.append(f"  {_positive_sentence(one, results)} {cut_off_sentence(one, results)}")
+        if (patients := decided_patients(one, results)) and not one.all_seen:
+            lines.append(f"  Per patient ({counted(patients.count, 'patient')}, by the model's rule for them)")
+            lines += [f"  {line}" for line in _figure_lines(names, patients.metrics)]
         for site in one.sites:
             lines.append(_group_line(f"Site {site.site or 'not given'}", site, lead))
         for own in one.subgroups:
@@ -253,9 +256,17 @@ def summarize(results: Scores) -> str:
         lines.append(f"No names of sites tell another source from the model's own site. {remedy}")
     for model in networks(results).values():
         lines.append(f"{model.name} predicts {model.prediction_rule}.")
+        if model.patient_rule:
+            lines.append(f"For a patient it predicts {model.patient_rule.rule()}.")
     if results.intervals.resamples:
         lines.append(f"In brackets: {results.intervals.confidence:.0%} intervals.")
     return "\n".join(lines)
+
+
+def decided_patients(one: SetScores, results: Scores) -> GroupScores | None:
+    """The scores of a set's patients, if the model has a rule of its own for them."""
+    model = networks(results).get(one.model)
+    return one.per_patient if model and model.patient_rule else None
 
 
 def _figure_lines(names: Sequence[str], metrics: Mapping[str, Score], signed: bool = False) -> Iterator[str]:
@@ -283,6 +294,10 @@ def set_sentences(one: SetScores, results: Scores) -> Iterator[str]:
         yield task.words.opening.format(
             size=size_text(one), outputs=len(task.classes), outputs_present=present, **values
         )
+    if patients := decided_patients(one, results):
+        names = [name for name in main_metrics(results)[:3] if name in patients.metrics]
+        figures = [f"{METRICS[name].title} {score_text(name, patients.metrics[name])}" for name in names]
+        yield f"Deciding once for each of {counted(patients.count, 'patient')}: {', '.join(figures)}."
     name, by_chance = task.chance
     score = one.metrics[name]
     if score.value is None:
@@ -397,7 +412,8 @@ def about_model(model: ScoredModel) -> Iterator[str]:
         yield f"It ran as an ONNX export, in {model.precision}."
     if model.resizing:
         yield f"It was {model.resizing}."
-    yield f"It predicts {model.prediction_rule}."
+    subject = "For a single image it" if model.patient_rule else "It"
+    yield f"{subject} predicts {model.prediction_rule}."
 
 
 def about_scoring(model: ScoredModel, results: Scores) -> Iterator[str]:

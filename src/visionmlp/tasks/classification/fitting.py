@@ -139,10 +139,10 @@ def fit_warnings(
     calibration: Calibration, labels: np.ndarray, classes: Sequence[str], point: OperatingPoint | None
 ) -> Iterator[str]:
     """Warnings for a fit that ended at a bound, or that had too few images for its operating point."""
-    lowest, highest = TEMPERATURE_RANGE
+    (lowest, highest), unit = TEMPERATURE_RANGE, calibration.unit
     if calibration.temperature >= 0.99 * highest:
         yield (
-            f"The temperature ended at its bound of {highest:g} (a slope of {1 / highest:g}): on these images the "
+            f"The temperature ended at its bound of {highest:g} (a slope of {1 / highest:g}): on these {unit}s the "
             "model's scores say little about the labels, or the opposite. Do not rely on its probabilities."
         )
     if calibration.temperature <= 1.01 * lowest:
@@ -154,16 +154,16 @@ def fit_warnings(
     if point:
         bounds = sigmoid(-_LARGEST_LOG_ODDS), sigmoid(_LARGEST_LOG_ODDS)
     if calibration.threshold and not bounds[0] * 1.0001 < calibration.threshold < 1 - (1 - bounds[1]) * 1.0001:
-        yield f"The threshold ended at its bound, {calibration.threshold_text}, so it is not where the images put it."
+        yield f"The threshold ended at its bound, {calibration.threshold_text}, so it is not where the {unit}s put it."
     if point:
         side = "positive" if point.metric == "sensitivity" else "negative"
         count = int((np.isin(classes, calibration.positives)[labels] == (side == "positive")).sum())
         if not count:
-            yield f"No threshold was set for {point}, since none of the images that it is fitted on is {side}."
+            yield f"No threshold was set for {point}, since none of the {unit}s that it is fitted on is {side}."
         elif count < point.images_needed:
             yield (
-                f"A threshold for {point} needs at least {point.images_needed:,} {side} images to be fitted on, and "
-                f"had {counted(count, 'such image')}. Expect about {count / (count + 1):.0%} on new ones."
+                f"A threshold for {point} needs at least {point.images_needed:,} {side} {unit}s to be fitted on, and "
+                f"had {counted(count, f'such {unit}')}. Expect about {count / (count + 1):.0%} on new ones."
             )
 
 

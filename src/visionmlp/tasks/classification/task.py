@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import chain, compress, zip_longest
 from typing import Any, Self
 
@@ -16,7 +17,13 @@ from visionmlp.tasks.calibration import Calibration, mean_threshold
 from visionmlp.tasks.cases import Cases, Interval, parameter_interval, threshold_interval
 from visionmlp.tasks.classification import fitting
 from visionmlp.tasks.classification.answers import ClassColumns
-from visionmlp.tasks.classification.class_names import choose_order, choose_positive_classes, is_guess, merged_classes
+from visionmlp.tasks.classification.class_names import (
+    choose_order,
+    choose_positive_classes,
+    is_guess,
+    merged_classes,
+    ranks_in,
+)
 from visionmlp.tasks.classification.labels import ClassLabels
 from visionmlp.tasks.classification.metrics import METRICS, ClassScorer
 from visionmlp.tasks.outcomes import DECISIONS, PROBABILITIES, Outcomes
@@ -153,6 +160,10 @@ class Classification(Task):
             return Calibration(positive_classes=self.positive_classes)
         return Calibration(positive_class=self.positive_class)
 
+    def _local_fit(self, labels: np.ndarray, logits: np.ndarray, point: OperatingPoint | None) -> Calibration:
+        scaled = fitting.with_slope_and_intercepts(self._with_positives(), labels, logits)
+        return fitting.with_threshold(scaled, labels, logits, self.classes, point)
+
     def recalibrate(self, cases: Cases, old: Calibration) -> tuple[Calibration, dict[str, Interval]]:
         """A slope, an intercept for each class, and a threshold."""
         sides = np.isin(self.classes, self.positive_classes)
@@ -170,11 +181,7 @@ class Classification(Task):
         if absent:
             log.warning(f"No case is labelled {listed(absent)}, so the new model will hardly ever predict that.")
 
-        def fit(labels: np.ndarray, logits: np.ndarray) -> Calibration:
-            scaled = fitting.with_slope_and_intercepts(self._with_positives(), labels, logits)
-            return fitting.with_threshold(scaled, labels, logits, self.classes, cases.operating_point)
-
-        fits, drawn = cases.fits(fit, is_positive)
+        fits, drawn = cases.fits(partial(self._local_fit, point=cases.operating_point), is_positive)
         patients = min(positives, negatives) or cases.resampling.patients
         # The new log odds are the slope times the old model's, plus the intercept.
         slopes = [old.temperature / one.temperature for one in fits]
@@ -206,6 +213,32 @@ class Classification(Task):
             threshold = one.threshold or 0.5
             cuts.append(threshold if one.positive_class == positive else 1 - threshold)
         return Calibration(positive_class=positive, threshold=mean_threshold(cuts))
+
+    def has_worst(self, was_chosen: bool) -> bool:
+        is_known = was_chosen or not is_guess(self.classes, self.positive_class)
+        return bool(self.class_order or (self.positive_classes and is_known))
+
+    @cached_property
+    def _severity(self) -> np.ndarray:
+        """Of each class: its grade, or else whether it is positive."""
+        if self.class_order and len(self.classes) > 2:
+            return np.array(ranks_in(self.class_order, self.classes))
+        return np.isin(self.classes, self.positive_classes).astype(int)
+
+    def patient_target(self, targets: np.ndarray, has_worst: bool) -> int | None:
+        if has_worst:
+            targets = targets[self._severity[targets] == self._severity[targets].max()]
+        return None if np.ptp(targets) else targets[0]
+
+    def worst_logits(self, logits: np.ndarray) -> np.ndarray:
+        """Those of the image with the highest expected severity."""
+        return logits[(Calibration().probabilities(logits) @ self._severity).argmax()]
+
+    def classes_among(self, targets: np.ndarray) -> set[str]:
+        return set(map(self.label, np.unique(targets)))
+
+    def calibrate_patients(self, targets: np.ndarray, logits: np.ndarray, point: OperatingPoint | None) -> Calibration:
+        return self._local_fit(targets, logits, point)
 
     def decide(self, logits: np.ndarray, calibration: Calibration) -> tuple[np.ndarray, np.ndarray]:
         probabilities = calibration.probabilities(logits)

@@ -91,6 +91,7 @@ class MultiLabel(Task):
         outputs_in_full="Labels, of which an image may have several",
         answer="an answer",
         opening="These are means over the labels. Of {outputs:,}, the set has images of {outputs_present:,}.",
+        patient_label="A patient has each label that any of their images has.",
         roc="The mean over the labels.",
         longest_caption=80,
     )
@@ -165,12 +166,12 @@ class MultiLabel(Task):
         if point:
             counts, side = (positives, "with") if point.metric == "sensitivity" else (negatives, "without")
             needed = point.images_needed
-            warning = f"A threshold for {point} needs {needed:,} images {side} the label. Expect less"
+            warning = f"A threshold for {point} needs {needed:,} {calibration.unit}s {side} the label. Expect less"
         else:
             counts, needed = np.minimum(positives, negatives), fitting.MIN_IMAGES_A_CLASS_FOR_THRESHOLD
             warning = (
-                f"A label's threshold is fitted on at least {needed} images with it and as many without. It stays at "
-                "0.5, which a rare label seldom reaches,"
+                f"A label's threshold is fitted on at least {needed} {calibration.unit}s with it and as many without. "
+                "It stays at 0.5, which a rare label seldom reaches,"
             )
         if counts.min() < needed:
             yield f"{warning} for {listed(compress(self.classes, counts < needed))}."
@@ -204,6 +205,19 @@ class MultiLabel(Task):
             return self.uncalibrated()
         by_model = [one.thresholds or (0.5,) * len(self.classes) for one in calibrations]
         return Calibration(task=self.name, thresholds=tuple(map(mean_threshold, zip(*by_model, strict=True))))
+
+    def has_worst(self, was_chosen: bool) -> bool:
+        return True
+
+    def patient_target(self, targets: np.ndarray, has_worst: bool) -> np.ndarray:
+        """A label that no image has stays unknown if it is so for any of them."""
+        return np.where((targets == 1).any(axis=0), 1, targets.max(axis=0))
+
+    def classes_among(self, targets: np.ndarray) -> set[str]:
+        return set(compress(self.classes, (targets == 1).any(axis=0)))
+
+    def calibrate_patients(self, targets: np.ndarray, logits: np.ndarray, point: OperatingPoint | None) -> Calibration:
+        return _local_fit(targets, logits, point)
 
     def decide(self, logits: np.ndarray, calibration: Calibration) -> tuple[np.ndarray, np.ndarray]:
         probabilities = np.exp(-np.logaddexp(0, -calibration.scaled(logits)))

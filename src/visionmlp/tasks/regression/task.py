@@ -81,6 +81,7 @@ class Regression(Task):
         opening="On {size}, a prediction is off by {mae} on average, and the best constant by {baseline_mae}.",
         no_better_than_chance="These data do not show that it does better than the set's own mean.",
         patient_mean="Its label and its prediction are their means.",
+        patient_label="A patient's label is the mean of their images'.",
         mistakes="largest errors",
     )
 
