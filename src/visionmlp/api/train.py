@@ -1,6 +1,7 @@
 """`visionmlp.train` and `visionmlp.pretrain`"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from visionmlp.api import UNSET, PathLike, Size, given, public
 from visionmlp.artifacts.locating import is_model, is_on_hub
 from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.config.data import DataOptions, FoldOptions, SplitOptions
-from visionmlp.config.recipe import PRETRAINING_RECIPE, PretrainOptions, Recipe
+from visionmlp.config.recipe import PRETRAINING_RECIPE, PretrainOptions, Recipe, StudentOptions
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import absolute
 from visionmlp.core.naming import command, option
@@ -28,9 +29,10 @@ from visionmlp.training.request import (
     resumed_request,
 )
 from visionmlp.training.run import OpenRun, TrainResult, open_run, run_training
+from visionmlp.training.student import resumed_teaching, student_request, with_inherited
 
 
-@public(Recipe, DataOptions, SplitOptions, FoldOptions)
+@public(Recipe, DataOptions, SplitOptions, FoldOptions, StudentOptions)
 def train(
     data: Any = None,
     out: PathLike | None = None,
@@ -38,6 +40,8 @@ def train(
     recipe: str | Path | None = None,
     resume: bool = False,
     callback: Callback | None = None,
+    teacher: PathLike | None = UNSET,
+    reuse: int = UNSET,
     # The model and its input
     model: str | nn.Module | Replacement | None = UNSET,
     model_args: Mapping[str, Any] = UNSET,
@@ -154,8 +158,14 @@ def train(
         test_on_val: a source's validation split serves as the test split, if it has none.
     """
     settings = given(locals(), Recipe, DataOptions, SplitOptions, FoldOptions)
+    teaching = {name: value for name, value in given(locals(), StudentOptions).items() if value is not None}
     with open_run(_run_folder(out, callback), resume, asked_device(recipe, settings)) as run:
-        request = _request(run, "train", data, recipe, resume, settings)
+        if teaching and not run.info:
+            request = student_request(teaching, data, recipe, settings, run.distributed)
+        else:
+            request = _request(run, "train", data, recipe, resume, settings)
+        if run.info:
+            request = replace(request, teaching=resumed_teaching(teaching, run.info, run.folder.path))
         return run_training(run, request, callback)
 
 
@@ -251,6 +261,8 @@ def _request(
             begun_by = "pretrain" if run.info.pretraining else "train"
             if begun_by != called:
                 raise UserError(f"{path} is continued by `{command(begun_by, out=path, resume=True)}`.")
+            if run.info.teaching:
+                settings = with_inherited(settings, run.info.requested_recipe, run.info.preprocessing.resize)
             return resumed_request(run.info, path, data, recipe, settings)
         if data is None and resume:
             raise UserError(f"{path} holds no run to resume. To start one there, give {option('data')} too.")

@@ -199,6 +199,8 @@ def _training_sentences(model: Described) -> Iterator[str]:
         yield f"It was trained{start} on {images.get('train')} images, with {images.get('val')} others for validation."
     if training.get("teacher"):
         yield f"It learnt to give the features of {training['teacher']}."
+    if training.get("answers_of"):
+        yield f"Beside the labels it learnt the answers of {training['answers_of']}, trained on the same split."
     if images.get("test"):
         yield f"{images['test']} further images were set aside as its test split."
     if recipe.get("fine_tune") == "probe":

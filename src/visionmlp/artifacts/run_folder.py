@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from visionmlp.artifacts.locating import ModelPath, run_of
 from visionmlp.artifacts.migrations import NEWEST, read_versioned, run_from_version_2
@@ -59,6 +59,12 @@ class StoredFolds(Stored):
     count: Annotated[int, Field(ge=2, le=limits.MAX_MEMBERS)]
 
 
+class StoredTeaching(Stored):
+    teacher: str  # its run folder
+    reuse: PositiveInt
+    checksum: str  # of its weights
+
+
 class RunInfo(Stored):
     """The content of run.json."""
 
@@ -72,6 +78,7 @@ class RunInfo(Stored):
     preprocessing: StoredPreprocessing
     folds: StoredFolds | None = None
     pretraining: PretrainOptions | None = None  # if `pretrain` made the run
+    teaching: StoredTeaching | None = None  # if `train` had a teacher
     # How many splits lie in the folder `seen`, of the runs behind its first weights. Versions 1 and 2 kept no copies.
     earlier_runs: NonNegativeInt | None = None
     result: StoredResult | None = None  # once the run is finished

@@ -89,7 +89,7 @@ def _train(settings: Settings) -> None:
 def _train_flags(parser: Parser) -> None:
     from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, packaged_recipes, recipe_summary
     from visionmlp.config.data import FoldOptions
-    from visionmlp.config.recipe import PRETRAINING_RECIPE, ModelSettings
+    from visionmlp.config.recipe import PRETRAINING_RECIPE, ModelSettings, StudentOptions
 
     parser.usage = "visionmlp train [--data SRC] --out RUN [--model NAME] [--recipe NAME|FILE] [--resume] [...]"
     recipes = {name: recipe_summary(name) for name in packaged_recipes() if name != PRETRAINING_RECIPE}
@@ -98,6 +98,7 @@ def _train_flags(parser: Parser) -> None:
     parser.add_argument("--data", metavar="SRC", action="append", help=sources)
     _add_run_flags(parser, f"one of those below (default {DEFAULT_RECIPE})")
     add_options(parser, ModelSettings, "model and input")
+    add_options(parser, StudentOptions, "learning from a trained model")
     add_options(parser, FoldOptions, "an ensemble of folds")
     _add_training_options(parser)
 

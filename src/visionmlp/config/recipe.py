@@ -15,6 +15,7 @@ from visionmlp.core.operating_point import OperatingPoint
 
 DEFAULT_MODEL = "caterpillar_nano_v2"
 PRETRAINING_RECIPE = "pretrain"
+STUDENT_RECIPE = "robust"
 # The settings that `pretrain` takes as flags. The others are about labels, or are left to a recipe's file.
 PRETRAINING_SETTINGS = (
     *("model", "model_args", "init", "img_size", "train_sizes", "channels", "bands", "show_bands", "intensity"),
@@ -252,12 +253,23 @@ class Recipe(MachineSettings, AugmentSettings, OptimisationSettings, ModelSettin
         return self.drop_path
 
 
-class PretrainOptions(Options):
+class _TeacherOptions(Options):
+    reuse: PositiveInt = _flag(
+        3, "how often each view is learnt, since the teacher costs more than the student (default 3)"
+    )
+
+
+class StudentOptions(_TeacherOptions):
+    """A teacher of `train`"""
+
+    teacher: PathAsText = _flag(
+        None, f"also learn this run's answers, on its data and split (default recipe {STUDENT_RECIPE})", "RUN"
+    )
+
+
+class PretrainOptions(_TeacherOptions):
     """The teacher"""
 
     teacher: str = _flag(
         "facebook/dinov2-small", "a pretrained model of timm, or a model folder (default facebook/dinov2-small)", "NAME"
-    )
-    reuse: PositiveInt = _flag(
-        3, "how often each view is learnt, since the teacher costs more than the student (default 3)"
     )

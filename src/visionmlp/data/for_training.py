@@ -97,7 +97,7 @@ def prepare_training(
     if stored and any(finding.fatal for finding in audit.findings):  # Such as a split that has lost all its images.
         changes = audit.record.changes_since(stored)
         if changes:
-            summary = "The run cannot resume, since its data has changed. Restore it, or start a new run:"
+            summary = "The data has changed since its split was drawn. Restore it, or start a new run:"
             stop_if_fatal([Finding(summary, changes[:_CHANGES_SHOWN], fatal=True), *audit.findings])
     announce(audit.findings)
 

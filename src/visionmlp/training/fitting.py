@@ -31,6 +31,7 @@ from visionmlp.training.loop import Callback, Loop
 from visionmlp.training.objective import Supervised
 from visionmlp.training.outputs import Best, Checkpoint, Record, RunWriter, refuse_other_weights
 from visionmlp.training.setup import Setup
+from visionmlp.training.student import AnsweredViews, Taught
 
 PROBE = "probe"  # as a result's `weights`
 _NOT_FOR_PROBES = (
@@ -50,9 +51,14 @@ def fit_network(
 ) -> Record:
     """Train, and leave the weights that were kept in the model folder and in `setup.model`."""
     data, recipe, card = setup.data, setup.recipe, setup.card
-    objective = Supervised(setup.model, card, data.task, recipe)
+    if setup.teacher:
+        objective: Supervised = Taught(setup.model, card, data.task, recipe)
+        loader: Loader = AnsweredViews(data.train, recipe, objective.loss, setup.teacher.reuse, setup.teacher)
+    else:
+        objective = Supervised(setup.model, card, data.task, recipe)
+        loader = Loader(data.train, recipe, objective.loss)
     writer = RunWriter(run, card, recipe, fold)
-    loop = Loop(objective, Loader(data.train, recipe, objective.loss), data.val, writer, distributed)
+    loop = Loop(objective, loader, data.val, writer, distributed)
     record = loop.run(checkpoint, callback)
     load_kept_weights(writer.folder, setup, distributed)
 

@@ -26,6 +26,10 @@ class TaskLoss(ABC):
         """Those as a row of floats for each image, which mixup can blend."""
 
     @abstractmethod
+    def answers(self, logits: Tensor) -> Tensor:
+        """A teacher's outputs in the form of `targets`."""
+
+    @abstractmethod
     def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """A sum and not a mean, so that micro-batches of any length add up to the batch."""
 
@@ -34,6 +38,9 @@ class ClassificationLoss(TaskLoss):
     def targets(self, labels: Tensor) -> Tensor:
         count, smoothing = len(self.task.classes), self.settings.label_smoothing
         return functional.one_hot(labels, count).float() * (1 - smoothing) + smoothing / count
+
+    def answers(self, logits: Tensor) -> Tensor:
+        return logits.softmax(dim=1)
 
     def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         if self.settings.loss == "bce":
@@ -49,6 +56,9 @@ class MultiLabelLoss(TaskLoss):
     def targets(self, labels: Tensor) -> Tensor:
         """(B, 2·K): whether each label is present, and whether it is known."""
         return torch.cat([labels.nan_to_num(0), (~labels.isnan()).to(labels.dtype)], dim=1)
+
+    def answers(self, logits: Tensor) -> Tensor:
+        return self.targets(logits.sigmoid())
 
     def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         # This form is linear in both halves, so the loss of a blend of two images is the blend of their losses.
@@ -66,6 +76,10 @@ class RegressionLoss(TaskLoss):
 
     def targets(self, labels: Tensor) -> Tensor:
         return labels[:, None]
+
+    def answers(self, logits: Tensor) -> Tensor:
+        """The teacher had the same training labels, and so the same scale."""
+        return logits
 
     def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         return functional.mse_loss(logits.float(), targets, reduction="sum")

@@ -32,7 +32,7 @@ from visionmlp.training.run import (
 )
 from visionmlp.training.setup import completed, first_weights, new_card, resolve
 from visionmlp.training.state import seed_torch, set_what_learns
-from visionmlp.training.teacher import Distillation, LabelledViews, Teacher
+from visionmlp.training.teacher import Distillation, FeatureViews, Teacher
 
 _FEWEST_IMAGES = 100
 _MOST_HELD_OUT = 512
@@ -98,7 +98,7 @@ def run_pretraining(run: OpenRun, request: Request, options: PretrainOptions, ca
         info = run_info(run, request, recipe, spec, preprocessing).model_copy(update={"pretraining": options})
         distributed.on_rank_zero(write_first_files, run, request, info, record)
 
-        views = LabelledViews(train, recipe, None, teacher, options.reuse)
+        views = FeatureViews(train, recipe, None, options.reuse, teacher)
         fitted = Loop(objective, views, val, RunWriter(folder, card, recipe), distributed).run(checkpoint, callback)
         assert fitted.best is not None
         return run.result(distributed.on_rank_zero(write_result, folder, fitted, validation=fitted.best.scores))

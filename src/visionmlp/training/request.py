@@ -8,7 +8,7 @@ from torch import nn
 
 from visionmlp.artifacts.model_card import CUSTOM
 from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override, packaged_recipes
-from visionmlp.artifacts.run_folder import RunInfo
+from visionmlp.artifacts.run_folder import RunInfo, StoredTeaching
 from visionmlp.config.data import DataOptions, FoldOptions, SplitOptions
 from visionmlp.config.options import Options
 from visionmlp.config.recipe import MachineSettings, Recipe
@@ -37,6 +37,8 @@ class Request:
     cache: ScanCache | None = None
     folds: int | None = None
     recipe_name: str | None = None
+    teaching: StoredTeaching | None = None
+    teachers_split: SplitRecord | None = None  # which a new student takes
     has_default_recipe: bool = False
 
 

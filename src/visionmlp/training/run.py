@@ -57,6 +57,7 @@ from visionmlp.training.request import Request, as_begun
 from visionmlp.training.schedule import batch_count
 from visionmlp.training.setup import Setup, build, resolve
 from visionmlp.training.state import seed_torch, set_what_learns
+from visionmlp.training.student import open_teacher
 from visionmlp.training.workers import WORKER_DIED
 
 _CHANGES_SHOWN = 10
@@ -181,7 +182,7 @@ def run_training(
                 request.recipe,
                 request.cache,
                 first_guess=start.first_guess,
-                stored=stored_split,
+                stored=stored_split or request.teachers_split,
                 sibling=sibling_split,
                 folds=request.folds,
                 distributed=distributed,
@@ -190,7 +191,8 @@ def run_training(
             if checkpoint and checkpoint.record.best:
                 # An earlier release may have chosen another positive class, and a model keeps its own.
                 data = replace(data, task=data.task.resumed_with(checkpoint.record.best.calibration))
-            setup = build(request, start, data)
+            teacher = open_teacher(request, data, distributed) if request.teaching and not finished else None
+            setup = replace(build(request, start, data), teacher=teacher)
         distributed.check_same_data([split.labels for split in (data.train, data.val, data.test) if split])
         if finished:
             distributed.on_rank_zero(_mark_module, folder, request.module)
@@ -374,6 +376,7 @@ def run_info(run: OpenRun, request: Request, recipe: Recipe, spec: ModelSpec, pr
         recipe=recipe,
         model=StoredModel(name=spec.name, arguments=spec.arguments),
         preprocessing=preprocessing,
+        teaching=request.teaching,
     )
 
 
@@ -396,7 +399,8 @@ def _seen_by_first_weights(request: Request, info: RunInfo, split: SplitRecord) 
     layers = [] if request.module is None else list(request.module.modules())
     carried = carried_by(layers)
     records, digests = list(carried.records), list(carried.digests)
-    models = [info.recipe.init, info.pretraining and info.pretraining.teacher]
+    teaching = info.pretraining or info.teaching
+    models = [info.recipe.init, teaching and teaching.teacher]
     for layer in layers:  # timm may have built it from one of our folders.
         config = getattr(layer, "pretrained_cfg", None)
         if isinstance(config, dict) and config.get("source") == "local-dir" and config.get("file"):

@@ -43,6 +43,7 @@ from visionmlp.tasks import Task
 from visionmlp.training.finetuning import head_of
 from visionmlp.training.request import Request
 from visionmlp.training.schedule import epochs_of
+from visionmlp.training.student import TrainedTeacher
 from visionmlp.version import __version__
 
 Init = ModelFolder | StateDict | None
@@ -67,6 +68,7 @@ class Setup:
     model: nn.Module
     spec: ModelSpec
     recipe: Recipe
+    teacher: TrainedTeacher | None = None
 
     @property
     def card(self) -> ModelCard:
@@ -75,7 +77,10 @@ class Setup:
         images = {"train": len(data.train), "val": len(data.val), "test": len(data.test or ())}
         card = new_card(self.model, self.spec, self.recipe, data.preprocessing, images)
         of_task = {"classes": task.classes, "class_order": task.class_order, "calibration": task.uncalibrated()}
-        return card.model_copy(update=of_task | {"training": card.training | {"sets": data.record.digests}})
+        training = card.training | {"sets": data.record.digests}
+        if self.teacher:
+            training |= {"answers_of": self.teacher.name, "reuse": self.teacher.reuse}
+        return card.model_copy(update=of_task | {"training": training})
 
     @property
     def classifier(self) -> Classifier:

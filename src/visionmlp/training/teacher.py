@@ -1,5 +1,7 @@
 """Learning a teacher's features: the teacher, the views that it labels, and the student's objective."""
 
+import math
+from abc import ABC, abstractmethod
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import count
@@ -30,6 +32,7 @@ from visionmlp.training.schedule import MicroBatch
 
 _PIXELS_A_PATCH = 16  # of the student's input, for one of the teacher's patches
 _VIEWS_A_BLOCK = 6144
+_VALUES_A_BLOCK = _VIEWS_A_BLOCK * 3 * 128**2  # A block is held in memory, so one of larger views has fewer.
 _IMAGES_AT_ONCE = 64
 
 
@@ -77,11 +80,6 @@ class Teacher:
             rows.append(self.label(batch, images.preprocessing).cpu().numpy())
         return np.concatenate(rows)
 
-    def mirrored(self, rows: Tensor) -> Tensor:
-        """The labels for the mirror images of those that gave `rows`."""
-        maps = rows[:, self.width :].unflatten(1, self.map_shape)
-        return torch.cat([rows[:, : self.width], maps.flip(-1).flatten(1)], dim=1)
-
     @torch.no_grad()
     def label(self, images: Tensor, preprocessing: Preprocessing) -> Tensor:
         """`images` are the student's input, which `preprocessing` has normalised."""
@@ -113,20 +111,29 @@ def _open_teacher(name: str, student_size: tuple[int, int]) -> tuple[nn.Module, 
 
 
 @dataclass(frozen=True)
-class LabelledViews(Loader):
-    """Augmented views, with the teacher's features as their targets.
+class LabelledViews(Loader, ABC):
+    """Augmented views with a teacher's targets, each of which is learnt `reuse` times.
 
     The steps come in blocks. A block first takes new batches, and then goes through them again in other orders. Its
     views are a function of the seed and its number, so a resumed run labels them again and goes on where it was.
     """
 
-    teacher: Teacher
     reuse: int
 
+    @abstractmethod
+    def labelled(self, first_step: int, micro_batch_size: int, distributed: Distributed) -> Stream:
+        """As `Loader.batches`, with the teacher's targets."""
+
+    def mirrored(self, targets: Tensor) -> Tensor:
+        """The targets for the mirror images of those views."""
+        return targets
+
     def batches(self, first_step: int, micro_batch_size: int, distributed: Distributed) -> Stream:
-        length = max(1, min(_VIEWS_A_BLOCK, len(self.train)) // self.recipe.batch_size)  # in new batches
+        steps = self.train.preprocessing
+        views = min(_VIEWS_A_BLOCK, _VALUES_A_BLOCK // (steps.channels * math.prod(steps.size)), len(self.train))
+        length = max(1, views // self.recipe.batch_size)  # in new batches
         first_block = first_step // (length * self.reuse)
-        with closing(super().batches(first_block * length, micro_batch_size, distributed)) as new_views:
+        with closing(self.labelled(first_block * length, micro_batch_size, distributed)) as new_views:
             for block in count(first_block):
                 order = list(range(length))
                 for turn in range(1, self.reuse):
@@ -134,22 +141,35 @@ class LabelledViews(Loader):
                 labelled: list[list[tuple[MicroBatch, Tensor, Tensor]]] = []
                 for step, index in enumerate(order, block * len(order)):
                     if index == len(labelled):
-                        labelled.append(self._label_batch(new_views))
+                        labelled.append(_next_batch(new_views))
                     if step < first_step:
                         continue
                     for micro_batch, images, targets in labelled[index]:
                         # A mirrored view is new to the student, and costs the teacher nothing.
                         if self.recipe.flip and step // length % self.reuse % 2:
-                            images, targets = images.flip(-1), self.teacher.mirrored(targets)
+                            images, targets = images.flip(-1), self.mirrored(targets)
                         yield replace(micro_batch, draws=replace(micro_batch.draws, step=step)), images, targets
 
-    def _label_batch(self, views: Stream) -> list[tuple[MicroBatch, Tensor, Tensor]]:
-        batch = []
-        for micro_batch, images, _ in views:
-            batch.append((micro_batch, images, self.teacher.label(images, self.train.preprocessing)))
-            if micro_batch.is_last:
-                break
-        return batch
+
+def _next_batch(views: Stream) -> list[tuple[MicroBatch, Tensor, Tensor]]:
+    batch = [next(views)]
+    while not batch[-1][0].is_last:
+        batch.append(next(views))
+    return batch
+
+
+@dataclass(frozen=True)
+class FeatureViews(LabelledViews):
+    teacher: Teacher
+
+    def labelled(self, first_step: int, micro_batch_size: int, distributed: Distributed) -> Stream:
+        with closing(Loader.batches(self, first_step, micro_batch_size, distributed)) as views:
+            for micro_batch, images, _ in views:
+                yield micro_batch, images, self.teacher.label(images, self.train.preprocessing)
+
+    def mirrored(self, targets: Tensor) -> Tensor:
+        maps = targets[:, self.teacher.width :].unflatten(1, self.teacher.map_shape)
+        return torch.cat([targets[:, : self.teacher.width], maps.flip(-1).flatten(1)], dim=1)
 
 
 class Distillation(Objective):
