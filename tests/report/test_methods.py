@@ -3,6 +3,7 @@
 import html
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,7 @@ def test_a_plain_run(run, sheet):
         *("set for a sensitivity of 80.0% on the validation images", "own (internal; 8 images)"),
     ]
     never = ["ensemble", "mirror", "ONNX", "equally", "frozen", "moving average", "Intercepts", "bootstrap", YOUDEN]
-    never += ["frame", "white at", "percentile"]
+    never += ["frame", "white at", "percentile", "The head had", "Each block", "An image is positive", "made from"]
     check(methods(run, sheet), says, never)
 
 
@@ -60,7 +61,9 @@ def test_images_that_made_the_model(run, sheet, tmp_path):
     check(methods(run, sheet, split="val"), ["had been used in making the model, so it is no test"], [NOT_USED])
     check(methods(run, sheet, split="all"), ["8 unseen images", "leaves out 40 further images", NOT_USED])
     other = make_sheet(tmp_path / "other", CLASSES * 2, seed=1)
-    check(methods(shutil.copytree(run.run / "model", tmp_path / "shared"), other), ["may have been among"], [NOT_USED])
+    shared = shutil.copytree(run.run / "model", tmp_path / "shared")
+    check(methods(shared, other), ["may have been among"], [NOT_USED, "no test"])
+    check(methods(shared, sheet, split="all"), ["was made from own, so it is no test"], [NOT_USED])
 
 
 def test_the_intervals(run, sheet, tmp_path):
@@ -189,11 +192,81 @@ KEPT = IMAGES | {"epoch": 4, "recipe": {"select_by": "auroc"}, "validation": {"a
         ({"training": IMAGES, "calibration": Calibration(positive_class="normal", threshold=0.3)}, [YOUDEN], []),
         ({"training": IMAGES, "calibration": Calibration(positive_class="normal", threshold=0.5)}, ["left"], [YOUDEN]),
         ({"calibration": Calibration(temperature=2)}, ["Its temperature is fixed"], ["was fitted", "threshold"]),
+        (
+            {"training": IMAGES | {"folds": 2, "recipe": {"optimizer": "sgd", "time": 60.0}}},
+            ["60 seconds over all folds"],
+            ["in each fold", "which ended"],
+        ),
+        (
+            {"training": IMAGES | {"recipe": {"optimizer": "sgd", "lr": 0.1, "head_lr": 0.3, "layer_decay": 0.5}}},
+            ["rate of up to 0.1", "of its own, of up to 0.3", "at 0.5 times"],
+            ["Muon"],
+        ),
+        (
+            {"calibration": Calibration(2, intercepts=(0, -1), validation_images=30)},
+            ["a multiple, fitted with it, of the log frequencies"],
+            ["which are the log", "odds of the labels"],
+        ),
     ],
-    ids=["imported", "pretrained", "average", "taught", "threshold", "no threshold", "temperature"],
+    ids=[
+        "imported",
+        "pretrained",
+        "average",
+        "taught",
+        "threshold",
+        "no threshold",
+        "temperature",
+        "time",
+        "rates",
+        "fit",
+    ],
 )
 def test_other_records(card, says, never, sheet, tmp_path):
     check(methods(make_model(tmp_path / "net", **card), sheet), says, never)
+
+
+@pytest.mark.parametrize(
+    ("thresholds", "says", "never"),
+    [((0.5, 0.5), "No label's threshold was fitted", "Each label"), ((0.3, 0.6), "Each label's", "not fitted")],
+)
+def test_the_thresholds_of_several_labels(thresholds, says, never, tmp_path):
+    model = make_model(
+        tmp_path / "net", training=IMAGES, calibration=Calibration(task="multilabel", thresholds=thresholds)
+    )
+    check(methods(model, make_sheet(tmp_path / "set", [*CLASSES, "|".join(CLASSES)])), [says], [never])
+
+
+def test_several_positive_classes(tmp_path):
+    sheet = make_sheet(tmp_path / "set", list("012012"))
+    rule = Calibration(positive_classes=("1", "2"), threshold=0.3)
+    by_sum, by_class = "the summed probability of 1 or 2 is at least", "if its prediction is 1 or 2"
+    check(methods(make_model(tmp_path / "net", "012", calibration=rule), sheet), [f"{by_sum} 0.3"], [by_class])
+    check(
+        methods(tmp_path / "net", sheet, positive_class=["0", "1"]),
+        ["An image is positive"],
+        ["0 or 1 is at least 0.3"],
+    )
+
+
+INPUTS = {
+    "padded": {"resize": "pad"},
+    "cropped at the centre": {"resize": "crop"},
+    "trimmed": {"resize": "trim"},
+    "their own mean": {"standardize": "image"},
+    "histogram-equalised": {"standardize": "histogram"},
+    "in the window 0 to 9": {"high_depth": "0:9"},
+    "as they are": {"high_depth": "as-is"},
+    "3 bands (it uses 3, 2, 1)": {"source_bands": 3, "bands": (3, 2, 1)},
+}
+
+
+def test_the_input_is_told_as_it_is_and_as_no_other(tmp_path):
+    sheet, plain = make_sheet(tmp_path / "set", CLASSES), visionmlp.load(make_model(tmp_path / "net"))
+    for words, steps in INPUTS.items():
+        card = plain.card.model_copy(update={"preprocessing": replace(plain.preprocessing, **steps)})
+        text = methods(replace(plain, card=card), sheet)
+        check(text, [words, f"visionmlp {visionmlp.__version__}."], INPUTS.keys() - {words})
+        assert ("by fixed values" in text) == ("standardize" not in steps)
 
 
 def test_another_size(run, sheet):

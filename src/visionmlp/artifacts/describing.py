@@ -216,6 +216,8 @@ def _training_sentences(model: Described) -> Iterator[str]:
             f"The optimiser was {optimiser}, with a learning rate of up to {recipe.get('lr')} and batches of up to "
             f"{recipe.get('batch_size')} images."
         )
+    if recipe.get("head_lr"):
+        yield f"The head had a rate of its own, of up to {recipe['head_lr']}."
     if recipe.get("layer_decay", 1) != 1:
         yield f"Each block learnt at {recipe['layer_decay']} times the rate of the next."
     if recipe.get("balance"):
@@ -284,7 +286,7 @@ def calibration_sentence(model: Described) -> str:
     kind = "out-of-fold prediction" if training.get("folds") else "validation image"
     if local:
         cases = counted(calibration.validation_images, "local image")
-        text, kind = f"With the weights unchanged, a slope and intercept were then fitted on {cases}.", "local image"
+        text, kind = f"A slope and intercept were then fitted on {cases}.", "local image"
     elif model.members and not training.get("folds"):
         text = "Its members keep the calibration that they had, and nothing was fitted to the ensemble."
         if calibration.has_threshold:
