@@ -129,6 +129,11 @@ handover:
     - visionmlp train --data data/glaucoma/hygd --recipe robust --out runs/hygd
     - python benchmarks/handover.py data runs/acrima runs/hygd
 
+wrong-labels:
+  threads: 1
+  commands:
+    - python benchmarks/wrong_labels.py data/eurosat5/eurosat5_subset.npz --recipe fast --model caterpillar_nano_v2 --folds 3
+
 copies-found:
   threads: 1
   seeds: [1]

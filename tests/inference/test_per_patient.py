@@ -9,6 +9,7 @@ from PIL import Image
 from scipy.special import expit
 
 import visionmlp
+from tests.data.test_dicom import dataset
 from tests.inference.helpers import make_model, make_sheet, read_rows
 from tests.training.helpers import TINY, as_flags
 from visionmlp import UserError
@@ -118,6 +119,16 @@ def test_patients_by_their_folders_and_at_several_sites(run, away, tmp_path):
         answers(run, frame, images=away.parent)
     assert len(answers(run, frame, images=away.parent, patients_per_site=True)) == 32
     assert len(answers(run, frame, images=away.parent, site_column="none")) == 16
+
+
+def test_patients_by_a_row_with_both_eyes_and_by_dicom_headers(run, away, tmp_path):
+    frame = pd.DataFrame({eye: [f"1-{number}/{eye}.png" for number in range(4)] for eye in ("left", "right")})
+    rows = answers(run, frame, images=away.parent, image_column=["left", "right"])
+    assert [(row["prediction"], row["images"]) for row in rows] == [("normal", 2), ("glaucoma", 2)] * 2
+    files = [tmp_path / f"{number}.dcm" for number in range(3)]
+    for file, patient in zip(files, ("A7", "B1", "A7"), strict=True):
+        dataset(PatientID=patient).save_as(file, enforce_file_format=True)
+    assert [(row["id"], row["images"]) for row in answers(run, files)] == [("A7", 2), ("B1", 1)]
 
 
 def test_a_patient_is_not_decided_on_one_eye_unasked(run, away, tmp_path, cli):

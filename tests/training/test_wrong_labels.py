@@ -35,6 +35,7 @@ def test_spoilt_labels_are_ranked_first(task, tmp_path):
     assert {row["id"] for row in rows[:3]} == {f"train/{row}" for row in SPOILT}
     assert all(row["label"] != row["prediction"] for row in rows[:3])
     assert [int(row["rank"]) for row in rows] == list(range(1, 71))
+    assert ("unknown_labels" in rows[0]) == (task == "multilabel")
     sizes = [float(row["contradiction"]) for row in rows]
     assert sizes == sorted(sizes, reverse=True)
     with Image.open(run / "out-of-fold/likely-wrong-labels.png") as page:

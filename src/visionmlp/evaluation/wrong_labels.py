@@ -18,12 +18,14 @@ _MOST_PICTURES = 60
 
 def write_likely_wrong_labels(out: Path, one: PredictedSet, task: Task) -> None:
     outcomes, contradictions = one.outcomes, task.contradictions(one.outcomes)
-    table: list[tuple[object, ...]] = [_HEADER]
+    further = {name: cells for name, cells in task.further_columns(outcomes).items() if cells is not None}
+    table: list[tuple[object, ...]] = [(*_HEADER, *further)]
     pictures, captions = [], []
     for rank, row in enumerate(np.argsort(-contradictions, kind="stable").tolist(), 1):
         sample, label, predicted = one.samples[row], outcomes.labels[row], outcomes.predicted[row]
         size = round(float(contradictions[row]), DECIMALS)
-        table.append((rank, sample.id, task.label(label), task.label(predicted), size, sample.patient, sample.site))
+        start = rank, sample.id, task.label(label), task.label(predicted), size, sample.patient, sample.site
+        table.append((*start, *(cells[row] for cells in further.values())))
         if rank <= _MOST_PICTURES:
             pictures.append(one.data.picture(row, TILE))
             captions.append(
