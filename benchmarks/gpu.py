@@ -1,10 +1,10 @@
 """Tests and measures the GPU path. Prints Markdown, and exits with 1 if any step did not pass.
 
-    python benchmarks/gpu.py            on a CUDA GPU with bf16; needs the `test` extra
-    python benchmarks/gpu.py --small    every step cut down, on the CPU, to try the script itself
+    python benchmarks/gpu.py            on a CUDA GPU with bf16, in ten minutes; needs the `test` extra
+    python benchmarks/gpu.py --all      then also `bench`, streamed files and `evaluate`, in ten more
+    python benchmarks/gpu.py --small    cut down, on the CPU and without the compiler, to try the script itself
 
-The second step trains on Fashion-MNIST, and has ten minutes. The others share --minutes.
-Each step is a process of its own. Compiling comes last, since it is what may run out of time.
+Each step is a process of its own.
 """
 
 import argparse
@@ -26,7 +26,6 @@ from PIL import Image
 ROOT = Path(__file__).parents[1]
 CLASSES = 10
 PAPERS_ACCURACY = 95.14  # of Caterpillar-Mi on Fashion-MNIST after 300 epochs, in Table 1 of the Caterpillar paper
-FASHION_SECONDS = 600
 # It runs the command, and then says what only that process can know.
 WITH_PEAK_MEMORY = """
 import sys, torch
@@ -42,18 +41,6 @@ class Step(NamedTuple):
     title: str
     command: str  # the arguments to Python; {folder} is a temporary one
     report: Callable[[Path], None] | None = None  # is given the folder of --out
-    seconds: float | None = None  # its own time, apart from --minutes
-
-
-def write_images(path: Path, count: int, side: int) -> None:
-    """Noise that is brighter the higher its class."""
-    random, arrays = np.random.default_rng(0), {}
-    for part, length in {"train": count, "val": 100}.items():
-        labels = np.arange(length) % CLASSES
-        noise = random.integers(0, 128, (length, side, side, 3), np.uint8)
-        arrays |= {f"{part}_images": noise + (12 * labels).astype(np.uint8)[:, None, None, None]}
-        arrays |= {f"{part}_labels": labels}
-    np.savez(path, **arrays)
 
 
 def write_photographs(root: Path, count: int, side: int) -> None:
@@ -66,45 +53,45 @@ def write_photographs(root: Path, count: int, side: int) -> None:
         coarse.resize((side * 4 // 3, side)).save(path, quality=90)
 
 
-def plan(small: bool) -> list[Step]:
+def plan(small: bool, everything: bool) -> list[Step]:
     if small:
-        machine, batch, side = "--device cpu --precision fp32 --model-args widths=8 depths=1", 32, 16
-        bench = f"caterpillar_nano --img-size {side} --batch-size 4 --rounds 1 {machine}"
-        tests = "tests/training/test_gpu_path.py -k never_waits"
-        length, device = f"--time 10s --batch-size {batch} --train-share 0.1", "cpu"
+        machine, batch, side = "--device cpu --precision fp32 --model-args widths=8 depths=1", 4, 16
+        tests, data, seconds, device = "tests/training/test_graphs.py -k replayed", "digits", 2, "cpu"
     else:
-        machine, batch, side = "--device cuda --precision bf16", 512, 224
-        bench = f"caterpillar_mi --img-size {side} --batch-size 64 {machine}"
-        tests = "tests/training/test_cuda.py"
-        length, device = "--time 8m30s", "cuda"  # The rest is for reading the data and scoring the test split.
-    fashion = f"--data fashion-mnist --recipe caterpillar --model caterpillar_mi --img-size 28 --channels 3 {length}"
-    cached = (
-        f"--data {{folder}}/images.npz --recipe fast --model caterpillar_nano --epochs 3 --batch-size {batch} "
-        "--optimizer adamw --lr 1e-3 --flip 0.5 --translate 0.1 --mixup 0.2"
+        machine, batch, side = "--device cuda --precision bf16", 64, 224
+        # The start and the test take the rest of a minute and a half.
+        tests, data, seconds, device = "tests/training/test_cuda.py", "fashion-mnist", 70, "cuda"
+    fashion = (
+        f"--data {data} --recipe fast --model caterpillar_mi --img-size 28 --batch-size 1024 --micro-batch-size 1024 "
+        "--lr 0.01 --flip 0.5 --translate 0.075 --erasing 0.25 --mixup 0.2 --cutmix 1 --keep-last --compile"
     )
     # The recipe has random crops, RandAugment, erasing, mixup, CutMix and a moving average.
     streamed = (
         f"--data {{folder}}/photographs --cache-gb 0 --recipe caterpillar-imagenet --model caterpillar_mi "
-        f"--img-size {side} --epochs 3 --batch-size {batch // 8} --micro-batch-size {batch // 8}"
+        f"--img-size {side} --epochs 3 --batch-size {batch} --micro-batch-size {batch}"
     )
 
     def train(flags: str, out: str) -> str:
         return f"-m visionmlp train {flags} {machine} --out {{folder}}/{out}"
 
-    scoring = "-m visionmlp evaluate {folder}/workers --data {folder}/photographs --no-pictures --device"
-    return [
+    steps = [
+        Step("A training step", "benchmarks/gpu_steps.py" + " --small" * small),
+        Step("One epoch, which fills the compiler's cache", train(f"{fashion} --epochs 1", "first"), print_epochs),
+        Step("Caterpillar-Mi on Fashion-MNIST", train(f"{fashion} --time {seconds}s", "fashion"), print_accuracy),
         Step("Tests", f"-m pytest -q -n 0 {tests}"),
-        Step("Caterpillar-Mi on Fashion-MNIST", train(fashion, "fashion"), print_accuracy, FASHION_SECONDS),
-        Step("Inference", f"-m visionmlp bench {bench} --forms plain,eager,fused"),
-        Step("A training step", f"-m visionmlp bench {bench} --train --forms plain,eager"),
-        Step("A run on cached data", train(cached, "cached"), print_epochs),
+    ]
+    if not everything:
+        return steps
+    scoring = "-m visionmlp evaluate {folder}/workers --data {folder}/photographs --no-pictures --device"
+    bench = f"-m visionmlp bench caterpillar_mi --img-size {side} --batch-size {batch} {machine}"
+    return [
+        *steps,
+        Step("Inference", f"{bench} --forms plain,eager,fused"),
         Step("JPEG files and RandAugment, with workers", train(streamed, "workers"), print_epochs),
         Step("The same without workers", train(f"{streamed} --workers 0", "no-workers"), print_epochs),
         Step("With workers and recomputing", train(f"{streamed} --grad-checkpointing", "recomputing"), print_epochs),
         Step("Scoring in float32 on the CPU", f"{scoring} cpu --out {{folder}}/cpu"),
         Step("Scoring in float32 on the device", f"{scoring} {device} --out {{folder}}/scores", compare_with_cpu),
-        Step("A compiled run", train(f"{cached} --compile", "compiled"), print_epochs),
-        Step("A compiled training step", f"-m visionmlp bench {bench} --train --forms eager,compiled"),
     ]
 
 
@@ -119,8 +106,8 @@ def run_step(step: Step, folder: str, seconds: float) -> bool:
         done = subprocess.run(
             [sys.executable, *words], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=seconds
         )
-    except subprocess.TimeoutExpired:
-        print("Out of time." if step.seconds else "Out of time. Raise --minutes.")
+    except subprocess.TimeoutExpired as error:
+        print(f"{(error.stdout or b'').decode()}\nOut of time. Raise --minutes.")
         return False
     if done.returncode != 0:
         print(f"Failed:\n\n```\n{done.stdout}{done.stderr}```")
@@ -150,7 +137,7 @@ def print_epochs(run: Path) -> None:
 def print_accuracy(run: Path) -> None:
     info = json.loads((run / "run.json").read_text("utf-8"))
     epochs = float(read_rows(run / "history.csv")[-1]["epoch"])
-    ours = "This run, with a cut-down model" if info["recipe"]["model_args"] else "This run"
+    ours = "This run, cut down" if info["recipe"]["model_args"] else "This run"
     print("\n| | Epochs | Test accuracy |\n|---|--:|--:|")
     print(f"| {ours} | {epochs:.1f} | {info['result']['test']['accuracy']:.2%} |")
     print(f"| The paper's figure (Table 1), not measured here | 300 | {PAPERS_ACCURACY}% |")
@@ -170,28 +157,27 @@ def compare_with_cpu(scores: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--small", action="store_true", help="tiny models on the CPU")
-    parser.add_argument("--minutes", type=float, default=15, help="for all steps but the second (default 15)")
+    parser.add_argument("--all", action="store_true", help="also inference, streamed files and scoring")
+    parser.add_argument("--minutes", type=float, help="for all steps together (default 10, and 20 with --all)")
     parser.add_argument("--skip", type=int, nargs="+", default=[], metavar="N", help="steps to leave out, from 1")
     options = parser.parse_args()
-    if not options.small:
+    if options.small:
+        os.environ["TORCH_COMPILE_DISABLE"] = "1"
+    else:
         import torch
 
         if not torch.cuda.is_available():
             parser.error("PyTorch finds no CUDA GPU. --small tries the script on the CPU.")
     failed = []
     with tempfile.TemporaryDirectory() as folder:
-        write_images(Path(folder, "images.npz"), *((320, 8) if options.small else (51_200, 32)))
-        write_photographs(Path(folder, "photographs"), *((100, 48) if options.small else (3000, 375)))
-        left = 60 * options.minutes
-        for number, step in enumerate(plan(options.small), 1):
+        deadline = time.monotonic() + 60 * (options.minutes or (20 if options.all else 10))
+        if options.all:
+            write_photographs(Path(folder, "photographs"), *((100, 48) if options.small else (3000, 375)))
+        for number, step in enumerate(plan(options.small, options.all), 1):
             if number in options.skip:
                 print(f"\n## {step.title}\n\nLeft out.")
-                continue
-            began = time.monotonic()
-            if not run_step(step, folder, step.seconds or left):
+            elif not run_step(step, folder, deadline - time.monotonic()):
                 failed.append(step.title)
-            if not step.seconds:
-                left -= time.monotonic() - began
     print(f"\nNot passed: {', '.join(failed)}." if failed else "\nEvery step that ran passed.")
     return 1 if failed else 0
 
