@@ -100,7 +100,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true", help="shallow models and tiny batches on the CPU")
     bench = Bench(parser.parse_args().small)
-    print(f"On {'the CPU, cut down' if bench.small else torch.cuda.get_device_name()}, with PyTorch {torch.__version__}.\n")
+    place = "the CPU, cut down" if bench.small else torch.cuda.get_device_name()
+    print(f"On {place}, with PyTorch {torch.__version__}.\n")
     print("| Step | ms | Baseline | ms | Times as fast |\n|---|--:|---|--:|--:|")
 
     def row(title: str, ours: float, baseline: str, theirs: float) -> None:
