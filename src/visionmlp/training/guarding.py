@@ -1,23 +1,23 @@
 """Turning off, before a run, each augmentation that would erase the label.
 
-Linear probes predict the labels of some training images, as they are and under each change. A cue that only helps,
-as one camera's colours do, leaves the score nearly whole when it goes. The label itself takes the score with it.
+Linear probes predict the labels of some training images, with and without each cue. One that only helps, as a camera's
+colours do, leaves most of the score when it goes. The label itself takes the score with it.
 """
 
+from collections.abc import Callable
 from contextlib import closing
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from visionmlp.config.recipe import Recipe
 from visionmlp.core.distributed import Distributed
 from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
-from visionmlp.data import ImageSet
 from visionmlp.models.own_modules import copy_module
 from visionmlp.models.wrappers import WithFeatures
 from visionmlp.speed import accelerate
@@ -29,82 +29,116 @@ from visionmlp.training.schedule import batch_count
 from visionmlp.training.setup import Setup
 from visionmlp.training.state import autocast
 
+_COLOUR, _SIDES = "colour or brightness", "left and right"
 # What a label may be a matter of, and the settings that change it.
-_CHANGES = {
-    "colour or brightness": ("colour", "lighting"),
-    "fine detail": ("detail", "noise"),
-    "size": ("zoom",),
-    "left and right": ("flip",),
-}
+_CUES = {_COLOUR: ("colour", "lighting"), "fine detail": ("detail", "noise"), "size": ("zoom",), _SIDES: ("flip",)}
 _MOST_IMAGES, _IMAGES_AT_ONCE = 160, 16
 _FEWEST_CASES = 12  # of a class or finding. With fewer, its score is noise.
 # A score collapses if it falls by this much, and to less than this fraction of what it was.
-_LEAST_FALL, _MOST_LEFT = 0.3, 0.6
+_LEAST_FALL, _MOST_LEFT = 0.3, 0.5
+_LEAST_SEEN = 0.05
 _PENALTIES = np.logspace(-2, 1, 7)  # for each feature
-_THUMBNAIL_SIDE, _DIRECTIONS = 6, 16
+_THUMBNAIL_SIDE, _MOMENTS_SIDE, _DIRECTIONS = 6, 48, 16
 _QUANTILES = (0.001, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.999)
 
 
 def without_harmful_changes(setup: Setup, device: torch.device) -> Recipe:
     """The recipe with nothing left to guard, so that it repeats the run."""
-    recipe, train = setup.recipe, setup.data.train
-    rows = generator(recipe.seed, "guard").permutation(len(train))[:_MOST_IMAGES]
-    sample = train.subset(rows).prepared_by(train.preprocessing)
+    recipe = setup.recipe
     settled: dict[str, Any] = {"guarded": ()}
-    before = None
-    for matter, names in _CHANGES.items():
+    probes = None
+    for cue, names in _CUES.items():
         change = {name: getattr(recipe, name) for name in names if name in recipe.guarded and getattr(recipe, name)}
-        if not change or len(sample) < 2 * _FEWEST_CASES or recipe.is_probe:
+        if not change or len(setup.data.train) < 2 * _FEWEST_CASES or recipe.is_probe:
             continue
-        if before is None:
-            before = _probe_scores(setup, sample, {}, device)
-        if before.max() < _LEAST_FALL:
+        probes = probes or _Probes(setup, device)
+        before, after = probes.with_and_without(cue, change)
+        if not before.size:
             break
-        after = _probe_scores(setup, sample, change, device)
-        log.debug(f"A probe's R² is {before.round(2)}, and with {change} it is {after.round(2)}.")
+        log.debug(f"A probe's R² is {before.round(2)}, and without {cue} it is {after.round(2)}.")
         fall = np.where(after < _MOST_LEFT * before, before - after, 0)
-        if fall.max() >= _LEAST_FALL:
-            settled |= dict.fromkeys(change, 0.0)
-            worst, flags = fall.argmax(), " ".join(option(name, value) for name, value in change.items())
-            log.info(
-                f"The label seems to depend on {matter}, so training leaves that unchanged: a probe's R² would fall "
-                f"from {before[worst]:.2f} to {after[worst]:.2f}. If that is only a shortcut, give {flags}."
-            )
+        worst = fall.argmax()
+        if fall[worst] >= _LEAST_FALL:
+            cause = f"The label seems to depend on {cue}: a probe's R² falls from {before[worst]:.2f} to "
+            cause += f"{after[worst]:.2f} without it"
+        elif cue == _SIDES and before.max() < _LEAST_SEEN:  # Flips gain little, and would erase such a label wholly.
+            cause = f"No probe can predict the label, so it might depend on {cue}"
+        else:
+            continue
+        settled |= dict.fromkeys(change, 0.0)
+        flags = " ".join(option(name, value) for name, value in change.items())
+        log.info(f"{cause}. Training leaves that unchanged, unless you give {flags}.")
     if "test_flips" in recipe.guarded and not settled.get("flip", recipe.flip):
         settled["test_flips"] = False
     return recipe.model_copy(update=settled)
 
 
-def _probe_scores(setup: Setup, sample: ImageSet, change: dict[str, float], device: torch.device) -> np.ndarray:
-    """For each of the loss's targets, the best R² of any kind of features, with each image left out in turn."""
-    from sklearn.linear_model import RidgeCV
-    from sklearn.preprocessing import StandardScaler
+class _Probes:
+    """Ridge regressions from several kinds of features to the loss's targets, which every task has."""
 
-    recipe = Recipe.parse({"seed": setup.recipe.seed, "batch_size": _IMAGES_AT_ONCE, "workers": 0} | change)
-    loader = Loader(sample, recipe, loss_for(setup.data.task, recipe))
-    network = accelerate(copy_module(setup.model)).to(device).eval()
-    batches = []
-    with closing(loader.batches(0, _IMAGES_AT_ONCE, Distributed(device))) as stream, torch.no_grad():
-        for _, images, labels in islice(stream, batch_count(len(sample), _IMAGES_AT_ONCE)):
-            parts = [labels, _features(network, images, setup.recipe), *_statistics(images.cpu())]
-            batches.append([part.float().nan_to_num(0, 0, 0).cpu().numpy() for part in parts])
-    targets, *kinds = (np.concatenate(parts, dtype=np.float64) for parts in zip(*batches, strict=True))
+    def __init__(self, setup: Setup, device: torch.device) -> None:
+        self.setup, self.device, train = setup, device, setup.data.train
+        rows = generator(setup.recipe.seed, "guard").permutation(len(train))[:_MOST_IMAGES]
+        self.sample = train.subset(rows).prepared_by(train.preprocessing)
+        self.network = accelerate(copy_module(setup.model)).to(device).eval()
+        targets, *self.plain = self._targets_and_features()
+        above, below = targets > targets.min(axis=0), targets < targets.max(axis=0)
+        self.targets = targets[:, np.minimum(above.sum(axis=0), below.sum(axis=0)) >= _FEWEST_CASES]
+        self.plain_scores = self._scores(self.plain)
 
-    scores = np.zeros(targets.shape[1])
-    cases = np.minimum((targets > targets.min(axis=0)).sum(axis=0), (targets < targets.max(axis=0)).sum(axis=0))
-    is_scored = cases >= _FEWEST_CASES
-    for features in kinds:
-        if features.size and is_scored.any():
-            probe = RidgeCV(_PENALTIES * features.shape[1], alpha_per_target=True)
-            probe.fit(StandardScaler().fit_transform(features), StandardScaler().fit_transform(targets[:, is_scored]))
-            # Its score is minus the squared error, and the targets' variance is 1.
-            scores[is_scored] = np.maximum(scores[is_scored], 1 + probe.best_score_)
-    return scores
+    def with_and_without(self, cue: str, change: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+        if cue == _SIDES:
+            # Features hardly differ between an image and its mirror image, so only their difference shows a side.
+            pairs = list(zip(self.plain, self._targets_and_features(view=_mirrored)[1:], strict=True))
+            sided = self._scores([own - mirrored for own, mirrored in pairs])
+            return np.maximum(self.plain_scores, sided), self._scores([own + mirrored for own, mirrored in pairs])
+        if self.plain_scores.max(initial=0) < _LEAST_FALL:
+            return self.plain_scores, self.plain_scores
+        if cue == _COLOUR:  # Wild colours confuse a frozen network, whatever the label. Grey does not.
+            return self.plain_scores, self._scores(self._targets_and_features(view=_without_colour)[1:])
+        return self.plain_scores, self._scores(self._targets_and_features(change)[1:])
+
+    @torch.no_grad()
+    def _targets_and_features(
+        self, change: dict[str, float] | None = None, view: Callable[[Tensor], Tensor] = torch.clone
+    ) -> list[np.ndarray]:
+        """The images come in the same order at every call."""
+        recipe = Recipe.parse({"seed": self.setup.recipe.seed, "batch_size": _IMAGES_AT_ONCE, "workers": 0, **(change or {})})
+        loader = Loader(self.sample, recipe, loss_for(self.setup.data.task, recipe))
+        batches = []
+        with closing(loader.batches(0, _IMAGES_AT_ONCE, Distributed(self.device))) as stream:
+            for _, images, targets in islice(stream, batch_count(len(self.sample), _IMAGES_AT_ONCE)):
+                images = view(images)
+                with autocast(with_precision(self.setup.recipe, self.network, self.device), self.device):
+                    _, features = WithFeatures(self.network)(images)
+                parts = [targets, features, *_statistics(images.cpu())]
+                batches.append([part.float().nan_to_num(0, 0, 0).cpu().numpy() for part in parts])
+        return [np.concatenate(parts, dtype=np.float64) for parts in zip(*batches, strict=True)]
+
+    def _scores(self, kinds: list[np.ndarray]) -> np.ndarray:
+        """For each target, the best R² of any kind of features, with each image left out in turn."""
+        from sklearn.linear_model import RidgeCV
+        from sklearn.preprocessing import StandardScaler
+
+        scores = np.zeros(self.targets.shape[1])
+        for features in kinds:
+            if features.size and scores.size:
+                probe = RidgeCV(_PENALTIES * features.shape[1], alpha_per_target=True)
+                probe.fit(StandardScaler().fit_transform(features), StandardScaler().fit_transform(self.targets))
+                scores = np.maximum(scores, 1 + probe.best_score_)  # That is minus the mean squared error.
+        return scores
 
 
-def _features(network: nn.Module, images: Tensor, recipe: Recipe) -> Tensor:
-    with autocast(with_precision(recipe, network, images.device), images.device):
-        return WithFeatures(network)(images)[1]
+def _mirrored(images: Tensor) -> Tensor:
+    return images.flip(-1)
+
+
+def _without_colour(images: Tensor) -> Tensor:
+    """Grey, and of one brightness and contrast. A sensor's bands stay apart, since a shape may show in one alone."""
+    if images.shape[1] == 3:
+        images = images.mean(dim=1, keepdim=True).expand_as(images)
+    centred = images - images.mean(dim=(2, 3), keepdim=True)
+    return centred / centred.std(dim=(2, 3), keepdim=True, correction=0).clamp(min=1e-3)
 
 
 def _statistics(images: Tensor) -> list[Tensor]:
@@ -117,4 +151,18 @@ def _statistics(images: Tensor) -> list[Tensor]:
     levels = torch.from_numpy(np.quantile(planes.numpy(), _QUANTILES, axis=2)).transpose(0, 1).flatten(1)
     direction = (torch.atan2(down, across) / (2 * np.pi) * _DIRECTIONS).nan_to_num().round().long() % _DIRECTIONS
     by_direction = torch.zeros(len(images), _DIRECTIONS).scatter_add(1, direction.flatten(1), edges.flatten(1) ** 2)
-    return [thumbnails, torch.cat([levels, planes.std(dim=2)], dim=1), functional.normalize(by_direction, p=1)]
+    return [thumbnails, levels, functional.normalize(by_direction, p=1), _moments(images)]
+
+
+def _moments(images: Tensor) -> Tensor:
+    """The spread and the skew of whatever stands out from the ground, wherever it lies."""
+    small = functional.adaptive_avg_pool2d(images, _MOMENTS_SIDE).flatten(2)
+    distance = (small - small.median(dim=2, keepdim=True).values).norm(dim=1)
+    mass = functional.normalize((distance - distance.amax(dim=1, keepdim=True) / 2).relu(), p=1)
+    places = torch.cartesian_prod(*[torch.arange(float(_MOMENTS_SIDE))] * 2)
+    down, across = (places - (mass @ places)[:, None]).unbind(dim=2)
+    spread = (mass * (down**2 + across**2)).sum(dim=1, keepdim=True).sqrt().clamp(min=1e-3)
+    moments = [spread[:, 0]]
+    for first, second in ((2, 0), (1, 1), (3, 0), (2, 1), (1, 2), (0, 3)):
+        moments.append((mass * (down / spread) ** first * (across / spread) ** second).sum(dim=1))
+    return torch.stack(moments, dim=1)
