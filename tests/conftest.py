@@ -15,6 +15,9 @@ settings.load_profile("seeded")
 # Some tests import ONNX Runtime themselves, and it would otherwise report its use.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+# No test downloads, nor finds a backbone in this machine's cache. So `auto` never chooses `finetune` by itself.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(Path(__file__).with_name("no-hub-cache"))}
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Workers that each took every core would spend their time waiting for one another.
     os.environ.setdefault("OMP_NUM_THREADS", "1")

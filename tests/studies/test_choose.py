@@ -7,7 +7,7 @@ import pytest
 
 import visionmlp
 from tests.inference.helpers import CLASSES, make_sheet
-from tests.studies.helpers import TINY, planned, rows_of, write_plan
+from tests.studies.helpers import planned, rows_of, write_plan
 from tests.training.helpers import write_npz
 from visionmlp import UserError
 
@@ -93,16 +93,3 @@ def test_a_data_set_names_its_own_test_sets(tmp_path):
         return ["".join(test.name for test in run.tests) for run in planned(plan, **flags)[2]]
 
     assert (tests(), tests(datasets=["a"]), tests(datasets=["b"])) == (["abc", "bd"], ["abc"], ["bd"])
-
-
-def test_train_names_a_recipe_for_several_sites_or_few_images_unless_one_is_given(tmp_path, cli):
-    several = make_sheet(tmp_path / "several", CLASSES * 10, site=["a"] * 10 + ["b"] * 10)
-    one = make_sheet(tmp_path / "one", CLASSES * 10)
-
-    def said(name, sheet, *flags):
-        tiny = ["--model", "caterpillar_nano", "--model-args", "widths=4", "depths=1", "--epochs", TINY["epochs"]]
-        return cli("train", "--data", sheet, "--out", tmp_path / name, *tiny, *flags)[2]
-
-    assert said("a", several).count("2 sites, and the default recipe") == 1
-    assert "only 14 training images" in said("b", one, "--img-size", 32)
-    assert "study choose" not in said("c", one) + said("d", several, "--recipe", "fast")

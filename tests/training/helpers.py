@@ -57,7 +57,7 @@ def write_npz(path, train=40, val=11, test=9, side=8, channels=1, classes=2, see
 def stepper(data, device, settings):
     """A function that takes the next step of a new run, and returns its loss on the device."""
     torch.manual_seed(0)
-    request = new_request(str(data), None, settings)
+    request = new_request(str(data), "fast", settings)
     start = resolve(request, [])
     setup = build(request, start, prepare_training(request.source, request.splitting, start.input, request.recipe))
     recipe, distributed = setup.recipe, Distributed(torch.device(device))

@@ -1,6 +1,7 @@
 """What `train` says of its model at the end."""
 
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -20,6 +21,9 @@ def test_a_model_that_has_learnt_stands_beside_the_constant_answer(tmp_path, dat
     result = visionmlp.train(data, tmp_path / "run", **LEARNING)
     assert (result.test["accuracy"], result.baseline) == (1, {"accuracy": pytest.approx(5 / 9)})
     assert "no better" not in result.summary()
+    low, high = result.intervals["accuracy"]
+    assert 0.5 < low < 0.8 < high == 1
+    assert f"interval: accuracy {low:.4f} to 1.0000\nalways giving one answer" in result.summary()
     assert visionmlp.load(result).card.training["test"] == result.test
 
 
@@ -29,6 +33,13 @@ def test_a_model_that_is_no_better_is_called_so(tmp_path, data, cli):
         "train", "--data", changed(data, test_labels=1 - labels), "--out", tmp_path / "run", *as_flags(LEARNING)
     )
     assert outcome.out.endswith("one answer: accuracy 0.4444\nThe model's accuracy is no better than that.\n")
+
+
+def test_it_prints_no_line_for_an_epoch_and_ends_with_a_command_that_works(tmp_path, data, cli):
+    lines = cli("train", "--data", data, "--out", tmp_path / "my run", *as_flags(LEARNING)).err.splitlines()
+    assert not [line for line in lines if line.startswith("epoch")]
+    assert cli(*shlex.split(lines[-1].partition(": visionmlp ")[2]), "--resamples", 0).status == 0
+    assert (tmp_path / "my run-scores/report.html").exists()
 
 
 def test_pictures_of_the_training_split_stay_out_of_the_test_score(tmp_path, data):

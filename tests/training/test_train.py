@@ -26,7 +26,7 @@ def test_the_default_data_and_model_learn(tmp_path, cli, history_plots):
     outcome = cli("train", "--out", run, "--epochs", 4)
     assert outcome.status == 0
     assert float(outcome.out.split("test: accuracy ")[1].split(",")[0]) > 0.9
-    assert "left" in outcome.err
+    assert "Chose the recipe fast, since pictures of 8 px" in outcome.err
     assert len(history_of(run)) == 4
     assert Image.open(run / "history.png").width > 500
     recipe = load_recipe(run / "recipe.yaml")

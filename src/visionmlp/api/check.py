@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from visionmlp.api import UNSET, DataKeywords, PathLike, Size, given, public
-from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override
+from visionmlp.artifacts.recipe_file import AUTO, override, read_chain
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
 from visionmlp.core.errors import UserError
@@ -16,14 +16,15 @@ from visionmlp.core.findings import Finding
 from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
 from visionmlp.data import PreprocessingRequest, find_source
-from visionmlp.data.audit.auditing import Audit, audit_source
+from visionmlp.data.audit.auditing import Audit, audit_source, training_shapes
 from visionmlp.data.audit.contact_sheet import write_contact_sheet
 from visionmlp.data.audit.shortcuts import audit_shortcuts
 from visionmlp.data.audit.summary import coverage_of, summarize
 from visionmlp.data.choosing_preprocessing import with_statistics
 from visionmlp.data.manifest import SPLITS
 from visionmlp.data.splits.record import SplitRow
-from visionmlp.images.preprocessing import Resize, Standardize
+from visionmlp.images.preprocessing import Preprocessing, Resize, Standardize
+from visionmlp.training.auto import Machine, with_choice
 
 # The default model's size_range, which would take seconds to look up, since that imports torch.
 DEFAULT_SIZE_RANGE = (1, 64)
@@ -88,7 +89,8 @@ def check(
     """
     settings = given(locals(), Recipe, SplitOptions)
     options, splitting = DataOptions.parse(reading), SplitOptions.take(settings)
-    chosen = override(load_recipe(recipe or DEFAULT_RECIPE), settings)
+    chain = read_chain(str(recipe or AUTO))
+    chosen = override(chain.resolve(), settings)
     page = None if contact_sheet is None else Path(contact_sheet).expanduser()
     if page:
         if page.suffix.lower() != ".png":
@@ -96,7 +98,13 @@ def check(
         if os.path.lexists(page):
             refuse_overwriting(page, setting="contact_sheet")
 
-    audit = audit_source(find_source(data, options), splitting, _request(chosen))
+    source = find_source(data, options)
+    if chain.is_open:  # Only torch could tell what this machine has, so we assume a usual one.
+        shapes = training_shapes(source, splitting)
+        chain = with_choice(chain, settings, len(source.manifest.samples), shapes, Machine())
+        chosen = override(chain.resolve(), settings)
+    is_packaged = not (chain.files or settings.keys() & {"model", "init"})
+    audit = audit_source(source, splitting, _request(chosen, is_packaged))
     shortcuts = audit_shortcuts(audit)
     findings = audit.findings + shortcuts.findings
     coverage = coverage_of(audit, shortcuts)
@@ -115,7 +123,11 @@ def check(
     )
 
 
-def _request(recipe: Recipe) -> PreprocessingRequest:
+def _request(recipe: Recipe, has_packaged_model: bool) -> PreprocessingRequest:
+    if has_packaged_model and recipe.img_size and (recipe.pretrained or "." in (recipe.model or "")):
+        # Those weights all take 8-bit colour, and their mean and deviation change nothing in an audit.
+        base = Preprocessing(recipe.img_size, 3, mean=(0.5,) * 3, std=(0.25,) * 3)
+        return PreprocessingRequest.of(recipe, DEFAULT_SIZE_RANGE, base)
     if recipe.model in (None, DEFAULT_MODEL) and not recipe.init and not recipe.pretrained:
         return PreprocessingRequest.of(recipe, DEFAULT_SIZE_RANGE)
     from visionmlp.models import size_range

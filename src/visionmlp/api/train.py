@@ -9,6 +9,7 @@ from torch import nn
 
 from visionmlp.api import UNSET, PathLike, Size, given, public
 from visionmlp.artifacts.locating import is_model, is_on_hub
+from visionmlp.artifacts.recipe_file import AUTO
 from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.config.data import DataOptions, FoldOptions, SplitOptions
 from visionmlp.config.recipe import PRETRAINING_RECIPE, PretrainOptions, Recipe, StudentOptions
@@ -149,10 +150,10 @@ def train(
         data: a built-in name (by default digits), a folder, an .npz file, a label sheet, a YAML file, a pandas
             DataFrame, `(images, labels)` or a torch Dataset.
         out: a new folder for the run.
-        recipe: the name of a packaged recipe (by default fast), or a YAML file.
+        recipe: the name of a packaged recipe, or a YAML file. The default, auto, chooses by the images and the device.
         resume: continue the run in `out`, if there is one.
         callback: is called after each epoch with a flat dict of its metrics, as `wandb.log` takes.
-        model: one of `list_models()` (by default caterpillar_nano_v2), any timm model's name, or your own module.
+        model: one of `list_models()`, any timm model's name, or your own module.
             That is trained in place, and ends with the weights that were kept.
         fold: (k, n) tests on the k-th of n folds of all the images.
         test_on_val: a source's validation split serves as the test split, if it has none.
@@ -232,8 +233,8 @@ def pretrain(
     if teacher is not UNSET and is_model(teacher) and not is_on_hub(teacher):
         teaching["teacher"] = str(absolute(teacher))  # The run may be resumed from another working folder.
     with open_run(_run_folder(out, callback), resume, asked_device(recipe, settings)) as run:
-        if not run.info:
-            recipe = recipe or PRETRAINING_RECIPE
+        if not run.info and recipe in (None, AUTO):
+            recipe = PRETRAINING_RECIPE
         request = _request(run, "pretrain", data, recipe, resume, settings)
         options = PretrainOptions.parse(teaching)
         if run.info and run.info.pretraining:
@@ -268,4 +269,4 @@ def _request(
             raise UserError(f"{path} holds no run to resume. To start one there, give {option('data')} too.")
         if data is None and called == "pretrain":
             raise UserError(f"Name the images to learn from with {option('data')}.")
-        return new_request(data, recipe, settings)
+        return new_request(data, recipe, settings, run.distributed)

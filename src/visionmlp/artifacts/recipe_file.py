@@ -16,7 +16,8 @@ from visionmlp.core.files import write_text
 from visionmlp.core.naming import option
 from visionmlp.core.terminal import log, say_once
 
-DEFAULT_RECIPE = "fast"
+AUTO, FINETUNE = "auto", "finetune"  # These two are completed from the images and the device.
+DEFAULT_RECIPE = "fast"  # of a study's arm. That of `train` is AUTO.
 _PACKAGED = Path(__file__).parents[1] / "config" / "recipes"
 _EXCLUSIVE = (
     ("epochs", "time"),
@@ -32,6 +33,7 @@ class PackagedRecipe(Stored):
 
     name: str  # empty for the default recipe
     settings: dict[str, Any]
+    choice: str = ""  # which recipe the settings were chosen from, and why
 
     @classmethod
     def of_today(cls, name: str) -> Self:
@@ -56,6 +58,11 @@ class RecipeChain:
 
     base: PackagedRecipe | None
     files: tuple[tuple[Path, dict[str, Any]], ...] = ()
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its base is yet to be chosen for the images."""
+        return self.base is not None and self.base.name in (AUTO, FINETUNE) and not self.base.choice
 
     def resolve(self) -> Recipe:
         recipe = Recipe.parse(self.base.settings if self.base else {})

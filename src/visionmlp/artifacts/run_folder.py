@@ -50,6 +50,7 @@ class StoredResult(Stored):
     test: RunScores | None
     seconds: float
     baseline: RunScores | None = None  # of the best constant answer, on the images of `test` or else of `validation`
+    intervals: dict[str, tuple[float, float]] | None = None  # of the scores of `test` that have one
     seen_in_test: int = 0  # test images that `test` leaves out, since the model has seen their picture or patient
     whole_test: RunScores | None = None  # with those too, if there are any
     test_per_patient: RunScores | None = None  # by the model's rule for patients, if it has one

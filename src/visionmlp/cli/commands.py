@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import visionmlp
 from visionmlp.cli.flags import Parser, add_options, listing
 from visionmlp.core.errors import UserError, counted
-from visionmlp.core.naming import command
+from visionmlp.core.naming import command, flag_with_value, quoted
 from visionmlp.core.terminal import clock, is_rank_zero, log, printable, show, text_table
 
 Settings = dict[str, Any]  # the parsed arguments, named as the keywords of the command's Python function
@@ -80,14 +80,26 @@ def _train(settings: Settings) -> None:
         if result.weights == PROBE:
             kept = f"mean probe of {result.folds} folds" if result.folds else "probe"
         print(f"Kept the {kept} in {Path(settings['out']) / 'model'}, after {clock(result.seconds)}.")
-        print(result.summary())
+        print(result.summary(), flush=True)
+        log.info(f"Next, for a report: {_evaluating(settings)}")
 
 
-@_command(
-    "train --data labels.csv --recipe robust --out runs/eyes", "train a classifier, and leave a run folder", _train
-)
+def _evaluating(settings: Settings) -> str:
+    """The command that scores a run on its own source, which it reads as the run did."""
+    from visionmlp.artifacts.run_folder import RunFolder
+
+    run = Path(settings["out"]).expanduser()
+    info = RunFolder(run).read_info()
+    reading = info.data_options.model_dump(exclude_defaults=True, exclude={"task", "cache_gb"})
+    flags = [flag_with_value("data", source) for source in settings["data"] or [info.data]]
+    flags += [flag_with_value(name, value) for name, value in reading.items()]
+    flags.append(flag_with_value("out", run.with_name(f"{run.name}-scores")))
+    return " ".join([command("evaluate"), quoted(str(run)), *flags])
+
+
+@_command("train --data labels.csv --out runs/eyes", "train a classifier, and leave a run folder", _train)
 def _train_flags(parser: Parser) -> None:
-    from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, packaged_recipes, recipe_summary
+    from visionmlp.artifacts.recipe_file import AUTO, packaged_recipes, recipe_summary
     from visionmlp.config.data import FoldOptions
     from visionmlp.config.recipe import PRETRAINING_RECIPE, ModelSettings, StudentOptions
 
@@ -96,7 +108,7 @@ def _train_flags(parser: Parser) -> None:
     parser.epilog = listing("recipes", recipes)
     sources = f"{_SOURCE} (default digits); repeat the flag to join sources"
     parser.add_argument("--data", metavar="SRC", action="append", help=sources)
-    _add_run_flags(parser, f"one of those below (default {DEFAULT_RECIPE})")
+    _add_run_flags(parser, f"one of those below (default {AUTO})")
     add_options(parser, ModelSettings, "model and input")
     add_options(parser, StudentOptions, "learning from a trained model")
     add_options(parser, FoldOptions, "an ensemble of folds")
@@ -270,7 +282,7 @@ def _check(settings: Settings) -> None:
 
 @_command("check --data labels.csv", "audit a data set before training", _check)
 def _check_flags(parser: Parser) -> None:
-    from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE
+    from visionmlp.artifacts.recipe_file import AUTO
     from visionmlp.config.data import DataOptions, SplitOptions
     from visionmlp.config.recipe import ModelSettings, Recipe
 
@@ -279,7 +291,7 @@ def _check_flags(parser: Parser) -> None:
     parser.add_argument(
         "--contact-sheet", metavar="FILE.png", type=Path, help="a new file for the pictures (default contact-sheet.png)"
     )
-    parser.add_argument("--recipe", metavar="NAME|FILE", help=f"as you will train (default {DEFAULT_RECIPE})")
+    parser.add_argument("--recipe", metavar="NAME|FILE", help=f"as you will train (default {AUTO})")
     of_input = ModelSettings.model_fields.keys() - {"model_args", "fine_tune", "train_sizes", "test_flips"}
     add_options(parser, Recipe, "as you will train, over the recipe", only={*of_input, "seed"})
     add_options(parser, DataOptions, "reading the data")

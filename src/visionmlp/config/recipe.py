@@ -82,7 +82,9 @@ def with_shorter_side(size: tuple[int, int], side: int) -> tuple[int, int]:
 class ModelSettings(Options):
     """The model and its input"""
 
-    model: str | None = _flag(None, f"one of `visionmlp models`, or any timm model (default {DEFAULT_MODEL})", "NAME")
+    model: str | None = _flag(
+        None, f"one of `visionmlp models`, or of timm (default: the recipe's, or {DEFAULT_MODEL})", "NAME"
+    )
     model_args: Annotated[dict[str, JsonValue], BeforeValidator(typed)] = _flag(
         {}, "architecture arguments, such as shift=2 depths=2,2"
     )

@@ -37,7 +37,7 @@ def flag_with_value(setting: str, value: Any) -> str:
     if isinstance(value, dict):
         value = [f"{key}={_with_commas(item)}" for key, item in value.items()]
     words = value if isinstance(value, list | tuple) else [value]
-    return " ".join([flag(setting), *(_quoted(str(word)) for word in words)])
+    return " ".join([flag(setting), *(quoted(str(word)) for word in words)])
 
 
 def option(setting: str, value: Any = None) -> str:
@@ -70,7 +70,7 @@ def _with_commas(value: Any) -> str:
     return str(value)
 
 
-def _quoted(word: str) -> str:
+def quoted(word: str) -> str:
     if sys.platform != "win32":
         return shlex.quote(word)
     # cmd.exe knows only double quotes, and a backslash is an ordinary character there.

@@ -21,12 +21,11 @@ from visionmlp.speed import accelerate
 from visionmlp.studies.data_statistics import DataStatistics
 from visionmlp.studies.runs import Run
 from visionmlp.studies.tables import amount
+from visionmlp.training.finetuning import PASSES_A_STEP, passes_until, with_precision
 from visionmlp.training.schedule import epochs_of
 from visionmlp.training.setup import starting_point
 from visionmlp.training.state import autocast, fitting_micro_batch, set_what_learns
 
-# A backward pass costs about twice the forward one.
-_PASSES_A_STEP = 3
 # Of a timed step: enough to fill the device, and little enough to take a second or so.
 _PROBE_MULTIPLY_ADDS = {"cpu": 4e9, "mps": 1e11, "cuda": 1e12}
 
@@ -75,7 +74,7 @@ def describe_cost(runs: Sequence[Run], statistics: Mapping[str, DataStatistics],
         speed = distributed.count * _speed(arms, distributed.device) if arms else 0
         for run, network, cost in arms:
             count, images = len(by_arm[run.arm]), max(round(statistics[data].images * run.splitting.train_share), 2)
-            epochs, passes = epochs_of(run.recipe, images), _PASSES_A_STEP
+            epochs, passes = epochs_of(run.recipe, images), passes_until(run.recipe, 1)
             if run.recipe.is_probe:
                 epochs, passes = 1, 1 + run.recipe.test_flips
             seconds, length = count * epochs * images * passes * cost.multiply_adds / speed, str(epochs)
@@ -107,6 +106,7 @@ def _timed_speed(network: Network, recipe: Recipe, device: torch.device) -> floa
     # The optimiser's step is left out: beside a small batch it would count for too much.
     model = accelerate(create_model(network.name, **network.arguments)).to(device)
     set_what_learns(model, recipe)
+    recipe = with_precision(recipe, model, device)
     shape, each = (network.arguments["in_chans"], *network.size), max(network.cost().multiply_adds, 1)
     most = min(recipe.batch_size, recipe.micro_batch_size or fitting_micro_batch(model, recipe, device, shape))
     images = torch.randn(max(min(most, int(_PROBE_MULTIPLY_ADDS[device.type] / each)), 2), *shape, device=device)
@@ -118,4 +118,4 @@ def _timed_speed(network: Network, recipe: Recipe, device: torch.device) -> floa
         loss.backward()
         loss.item()  # waits for the device
         seconds.append(time.perf_counter() - began)
-    return _PASSES_A_STEP * each * len(images) / min(seconds)
+    return PASSES_A_STEP * each * len(images) / min(seconds)

@@ -15,8 +15,10 @@ from visionmlp.config.recipe import DEFAULT_MODEL, MachineSettings, Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.core.terminal import log
+from visionmlp.data.splits.drawing import FRACTIONS
 from visionmlp.studies.adjusting import Study
 from visionmlp.studies.data_statistics import DataStatistics
+from visionmlp.training.auto import with_choice
 
 _LONGEST_SLUG = 40
 
@@ -113,7 +115,10 @@ def list_runs(study: Study, statistics: Mapping[str, DataStatistics], begun: Stu
                 for members in zip(*(listed[member, data] for member in arm.ensemble_of), strict=True):
                     runs.append(replace(members[0], arm=name, parent=None, members=members))
                 continue
-            for run in _runs_on(study, name, data, statistics, chains[name, data]):
+            chain = chains[name, data]
+            if chain.is_open:
+                chain = _with_choice(study, name, data, statistics[data], chain, listed)
+            for run in _runs_on(study, name, data, statistics, chain):
                 if (begun or plan).seeds_draw_splits and "split_seed" not in study.settings_of(data):
                     splitting = run.splitting.model_copy(update={"split_seed": run.recipe.seed})
                     run = replace(run, splitting=splitting, is_split_by_seed=True)
@@ -135,6 +140,16 @@ def list_runs(study: Study, statistics: Mapping[str, DataStatistics], begun: Stu
         return generation, data, seed, len(run.members), list(plan.arms).index(run.arm)
 
     return sorted(itertools.chain(*listed.values()), key=place)
+
+
+def _with_choice(
+    study: Study, arm: str, data: str, known: DataStatistics, chain: RecipeChain, listed: Mapping[Any, list[Run]]
+) -> RecipeChain:
+    settings = {key: value for key, value in layered(study, arm, data).items() if key in Recipe.model_fields}
+    for run in itertools.chain(*listed.values()):
+        if run.arm == study.plan.arms[arm].init_from:
+            settings |= {"model": run.ancestry[0].recipe.model, "init": run.ancestry[0].recipe.init or run.name}
+    return with_choice(chain, settings, round(known.images / FRACTIONS["train"]), known.shapes)
 
 
 def device_of(study: Study) -> str:
@@ -165,7 +180,9 @@ def _recipe_chains(study: Study, begun: StudyInfo | None) -> dict[tuple[str, str
             own[name, data] = by_name[base.name] = base
     changed = set()
     for key, chain in chains.items():
-        if chain.base:
+        if chain.is_open:  # A choice was made for one arm and data set, and serves no other.
+            chains[key] = replace(chain, base=own.get(key, chain.base))
+        elif chain.base:
             base = own.get(key) or by_name.get(chain.base.name, chain.base)
             chains[key] = replace(chain, base=base)
             if Recipe.parse(base.settings) != Recipe.parse(chain.base.settings):

@@ -7,7 +7,7 @@ colours do, leaves most of the score when it goes. The label itself takes the sc
 from collections.abc import Callable
 from contextlib import closing
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,13 +29,23 @@ from visionmlp.training.schedule import batch_count
 from visionmlp.training.setup import Setup
 from visionmlp.training.state import autocast
 
-_COLOUR, _SIDES = "colour or brightness", "left and right"
-# What a label may be a matter of, and the settings that change it.
-_CUES = {_COLOUR: ("colour", "lighting"), "fine detail": ("detail", "noise"), "size": ("zoom",), _SIDES: ("flip",)}
+
+class _Cue(NamedTuple):
+    """What a label may be a matter of. A score collapses if it falls by so much, and to so little of what it was."""
+
+    words: str
+    settings: tuple[str, ...]  # that change it
+    least_fall: float = 0.3
+    most_left: float = 0.5
+
+
+# A camera's colours can hold half of a probe's score at one site, and are just what a model must not learn.
+_COLOUR = _Cue("colour or brightness", ("colour", "lighting"), most_left=0.3)
+# Flips gain little, and erase such a label wholly. So less evidence will do.
+_SIDES = _Cue("left and right", ("flip",), least_fall=0.12)
+_CUES = (_COLOUR, _Cue("fine detail", ("detail", "noise")), _Cue("size", ("zoom",)), _SIDES)
 _MOST_IMAGES, _IMAGES_AT_ONCE = 160, 16
 _FEWEST_CASES = 12  # of a class or finding. With fewer, its score is noise.
-# A score collapses if it falls by this much, and to less than this fraction of what it was.
-_LEAST_FALL, _MOST_LEFT = 0.3, 0.5
 _LEAST_SEEN = 0.05
 _PENALTIES = np.logspace(-2, 1, 7)  # for each feature
 _THUMBNAIL_SIDE, _MOMENTS_SIDE, _DIRECTIONS = 6, 48, 16
@@ -47,22 +57,23 @@ def without_harmful_changes(setup: Setup, device: torch.device) -> Recipe:
     recipe = setup.recipe
     settled: dict[str, Any] = {"guarded": ()}
     probes = None
-    for cue, names in _CUES.items():
-        change = {name: getattr(recipe, name) for name in names if name in recipe.guarded and getattr(recipe, name)}
+    for cue in _CUES:
+        guarded = [name for name in cue.settings if name in recipe.guarded]
+        change = {name: getattr(recipe, name) for name in guarded if getattr(recipe, name)}
         if not change or len(setup.data.train) < 2 * _FEWEST_CASES or recipe.is_probe:
             continue
         probes = probes or _Probes(setup, device)
         before, after = probes.with_and_without(cue, change)
         if not before.size:
             break
-        log.debug(f"A probe's R² is {before.round(2)}, and without {cue} it is {after.round(2)}.")
-        fall = np.where(after < _MOST_LEFT * before, before - after, 0)
+        log.debug(f"A probe's R² is {before.round(2)}, and without {cue.words} it is {after.round(2)}.")
+        fall = np.where(after < cue.most_left * before, before - after, 0)
         worst = fall.argmax()
-        if fall[worst] >= _LEAST_FALL:
-            cause = f"The label seems to depend on {cue}: a probe's R² falls from {before[worst]:.2f} to "
+        if fall[worst] >= cue.least_fall:
+            cause = f"The label seems to depend on {cue.words}: a probe's R² falls from {before[worst]:.2f} to "
             cause += f"{after[worst]:.2f} without it"
-        elif cue == _SIDES and before.max() < _LEAST_SEEN:  # Flips gain little, and would erase such a label wholly.
-            cause = f"No probe can predict the label, so it might depend on {cue}"
+        elif cue == _SIDES and before.max() < _LEAST_SEEN:
+            cause = f"No probe can predict the label, so it might depend on {cue.words}"
         else:
             continue
         settled |= dict.fromkeys(change, 0.0)
@@ -86,13 +97,13 @@ class _Probes:
         self.targets = targets[:, np.minimum(above.sum(axis=0), below.sum(axis=0)) >= _FEWEST_CASES]
         self.plain_scores = self._scores(self.plain)
 
-    def with_and_without(self, cue: str, change: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+    def with_and_without(self, cue: _Cue, change: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
         if cue == _SIDES:
             # Features hardly differ between an image and its mirror image, so only their difference shows a side.
             pairs = list(zip(self.plain, self._targets_and_features(view=_mirrored)[1:], strict=True))
             sided = self._scores([own - mirrored for own, mirrored in pairs])
             return np.maximum(self.plain_scores, sided), self._scores([own + mirrored for own, mirrored in pairs])
-        if self.plain_scores.max(initial=0) < _LEAST_FALL:
+        if self.plain_scores.max(initial=0) < cue.least_fall:
             return self.plain_scores, self.plain_scores
         if cue == _COLOUR:  # Wild colours confuse a frozen network, whatever the label. Grey does not.
             return self.plain_scores, self._scores(self._targets_and_features(view=_without_colour)[1:])
@@ -103,7 +114,9 @@ class _Probes:
         self, change: dict[str, float] | None = None, view: Callable[[Tensor], Tensor] = torch.clone
     ) -> list[np.ndarray]:
         """The images come in the same order at every call."""
-        recipe = Recipe.parse({"seed": self.setup.recipe.seed, "batch_size": _IMAGES_AT_ONCE, "workers": 0, **(change or {})})
+        recipe = Recipe.parse(
+            {"seed": self.setup.recipe.seed, "batch_size": _IMAGES_AT_ONCE, "workers": 0, **(change or {})}
+        )
         loader = Loader(self.sample, recipe, loss_for(self.setup.data.task, recipe))
         batches = []
         with closing(loader.batches(0, _IMAGES_AT_ONCE, Distributed(self.device))) as stream:

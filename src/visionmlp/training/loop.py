@@ -177,7 +177,7 @@ class Loop:
             words.append(f"{title} {describe(scores)}")
         record.history.append(row)
         record.loss_sum = 0.0
-        log.info(" | ".join([*words, f"{clock(record.seconds * (1 - self.done) / self.done)} left"]))
+        log.debug(" | ".join(words))
 
     def _candidates(self) -> dict[str, Objective]:
         """The weights as they are scored and kept. In a short run, BatchNorm's statistics are measured for them."""

@@ -13,11 +13,13 @@ from visionmlp.config.recipe import Recipe
 from visionmlp.inference import Classifier
 from visionmlp.inference.torch_backend import TorchBackend
 from visionmlp.tasks import Calibration, Task
+from visionmlp.tasks.estimate import Resampling
 from visionmlp.tasks.outcomes import Outcomes
 from visionmlp.training.finetuning import groups_by_depth
 from visionmlp.training.losses import loss_for
 
 Scores = dict[str, float | None]  # None is undefined.
+_RESAMPLES = 1000
 
 
 class Objective(nn.Module, ABC):
@@ -104,6 +106,18 @@ def score(task: Task, labels: np.ndarray, logits: np.ndarray, calibration: Calib
         top1 = _by_rule(task, labels, logits, replace(calibration, threshold=None), changed)
         scores |= {f"top1_{name}": value for name, value in top1.items()}
     return scores | _by_rule(task, labels, logits, calibration, changed) | raw
+
+
+def intervals(
+    task: Task, labels: np.ndarray, logits: np.ndarray, calibration: Calibration, patients: np.ndarray, names: list[str]
+) -> dict[str, tuple[float, float]]:
+    """From resampled patients, as in `evaluate`. A score that rests on too few has none."""
+    outcomes = Outcomes(labels, *task.decide(logits, calibration), patients=patients)
+    found = {}
+    for name, estimate in task.score(outcomes, Resampling(patients, _RESAMPLES, seed=0), names).items():
+        if not estimate.undefined and (interval := estimate.interval()):
+            found[name] = interval
+    return found
 
 
 def describe(scores: Scores) -> str:

@@ -7,15 +7,17 @@ from typing import Any
 from torch import nn
 
 from visionmlp.artifacts.model_card import CUSTOM
-from visionmlp.artifacts.recipe_file import DEFAULT_RECIPE, load_recipe, override, packaged_recipes
+from visionmlp.artifacts.recipe_file import AUTO, PackagedRecipe, load_recipe, override, packaged_recipes, read_chain
 from visionmlp.artifacts.run_folder import RunInfo, StoredTeaching
 from visionmlp.config.data import DataOptions, FoldOptions, SplitOptions
 from visionmlp.config.options import Options
 from visionmlp.config.recipe import MachineSettings, Recipe
+from visionmlp.core.distributed import ALONE, Distributed
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import command, option
 from visionmlp.core.terminal import log
 from visionmlp.data import Source, find_source
+from visionmlp.data.audit.auditing import training_shapes
 from visionmlp.data.for_training import ScanCache
 from visionmlp.data.manifest import classes_of
 from visionmlp.data.sources.source import is_in_memory
@@ -24,8 +26,11 @@ from visionmlp.data.splits.rereading import as_the_run_read
 from visionmlp.models.own_modules import as_module
 from visionmlp.tasks import task_for
 from visionmlp.tasks.cells import SEPARATOR
+from visionmlp.training.auto import with_choice
 
 DEFAULT_DATA = "digits"
+# A run that began in bf16 may go on where there is none.
+_OF_THE_MACHINE = (*MachineSettings.model_fields, "precision")
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Request:
     recipe_name: str | None = None
     teaching: StoredTeaching | None = None
     teachers_split: SplitRecord | None = None  # which a new student takes
-    has_default_recipe: bool = False
+    choice: str = ""  # what `auto` has chosen for a new run, and why
 
 
 def asked_device(recipe: str | Path | None, settings: dict[str, Any]) -> str:
@@ -50,16 +55,26 @@ def asked_device(recipe: str | Path | None, settings: dict[str, Any]) -> str:
     return MachineSettings.take(of_recipe | settings).device
 
 
-def new_request(data: Any, recipe: str | Path | None, settings: dict[str, Any]) -> Request:
+def new_request(
+    data: Any, recipe: str | Path | None, settings: dict[str, Any], distributed: Distributed = ALONE
+) -> Request:
+    """Several `distributed` call this inside `failing_together`."""
     settings, module = _take_module(settings)
     reading, splitting = DataOptions.take(settings), SplitOptions.take(settings)
     folds = FoldOptions.take(settings).folds
     if folds and module is not None:
         raise UserError(f"{option('folds')} builds a network for each fold, so it needs a model's name, not a module.")
-    name = str(recipe or DEFAULT_RECIPE)
-    chosen = override(load_recipe(name), settings)
+    name, choice = str(recipe or AUTO), ""
+    chain = read_chain(name)
+    chosen = override(chain.resolve(), settings)
     source = find_source(DEFAULT_DATA if data is None else data, reading)
-    return Request(source, splitting, chosen, module, folds=folds, recipe_name=name, has_default_recipe=not recipe)
+    if chain.is_open:
+        chain = with_choice(chain, settings, len(source.manifest.samples), training_shapes(source, splitting))
+        chain = distributed.exchange("recipe", chain)[0]  # Another machine may have chosen otherwise.
+        chosen = override(chain.resolve(), settings)
+        if chain.base and chain.base.name == AUTO:
+            choice = chain.base.choice
+    return Request(source, splitting, chosen, module, folds=folds, recipe_name=name, choice=choice)
 
 
 def resumed_request(
@@ -75,7 +90,14 @@ def resumed_request(
 
     if recipe and _stands_for_stored_settings(recipe, info):
         recipe = None
-    asked = override(load_recipe(recipe) if recipe else info.requested_recipe, settings)
+    base = info.requested_recipe
+    if recipe:
+        chain = read_chain(str(recipe))
+        # What a file leaves to `auto` or `finetune` stays as it was chosen.
+        if chain.is_open and chain.files:
+            chain = replace(chain, base=PackagedRecipe(name=AUTO, settings=base.model_dump()))
+        base = chain.resolve()
+    asked = override(base, settings)
     if asked.init and not asked.model:  # Those weights say which model it is.
         asked = asked.model_copy(update={"model": info.recipe.model})
     # The data options are not compared: the images may have moved, and what they yield is compared file by file.
@@ -87,8 +109,8 @@ def resumed_request(
     refuse_changed_settings(changes, info, run)
 
     machine = {}
-    for name, field in MachineSettings.model_fields.items():
-        if name in settings or (recipe and getattr(asked, name) != field.default):
+    for name in _OF_THE_MACHINE:
+        if name in settings or (recipe and getattr(asked, name) != Recipe.model_fields[name].default):
             machine[name] = getattr(asked, name)
     resolved = info.recipe.model_copy(update=machine)
     return Request(source, info.split_options, resolved, module, folds=folds.folds)
@@ -99,7 +121,7 @@ def changed_settings(now: Options, *stored: Options) -> list[str]:
     changes = []
     for name, value in now:
         earlier = [getattr(one, name) for one in stored]
-        if name not in MachineSettings.model_fields and value not in earlier:
+        if name not in _OF_THE_MACHINE and value not in earlier:
             changes.append(f"{name} was {earlier[-1]!r} and is now {value!r}")
     return changes
 
@@ -124,7 +146,7 @@ def _stands_for_stored_settings(recipe: str | Path, info: RunInfo) -> bool:
     if info.recipe_name is None:  # Earlier releases did not store it.
         log.info(f"This run goes on with the settings that it stored, whatever {option('recipe', recipe)} means today.")
         return True
-    return info.recipe_name == str(recipe)
+    return str(recipe) in (info.recipe_name, AUTO)
 
 
 def as_begun(source: Source, info: RunInfo, split: SplitRecord) -> Source:

@@ -1,5 +1,6 @@
 """A run from top to bottom: read, resolve, scan, split, build, fit, finish."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -29,7 +30,6 @@ from visionmlp.core.distributed import ALONE, Distributed, start_distributed
 from visionmlp.core.errors import UserError, counted, indented
 from visionmlp.core.files import absolute, mark_outputs
 from visionmlp.core.naming import command, option
-from visionmlp.core.spelling import folded
 from visionmlp.core.terminal import log
 from visionmlp.data import ImageSet, Seen, Source, prepare_training
 from visionmlp.data.audit.auditing import training_shapes
@@ -42,21 +42,24 @@ from visionmlp.images import Preprocessing
 from visionmlp.inference import Classifier
 from visionmlp.inference.torch_backend import load_folder
 from visionmlp.models import ModelSpec
-from visionmlp.speed.accelerating import lacks_core
+from visionmlp.models.own_modules import copy_module
+from visionmlp.speed.accelerating import accelerate, lacks_core
 from visionmlp.speed.compat import is_compile_error
 from visionmlp.tasks import METRICS, Calibration, positive_class_warning
+from visionmlp.tasks.outcomes import number_patients
+from visionmlp.training.finetuning import passes_until, with_precision
 from visionmlp.training.fitting import check_probe, fit_network, fit_probe, load_kept_weights
 from visionmlp.training.folds import fit_networks_in_folds, fit_probes_in_folds
 from visionmlp.training.guarding import without_harmful_changes
 from visionmlp.training.loop import Callback
-from visionmlp.training.objective import Scores, describe, score
+from visionmlp.training.objective import Scores, describe, intervals, score
 from visionmlp.training.optimizers import check_optimizer
 from visionmlp.training.outputs import Checkpoint, Record, check_tensorboard, last_checkpoint
 from visionmlp.training.per_patient import add_patient_rule, check_patients, score_patients
 from visionmlp.training.request import Request, as_begun
 from visionmlp.training.schedule import batch_count
 from visionmlp.training.setup import Setup, build, resolve
-from visionmlp.training.state import seed_torch, set_what_learns
+from visionmlp.training.state import autocast, seed_torch, set_what_learns
 from visionmlp.training.student import open_teacher
 from visionmlp.training.workers import WORKER_DIED
 
@@ -65,9 +68,9 @@ _FEWEST_TO_VALIDATE = 5
 # These are told by their words, since only CUDA has an error class for it.
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 _WORKER_FAULTS = (WORKER_DIED, "shared memory")
-_FEW_IMAGES = 1000
-# A backbone that was pretrained on photographs has little to offer below this side.
-_SMALLEST_SIDE_FOR_PROBE = 32
+_TIMED_IMAGES = 16
+# Validating, saving and the last scores, as a factor on the steps' own time.
+_OVERHEAD = 1.3
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class TrainResult:
     seen_in_test: int = 0
     whole_test: Scores | None = None  # with the seen images too, if there are any
     test_per_patient: Scores | None = None  # by the model's rule for patients, if it has one
+    intervals: dict[str, tuple[float, float]] | None = None  # the 95% intervals of the scores of `test`
 
     def summary(self) -> str:
         """The scores, as the command prints them."""
@@ -99,6 +103,11 @@ class TrainResult:
             lines.append("test: none, since the model has seen the picture or patient of every test image")
         else:
             lines.append("test: this source has no test split")
+        if self.intervals:
+            ranges = [
+                f"{name.replace('_', ' ')} {low:.4f} to {high:.4f}" for name, (low, high) in self.intervals.items()
+            ]
+            lines.append(f"its 95% interval: {', '.join(ranges)}")
         if self.test_per_patient:
             lines.append(f"test, per patient: {describe(self.test_per_patient)}")
         if self.whole_test:
@@ -332,20 +341,34 @@ def _advise(request: Request, setup: Setup, distributed: Distributed) -> None:
     warning = positive_class_warning(data.task.classes, data.task.positive_class)
     if warning and not (recipe.positive_class or data.task.class_order):
         log.warning(warning)
-    if not request.has_default_recipe or recipe.init or recipe.pretrained:
-        return
-    sites = {folded(row.site) for row in data.record.rows if row.site}
-    probe, choose = option("recipe", "probe"), f"`{command('study')} choose`"
-    if len(sites) > 1:
-        log.info(
-            f"These images come from {len(sites)} sites, and the default recipe learns what is peculiar to each. "
-            f"For a model that holds at others, try {option('recipe', 'robust')} or {probe}. {choose} compares them."
-        )
-    elif len(data.train) < _FEW_IMAGES and min(data.preprocessing.size) >= _SMALLEST_SIDE_FOR_PROBE:
-        log.info(
-            f"With only {counted(len(data.train), 'training image')}, a pretrained backbone may do better: {probe}. "
-            f"{choose} compares it with the MLPs."
-        )
+    if request.choice:
+        height, width = data.preprocessing.size
+        length = _in_words(recipe.time or _expected_seconds(setup, distributed) * (request.folds or 1))
+        log.info(f"Chose the recipe {request.choice}: {recipe.model} at {height}×{width} px, for {length}.")
+
+
+def _expected_seconds(setup: Setup, distributed: Distributed) -> float:
+    """From a forward pass on this machine. The first one only warms up."""
+    device, preprocessing = distributed.device, setup.data.preprocessing
+    network = accelerate(copy_module(setup.model)).to(device).eval()
+    count = min(setup.recipe.micro_batch_size or setup.recipe.batch_size, _TIMED_IMAGES)
+    images = torch.zeros(count, preprocessing.channels, *preprocessing.size, device=device)
+    with torch.no_grad(), autocast(with_precision(setup.recipe, network, device), device):
+        for _ in range(2):
+            began = time.monotonic()
+            network(images).cpu()
+    if device.type == "cuda":  # A GPU takes about as long for a whole batch.
+        count = setup.recipe.batch_size
+    views = (setup.recipe.epochs or 1) * len(setup.data.train) / distributed.count
+    return _OVERHEAD * (time.monotonic() - began) / count * views * passes_until(setup.recipe, 1)
+
+
+def _in_words(seconds: float) -> str:
+    if seconds < 45:
+        return "under a minute"
+    if seconds < 2 * 3600:
+        return f"about {counted(round(seconds / 60), 'minute')}"
+    return f"about {round(seconds / 3600)} hours"
 
 
 def _begin(run: OpenRun, request: Request, setup: Setup, folds: Folds | None) -> None:
@@ -479,6 +502,12 @@ def _finish(
             if rule:
                 unseen = data.test.subset(np.flatnonzero(is_unseen))
                 scores["test_per_patient"] = score_patients(setup, unseen, logits[is_unseen], rule)
+            if np.isfinite(logits).all():
+                patients = number_patients(sample.patient for sample in data.test.samples)[is_unseen]
+                names = [name for name in scores["test"] if name in (select_by, task.main_metric) and name != "loss"]
+                scores["intervals"] = intervals(
+                    task, scored_labels, logits[is_unseen], best.calibration, patients, names
+                )
             card = read_card(folder.model / CONFIG)
             replace_card(folder.model, card.model_copy(update={"training": card.training | {"test": scores["test"]}}))
     constant = np.tile(task.trivial_logits(data.train.labels), (len(scored_labels), 1))

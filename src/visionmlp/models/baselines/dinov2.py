@@ -8,7 +8,7 @@ from timm.layers import resample_abs_pos_embed
 from timm.models import get_pretrained_cfg_value
 from torch import Tensor
 
-from visionmlp.core.errors import UserError, first_line
+from visionmlp.models.baselines.timm_models import download_error
 
 TIMM_NAMES = {f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
 
@@ -23,11 +23,26 @@ _RENAMED = {
 }
 _QUERY = "attention.attention.query"
 _PATCH = 14
+_FILE = "model.safetensors"
+_SECONDS_FOR_HUB = 3
 
 
 def is_dinov2(name: str) -> bool:
     """Without registers. For the models that have them, Meta resamples the position table as timm does."""
     return name in TIMM_NAMES or name.partition(".")[0].endswith("_patch14_dinov2")
+
+
+def can_be_had(repository: str) -> bool:
+    """Whether the weights are in the Hub's cache, or the Hub offers them within seconds."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    if isinstance(try_to_load_from_cache(repository, _FILE), str):
+        return True
+    try:
+        get_hf_file_metadata(hf_hub_url(repository, _FILE), timeout=_SECONDS_FOR_HUB)
+    except Exception:  # The Hub's client raises its own errors, and those of its HTTP library.
+        return False
+    return True
 
 
 def published_weights(name: str, size: tuple[int, int] | None) -> dict[str, Tensor]:
@@ -38,11 +53,9 @@ def published_weights(name: str, size: tuple[int, int] | None) -> dict[str, Tens
     if name not in TIMM_NAMES:
         repository = str(get_pretrained_cfg_value(name, "hf_hub_id"))
     try:
-        file = hf_hub_download(repository, "model.safetensors")
+        file = hf_hub_download(repository, _FILE)
     except Exception as error:  # The Hub's client raises its own errors, and those of its HTTP library.
-        raise UserError(
-            f"Cannot download the weights of {repository}: {first_line(error)}. Check the connection to huggingface.co."
-        ) from error
+        raise download_error(repository, error) from error
     state = in_timm_layout(load_file(file))
     if size and min(size) >= _PATCH:
         # timm's loader would antialias the table, which the network was not trained with.

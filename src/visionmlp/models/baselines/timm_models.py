@@ -14,6 +14,7 @@ from timm.models.mlp_mixer import MlpMixer
 from torch import Tensor, nn
 
 from visionmlp.core.errors import UserError, first_line
+from visionmlp.core.naming import command, option
 from visionmlp.models.baselines import token_pooling
 from visionmlp.models.baselines.small_images import (
     CONSTRUCTORS,
@@ -107,9 +108,15 @@ def build(
         # A failed download raises whatever the hub's HTTP library does.
         if not pretrained or weights is not None:
             raise
-        raise UserError(
-            f"Cannot download the weights of {name}: {first_line(error)}. Check the connection to huggingface.co."
-        ) from error
+        raise download_error(name, error) from error
+
+
+def download_error(name: str, error: Exception) -> UserError:
+    return UserError(
+        f"Cannot download the weights of {name}: {first_line(error)}. Check the connection to huggingface.co. Or give "
+        f"a local model folder as {option('init', 'DIR')}, which `{command('import')}` makes from timm's files. "
+        f"{option('recipe', 'robust')} needs no download."
+    )
 
 
 def _create(name: str, arguments: dict[str, Any], pretrained: bool, weights: dict[str, Any] | None) -> nn.Module:

@@ -1,0 +1,130 @@
+"""`--recipe auto`: the recipe, model and input size that suit some images, by the rules of docs/choosing.md.
+
+A choice takes the place of the packaged recipe, so all that the user names still lies over it. `check` calls this
+too, and so it imports torch only to look at the machine.
+"""
+
+import math
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from visionmlp.artifacts.card_file import read_card
+from visionmlp.artifacts.locating import CONFIG, find_model_folder, is_model
+from visionmlp.artifacts.recipe_file import AUTO, FINETUNE, PackagedRecipe, RecipeChain, load_recipe, override
+from visionmlp.config.recipe import Recipe
+from visionmlp.core.distributed import pick_device
+from visionmlp.core.errors import counted
+from visionmlp.core.naming import option
+from visionmlp.data.scanning import ShapeHWC
+
+_TINY_BELOW, _LARGE_FROM = 48, 640  # px
+_MOST_IMAGES_ON_CPU, _MOST_IMAGES_ON_GPU = 10_000, 100_000
+_MOST_BANDS = 4
+# DINOv2's sides are multiples of its patch. The slow one keeps 500 images within a quarter of an hour on two cores.
+_PATCH, _SMALLEST_SIDE, _SLOW_SIDE, _USUAL_SIDE, _LARGEST_SIDE = 14, 126, 182, 224, 518
+_MLP_SIDE = 384
+# The maximum keeps a sign that fills one position of the map, and a mild zoom keeps it in the picture.
+_FOR_SMALL_SIGNS = {"img_size": _MLP_SIDE, "model_args": {"global_pool": "avgmax"}, "steps": 300, "zoom": 0.15}
+_FOR_SMALL_SIGNS |= {"translate": 0.03, "detail": 0, "noise": 0}
+_FOR_LARGE_SETS = {"steps": None, "validations": None, "batch_size": 64}
+# BatchNorm lets these families bear ten times the rate of a transformer, and they need it.
+_WITH_BATCH_NORM = re.compile(r"caterpillar|medmlp|smlpnet|resne[xs]?t|densenet|efficientnet|mobilenet|regnet")
+_FOR_BATCH_NORM = {"lr": 1e-3, "layer_decay": 0.9, "frozen_fraction": 0}
+
+
+@dataclass(frozen=True)
+class Machine:
+    is_gpu: bool = False
+    is_fast: bool = True  # It is a GPU, or has bf16.
+    may_ask_hub: bool = False
+
+    @classmethod
+    def of(cls, device_name: str) -> "Machine":
+        from visionmlp.speed.compat import has_fast_bf16
+
+        device = pick_device(device_name)
+        return cls(device.type == "cuda", device.type != "cpu" or has_fast_bf16(device), may_ask_hub=True)
+
+    def lacks(self, backbone: str) -> bool:
+        if not self.may_ask_hub:
+            return False
+        from visionmlp.models.baselines.dinov2 import can_be_had
+
+        return not can_be_had(backbone)
+
+
+def with_choice(
+    chain: RecipeChain,
+    settings: Mapping[str, Any],
+    images: int,
+    shapes: Sequence[ShapeHWC],
+    machine: Machine | None = None,
+) -> RecipeChain:
+    """An open `chain` with its choice made, for a source of so many `images`. `settings` will be laid over it."""
+    assert chain.base is not None
+    named = override(replace(chain, base=None).resolve(), settings)
+    machine = machine or Machine.of(named.device)
+    shapes = shapes or [(1, 1, 1)]  # The audit will say why none can be read.
+    side = math.isqrt(statistics.median_low(height * width for height, width, _ in shapes))
+    bands = named.channels or len(named.bands) or statistics.mode(shape[2] for shape in shapes)
+
+    changes: dict[str, Any] = {}
+    if chain.base.name != AUTO:
+        name, reason = chain.base.name, "it was named"
+    elif named.init or named.pretrained or _names_weights(named.model or ""):
+        name, reason = FINETUNE, "the model has weights to start from"
+    elif named.model or named.model_args or "pretrained" in settings:
+        name, reason = "fast", "the model was named without pretrained weights"
+    else:
+        name, reason, changes = _choose(named, images, side, bands, machine)
+    if name == FINETUNE:
+        changes = _for_backbone(named, side, machine)
+    chosen = PackagedRecipe.of_today(name).settings | changes
+    return replace(chain, base=PackagedRecipe(name=chain.base.name, settings=chosen, choice=f"{name}, since {reason}"))
+
+
+def _names_weights(model: str) -> bool:
+    """By a tag or a repository. The name of a user's own module has a colon."""
+    return ":" not in model and ("." in model or "/" in model)
+
+
+def _choose(named: Recipe, images: int, side: int, bands: int, machine: Machine) -> tuple[str, str, dict[str, Any]]:
+    """The recipe, the reason for it, and what to change in it."""
+    is_large = side >= _LARGE_FROM
+    if named.img_size:
+        side = math.isqrt(math.prod(named.img_size))
+        is_large = side >= _MLP_SIDE
+    if side < _TINY_BELOW:
+        return "fast", f"pictures of {side} px are too small for a pretrained backbone", {}
+    if is_large and not machine.is_gpu:
+        otherwise = f"for large ones, {option('recipe', FINETUNE)}"
+        return "robust", f"pictures of {side} px may hold small signs ({otherwise})", _FOR_SMALL_SIGNS
+    if images > (_MOST_IMAGES_ON_GPU if machine.is_gpu else _MOST_IMAGES_ON_CPU):
+        return "robust", f"{images:,} images would take a transformer too long", _FOR_LARGE_SETS
+    if bands > _MOST_BANDS:
+        return "robust", f"an MLP adapts faster to {bands} bands", {}
+    backbone = str(load_recipe(FINETUNE).model)
+    if machine.lacks(backbone):
+        return "robust", f"{backbone} cannot be downloaded", {}
+    return FINETUNE, f"{counted(images, 'image')} of {side} px are best learnt from pretrained weights", {}
+
+
+def _for_backbone(named: Recipe, side: int, machine: Machine) -> dict[str, Any]:
+    """What to change in `finetune`, which is written for DINOv2."""
+    architecture = named.model or str(load_recipe(FINETUNE).model)
+    if named.init and is_model(named.init):
+        architecture = read_card(find_model_folder(named.init) / CONFIG).architecture
+    if "dinov2" in architecture:
+        largest = _USUAL_SIDE if machine.is_fast else _SLOW_SIDE
+        if machine.is_gpu and side >= _LARGE_FROM:
+            largest = _LARGEST_SIDE
+        return {"img_size": min(max(round(side / _PATCH) * _PATCH, _SMALLEST_SIDE), largest)}
+    changes: dict[str, Any] = {"img_size": None}  # It keeps the size of its weights.
+    if named.init:
+        changes["resize"] = None
+    if _WITH_BATCH_NORM.search(architecture):
+        changes |= _FOR_BATCH_NORM
+    return changes
