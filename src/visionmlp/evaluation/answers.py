@@ -155,13 +155,14 @@ def _check_other_folders(
     path: Path, pairs: Mapping[str, ImageKey], sources: Mapping[str, Source], has_strangers: bool
 ) -> None:
     """Many sets have a `1.png`. So the files must be the same, or if they are not here, the names all of a source's."""
-    files = {}
+    files: dict[ImageKey, object] = {}
     for written in {written for written, _ in pairs.values()}:
         files |= {(written, sample.id): sample.image for sample in sources[written].manifest.samples}
     compared = []
     for name, key in pairs.items():
-        if isinstance(files[key], str) and os.path.isfile(name):  # noqa: PTH113 (that one can raise)
-            compared.append(filecmp.cmp(name, files[key], shallow=False))
+        file = files[key]
+        if isinstance(file, str) and os.path.isfile(name):  # noqa: PTH113 (that one can raise)
+            compared.append(filecmp.cmp(name, file, shallow=False))
     name, (_, image) = next(iter(pairs.items()))
     is_same_set = all(compared) if compared else not has_strangers and files.keys() == set(pairs.values())
     if not is_same_set:

@@ -129,7 +129,8 @@ def _completed(stated: Mapping[str, Any], options: ImportOptions) -> Preprocessi
     for name in ("mean", "std"):
         if len(steps[name]) == 1:
             steps[name] = tuple(steps[name]) * steps["channels"]
-    return Preprocessing(**steps | {"refuses_negatives": True})
+    steps["refuses_negatives"] = True
+    return Preprocessing(**steps)
 
 
 def _write(out: Path, network: nn.Module, card: ModelCard, kind: WeightsKind) -> None:
