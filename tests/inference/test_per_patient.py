@@ -138,6 +138,9 @@ def test_a_patient_is_not_decided_on_one_eye_unasked(run, away, tmp_path, cli):
     status, out, err = cli("predict", run.run, sheet, "--per", "patient", "--skip-unreadable")
     assert (status, {row["id"]: row["images"] for row in read_rows(out)}["1-1"]) == (0, "1")
     assert "might have changed their answer: '1-1'" in err
+    (sheet.parent / "1-1/left.png").unlink()
+    with pytest.raises(UserError, match=r"1-1/left\.png cannot be read"):
+        answers(run, shutil.make_archive(sheet.parent, "zip", sheet.parent))
 
 
 def test_without_named_patients_it_asks(run, home, tmp_path, cli):
@@ -146,6 +149,8 @@ def test_without_named_patients_it_asks(run, home, tmp_path, cli):
     assert "no patient column" in cli("predict", run.run, sheet, "--per", "patient").err
     assert "--patient-pattern" in cli("train", "--data", sheet, "--out", tmp_path / "a", *as_flags(SETTINGS)).err
     assert not (tmp_path / "a/run.json").exists()
+    with pytest.raises(UserError, match="finds no id in names like"):
+        answers(run, sheet, patient_pattern="Z(.)")
     unnamed = make_sheet(tmp_path / "other", ["glaucoma", "normal"] * 10)
     assert "--per image" in cli("calibrate", run.run, "--data", unnamed, "--out", tmp_path / "b").err
     assert visionmlp.evaluate(run, unnamed, resamples=0).scores.sets[0].per_patient is None

@@ -105,8 +105,8 @@ def patient_rows(sets: Sequence[PredictedSet], task: Task, was_chosen: bool) -> 
         for row, (name, own) in enumerate(zip(patients.ids, patients.rows, strict=True)):
             answer = [name, task.label(outcomes.predicted[row]), *_cells(outcomes.probabilities[row], 0)]
             further = {"label": task.label(outcomes.labels[row]), IMAGES: len(own), "set": one.name, "model": one.model}
-            further["seen"] = int(is_seen[own].any()) if one.seen else None
-            rows.append(dict(zip(task.columns(), answer, strict=True)) | further)
+            seen = int(is_seen[own].any()) if one.seen else None
+            rows.append({**dict(zip(task.columns(), answer, strict=True)), **further, "seen": seen})
     return rows
 
 

@@ -125,7 +125,7 @@ def predict_patients(
         batches.append(classifier.outputs_for(inputs))
     if not read:
         raise UserError("None of the images could be read.")
-    if incomplete := {sample.patient for sample in set(samples) - set(read)} - {None}:
+    if incomplete := {sample.patient for sample in set(samples) - set(read) if sample.patient}:
         log.warning(f"These patients lack an image that might have changed their answer: {listed(sorted(incomplete))}.")
 
     patients, outputs = Patients(read), ModelOutputs.of_batches(batches)

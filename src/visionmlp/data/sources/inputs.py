@@ -51,6 +51,8 @@ def images_in(given: Any, options: DataOptions, prefix: str) -> list[Sample]:
             data, options = source.data, source.options
 
     samples = _read(data, options, prefix)
+    if not (options.exclude or options.patient_pattern):
+        return samples
     # A pattern must find the same in an image's name as in training, where that does not start with the source's path.
     root = f"{data}{os.sep}" if isinstance(data, Path) else ""
     inside = Manifest([replace(sample, id=sample.id.removeprefix(prefix).removeprefix(root)) for sample in samples])
@@ -70,25 +72,28 @@ def images_in(given: Any, options: DataOptions, prefix: str) -> list[Sample]:
 def with_patients(samples: list[Sample], options: DataOptions) -> list[Sample]:
     """The images of all inputs, each once, with one id for each person."""
     manifest = Manifest(list(dict.fromkeys(samples)))
-    if not (options.patient_pattern or any(sample.patient for sample in samples)):
+    if not any(sample.patient for sample in samples):
+        if options.patient_pattern:
+            names = listed(sample.id for sample in samples[:3])
+            raise UserError(f"{option('patient_pattern', options.patient_pattern)} finds no id in names like {names}.")
         patients.find_patients(manifest, options)  # in DICOM headers
     patients.merge_spellings(manifest, "site")
     if options.patients_per_site:
         manifest.samples = [replace(one, patient=patients.patient_at_site(one)) for one in manifest.samples]
     patients.merge_spellings(manifest, "patient")
+    if not options.is_off("site"):
+        _refuse_ids_at_two_sites(manifest.samples)
+    return manifest.samples
+
+
+def _refuse_ids_at_two_sites(samples: list[Sample]) -> None:
     sites: dict[str, str] = {}
-    for one in manifest.samples:
-        if (
-            one.patient
-            and one.site
-            and sites.setdefault(one.patient, one.site) != one.site
-            and not options.is_off("site")
-        ):
+    for one in samples:
+        if one.patient and one.site and sites.setdefault(one.patient, one.site) != one.site:
             raise UserError(
                 f"Both {sites[one.patient]!r} and {one.site!r} have a patient {one.patient!r}. If they are two, "
                 f"add {option('patients_per_site', True)}, and if one person, {option('site_column', 'none')}."
             )
-    return manifest.samples
 
 
 def _read(data: Any, options: DataOptions, prefix: str) -> list[Sample]:
@@ -147,7 +152,7 @@ def _in_tars(shards: ShardFolder, options: DataOptions) -> list[Sample]:
         raise UserError(f"{root} holds no images.")
     announce(list(shards.findings()))
     samples = [Sample(f"{root}/{name}", one) for name, one in zip(image_ids(by_shard), members, strict=True)]
-    return _with_rows(samples, _webdataset_rows(root, listings, options))
+    return _with_rows(samples, _webdataset_rows(root, listings, options), options)
 
 
 def _in_archive(path: Path, options: DataOptions, prefix: str) -> list[Sample]:
@@ -165,7 +170,7 @@ def _in_archive(path: Path, options: DataOptions, prefix: str) -> list[Sample]:
         with suppress(UserError):  # It is then named among the files that are ignored.
             rows += readers.read_packed_sheet(listing, name, options).samples
             read.append(name)
-    return _with_rows(_listed(listing, read), rows)
+    return _with_rows(_listed(listing, read), rows, options)
 
 
 def _webdataset_rows(origin: Path, listings: dict[str, Listing], options: DataOptions) -> list[Sample]:
@@ -177,7 +182,7 @@ def _webdataset_rows(origin: Path, listings: dict[str, Listing], options: DataOp
     return []
 
 
-def _with_rows(samples: list[Sample], rows: list[Sample]) -> list[Sample]:
+def _with_rows(samples: list[Sample], rows: list[Sample], options: DataOptions) -> list[Sample]:
     """Each image once: first those that a row names, in the rows' order."""
     if not rows:
         return samples
@@ -185,6 +190,8 @@ def _with_rows(samples: list[Sample], rows: list[Sample]) -> list[Sample]:
     for row in rows:
         if sample := by_file.pop(str(row.image), None):
             named.append(replace(sample, row=row.row, patient=row.patient, site=row.site))
+        elif row.image is None and row.patient and not options.is_off("patient"):  # Their answer would lack an image.
+            named.append(replace(row, image=_Unreadable(row.id, "its row finds no file"), label=None))
     if faults := [row.row.faults[0].problem for row in rows if row.row and row.row.faults]:
         log.warning(f"A sheet beside the images has {counted(len(faults), 'faulty row')}, such as {faults[0]}.")
     return [*named, *by_file.values()]
