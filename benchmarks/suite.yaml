@@ -1,7 +1,7 @@
 # The development suite. suite_data.py writes its sites, and a copy of this plan beside them.
 format_version: 2
 title: The development suite
-caveat: The recipes robust and probe were developed on these external scores.
+caveat: The recipes finetune, robust and probe were developed on these external scores.
 metric: auroc
 seeds: [0, 1, 2]
 seeds_draw_splits: true
@@ -49,6 +49,8 @@ data:
   cellavision-blurred: {source: cellavision-blurred, role: external}
   cellavision-recompressed: {source: cellavision-recompressed, role: external}
 arms:
+  auto: {title: The default, recipe: auto}
+  finetune: {title: DINOv2 fine-tuned at 126 px, recipe: finetune, img_size: 126}
   robust: {title: "MedMLP, robust", recipe: robust}
   probe: {title: DINOv2 probe, recipe: probe}
   both: {title: MedMLP and the probe joined, ensemble_of: [robust, probe]}

@@ -177,6 +177,6 @@ def test_every_command_and_plan_behind_a_figure_names_its_recipe_and_model():
     for plan in map(load_plan, [*plans, *packaged_plans()]):
         for name, arm in plan.arms.items():
             settings = plan.settings | arm.settings
-            if not arm.ensemble_of:
+            if not arm.ensemble_of and settings["recipe"] != "auto":  # Its choice is what that arm measures.
                 assert settings["recipe"] in packaged_recipes(), (plan.title, name)
                 assert arm.init_from or settings.get("model") or load_recipe(settings["recipe"]).model

@@ -15,7 +15,7 @@ PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*
 PAGES.remove("docs/tutorial.md")
 # A command with one of these words needs a download or minutes, or never ends. Only its flags are checked.
 NOT_RUN = {"imagenet/", "cifar10", "fashion-mnist", "probe", "--pretrained", "hf-hub:OWNER/NAME", "model_best.pth.tar"}
-NOT_RUN |= {"models/caterpillar_t", "bench", "study", "serve", "pretrain", "runs/pretrained"}
+NOT_RUN |= {"finetune", "models/caterpillar_t", "bench", "study", "serve", "pretrain", "runs/pretrained"}
 # The runs that a page takes as given.
 GIVEN_RUNS = {
     "docs/clinic.md": ["eyes"],
