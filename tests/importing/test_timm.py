@@ -73,7 +73,7 @@ def test_a_checkpoint_that_cannot_be_followed_is_refused(tmp_path, flags, words)
 def test_a_folder_of_save_for_hf(tmp_path, name, arguments):
     model, steps = network(name, **arguments), {"img_size": 16, "mean": (0.1, 0.2, 0.3)}
     names = {"label_names": {2: "c", 0: "a", 1: "b"}}
-    save_for_hf(model, tmp_path / "saved", names, data_config=steps)
+    save_for_hf(model, tmp_path / "saved", names, safe_serialization=name == "resnet18", data_config=steps)
     with pytest.raises(UserError, match="import_checkpoint"):
         visionmlp.load(tmp_path / "saved")
     visionmlp.import_checkpoint(tmp_path / "saved", tmp_path / "out")

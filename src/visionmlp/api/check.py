@@ -76,6 +76,7 @@ def check(
     allow_shared_patients: bool = False,
     train_share: float = 1.0,
     split_seed: int = 0,
+    validation: bool = True,
     **reading: Unpack[DataKeywords],
 ) -> CheckResult:
     """Audit a data set before training: read it, split it, and look for what would spoil a result.

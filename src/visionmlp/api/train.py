@@ -82,6 +82,7 @@ def train(
     allow_shared_patients: bool = UNSET,
     train_share: float = UNSET,
     split_seed: int = UNSET,
+    validation: bool = UNSET,
     folds: int | None = UNSET,
     fold: tuple[int, int] | None = UNSET,
     test_on_val: bool = UNSET,

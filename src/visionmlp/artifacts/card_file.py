@@ -68,7 +68,7 @@ def read_card(path: Path) -> ModelCard:
     if not isinstance(ours, dict):
         raise UserError(
             f"{path} was not written by visionmlp, or is damaged: it has no {OUR_KEY!r} section with the classes "
-            f"and preprocessing. Give a folder that visionmlp wrote, as `{command('train')}` does."
+            f"and preprocessing. If timm's save_for_hf wrote its folder, `{command('import')}` converts that."
         )
     version = check_version("model folder", path, ours.get("format_version"))
     details = ours.get("details")

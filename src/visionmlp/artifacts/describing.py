@@ -195,6 +195,8 @@ def _training_sentences(model: Described) -> Iterator[str]:
     start = f" from {training['started_from']}" if training.get("started_from") else ""
     if training.get("folds"):
         yield f"It was trained{start} in {training['folds']} folds of {images.get('in_folds')} images."
+    elif images.get("val") == 0:
+        yield f"It was trained{start} on {images.get('train')} images, with none for validation or calibration."
     else:
         yield f"It was trained{start} on {images.get('train')} images, with {images.get('val')} others for validation."
     if training.get("teacher"):
@@ -271,7 +273,9 @@ def _kept_sentence(training: dict[str, Any]) -> str:
     if section(training, "validation").get(score) is None:
         score = "loss"
     score = score.upper() if score in ("auroc", "mae", "rmse", "r2") else score.replace("_", " ")
-    epoch = "the last epoch" if recipe.get("keep_last") else f"the epoch with the best validation {score}"
+    epoch = f"the epoch with the best validation {score}"
+    if recipe.get("keep_last") or section(training, "images").get("val") == 0:
+        epoch = "the last epoch"
     if training.get("folds"):
         return f"Each fold kept {epoch}."
     weights = "The weights were"

@@ -21,7 +21,8 @@ from visionmlp.core.files import absolute, write_json
 _PACKAGED = Path(__file__).parents[1] / "config" / "plans"
 # All arms meet the same images in the same splits, so only a data set says how it is read and split.
 _ARM_SETTINGS = {"recipe", "train_share", *Recipe.model_fields} - {"seed"}
-_DATA_SETTINGS = {*_ARM_SETTINGS, *DataOptions.model_fields, "holdout_site", "allow_shared_patients", "split_seed"}
+_DATA_SETTINGS = {*_ARM_SETTINGS, *DataOptions.model_fields, "holdout_site", "allow_shared_patients"}
+_DATA_SETTINGS |= {"split_seed", "validation"}
 
 Entry = TypeVar("Entry", Arm, DataSet)
 

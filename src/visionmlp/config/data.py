@@ -117,6 +117,9 @@ class SplitOptions(Options):
         1.0, gt=0, le=1, title="FRACTION", description="train on this fraction of the training split, such as 0.1"
     )
     split_seed: int = Field(0, ge=0, lt=2**32, title="N", description="another draws another split, and other folds")
+    validation: bool = Field(
+        True, description="set validation images aside (default: yes); if not, the last weights are kept, uncalibrated"
+    )
     # These have no description, and so no flag: a study sets them.
     fold: tuple[PositiveInt, PositiveInt] | None = None  # test on this one of so many folds of all the images
     test_on_val: bool = False  # a given validation split serves as the test split, if there is none

@@ -37,7 +37,7 @@ class Trained(NamedTuple):
 def from_training_script(state: Mapping[str, Tensor], flags: Mapping[str, Any], given: Mapping[str, Any]) -> Trained:
     """`flags` are those that train.py stored. What they leave open follows by timm's own rules, as it did there."""
     if flags.get("task", "classification") != "classification":
-        raise UserError(f"it was trained with --task {flags['task']}, and only classification can be imported.")
+        raise UserError(f"its task is {flags['task']}, and only classification can be imported.")
     if str(flags["model"]).lower().startswith(("hf-hub:", "hf_hub:")):  # No file of a stranger's starts a download.
         raise UserError(f"it does not describe {flags['model']}. Load it in Python, and import that module.")
     arguments = {ours: flags.get(theirs) for theirs, ours in _NETWORK_FLAGS.items()}
@@ -119,7 +119,7 @@ def classes_of_folder(folder: Path, flags: Mapping[str, Any]) -> list[str]:
     """In the order in which train.py numbers a folder's classes."""
     if flags.get("class_map") or flags.get("dataset"):
         raise UserError(
-            f"It was trained with --class-map or --dataset, so {folder} does not give the order of its classes. "
+            f"It was trained with a class map or a named data set, so {folder} does not give the order of its classes. "
             f"Give {option('classes')} a file with one name a line."
         )
     return list(find_images_and_targets(str(folder), sort=False)[1])

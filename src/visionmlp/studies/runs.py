@@ -13,6 +13,7 @@ from visionmlp.artifacts.study_file import RunIdentity, StudyInfo
 from visionmlp.config.data import DataOptions, SplitOptions
 from visionmlp.config.recipe import DEFAULT_MODEL, MachineSettings, Recipe
 from visionmlp.core.errors import UserError
+from visionmlp.core.naming import option
 from visionmlp.core.task_names import CLASSIFICATION
 from visionmlp.core.terminal import log
 from visionmlp.data.splits.drawing import FRACTIONS
@@ -232,6 +233,8 @@ def _runs_on(
     runs = []
     for seed, held_out in itertools.product(plan.seeds, rounds or [{}]):
         splitting = SplitOptions.parse(shared | held_out, where)
+        if study.options.split == "val" and not splitting.validation:
+            raise UserError(f"{where} has no validation split to tabulate. Add {option('validation', True)}.")
         runs.append(Run(arm, data, recipe.model_copy(update={"seed": seed}), chain.base, splitting, tuple(tests)))
     return runs
 

@@ -63,7 +63,10 @@ def fit_network(
     load_kept_weights(writer.folder, setup, distributed)
 
     train_features, colour_statistics = features_and_colours(setup.classifier, sample_of(data.train), distributed)
-    val_features, _ = features_and_colours(setup.classifier, sample_of(data.val), distributed)
+    if data.val:
+        val_features, _ = features_and_colours(setup.classifier, sample_of(data.val), distributed)
+    else:  # The training images alone then say what is familiar.
+        train_features, val_features = train_features[:0], train_features
     familiarity = fit_ood_statistics(train_features, val_features, colour_statistics, data.train.shapes)
     distributed.on_rank_zero(_add_ood_statistics, writer.folder.model, familiarity)
     return record

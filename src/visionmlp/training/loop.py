@@ -165,6 +165,9 @@ class Loop:
         out_of = f"/{self.recipe.epochs}" if self.recipe.epochs else ""
         words = [f"epoch {row['epoch']}{out_of}", f"training loss {row['train_loss']:.4f}"]
         self.scored = self._candidates()
+        if not self.val:  # Nothing chooses among the weights, so the last are kept: their average, if there is one.
+            kept = "ema" if "ema" in self.scored else "plain"
+            record.best = Best(record.step, row["epoch"], kept, {}, self.writer.card.calibration)
         for weights, outputs in self._validation_outputs().items():
             if not np.isfinite(outputs).all():
                 self._give_up()
@@ -194,6 +197,8 @@ class Loop:
 
     def _validation_outputs(self) -> dict[str, np.ndarray]:
         """Of the weights and of their average, for which each image is decoded once."""
+        if not self.val:
+            return {}
         candidates = self.scored
         for candidate in candidates.values():
             self.distributed.share_buffers(candidate)

@@ -157,8 +157,10 @@ def plot_history(path: Path, history: History, kept: float) -> None:
     epochs = [row["epoch"] for row in history]
     lines = {"train": ("training (augmented)", "C1"), "val": ("validation", "C0"), "ema": ("validation, EMA", "C2")}
     # A row starts with the score that selects, or with the task's main one if the loss does.
-    score = next(name for name in history[-1] if name.startswith("val_") and name != "val_loss").removeprefix("val_")
-    for axes, name in zip(figure.subplots(1, 2), ["loss", score], strict=True):
+    scores = [name.removeprefix("val_") for name in history[-1] if name.startswith("val_") and name != "val_loss"]
+    names = ["loss", *scores[:1]]
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(1, len(names), place)
         for prefix, (label, colour) in lines.items():
             column = f"{prefix}_{name}"
             if column in history[-1]:

@@ -97,6 +97,8 @@ class TrainResult:
     def summary(self) -> str:
         """The scores, as the command prints them."""
         lines = [f"{'out of fold' if self.folds else 'validation'}: {describe(self.validation)}"]
+        if not self.validation:
+            lines = ["validation: none, so the last weights were kept and no calibration was fitted"]
         if self.test:
             lines.append(f"test: {describe(self.test)}")
         elif self.whole_test:
@@ -166,6 +168,13 @@ def run_training(
     is_probe, finished = request.recipe.is_probe, info and info.result
     if finished:
         log.info(f"{folder.path} is finished already.")
+    if not splitting.validation and (
+        request.folds or is_probe or request.recipe.operating_point or request.recipe.per == "patient"
+    ):
+        raise UserError(
+            "Folds, a probe, a rule for patients and a set sensitivity or specificity need validation images. "
+            f"Leave out {option('validation', False)}."
+        )
 
     with running(run, request) as distributed:
         # A probe keeps no checkpoint, and starts again. In folds, each member has its own.
@@ -510,9 +519,10 @@ def _finish(
                 )
             card = read_card(folder.model / CONFIG)
             replace_card(folder.model, card.model_copy(update={"training": card.training | {"test": scores["test"]}}))
-    constant = np.tile(task.trivial_logits(data.train.labels), (len(scored_labels), 1))
-    scores["baseline"] = score(task, scored_labels, constant, task.uncalibrated(), select_by)
-    del scores["baseline"]["loss"]  # A model's is from before its calibration, so the two do not compare.
+    if len(scored_labels):
+        constant = np.tile(task.trivial_logits(data.train.labels), (len(scored_labels), 1))
+        scores["baseline"] = score(task, scored_labels, constant, task.uncalibrated(), select_by)
+        del scores["baseline"]["loss"]  # A model's is from before its calibration, so the two do not compare.
     return write_result(folder, record, **scores)
 
 

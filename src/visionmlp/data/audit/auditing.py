@@ -26,6 +26,7 @@ from visionmlp.data.splits.drawing import (
     given_splits,
     spared_rows,
     stored_splits,
+    unused_validation_rows,
 )
 from visionmlp.data.splits.record import EXCLUDED, SplitRecord, SplitRow, record_of
 from visionmlp.images import Preprocessing
@@ -38,6 +39,7 @@ ScanCache = dict[tuple[Source, Preprocessing, int | None], Scan]
 _UNUSED = "it is in the given test split, which --holdout-site replaces"
 _BEYOND_FRACTION = "it is not among the share that --train-share keeps"
 _SPARED = "it is in the test split, which has no part in choosing a model"
+_NO_VALIDATION = "it is in the given validation split, and the run does without validation"
 _HELD_OUT_COPY = "it is a copy of a picture of the held-out site"
 
 
@@ -124,6 +126,7 @@ def audit_source(
             samples = [replace(one, split=one.as_stated.split) for one in samples]
         leaks = copies_of_held_out(samples, keys, splitting) if joins_near_copies else []
         reasons = dict.fromkeys(leaks, _HELD_OUT_COPY) | dict.fromkeys(spared_rows(samples, keys, splitting), _SPARED)
+        reasons |= dict.fromkeys(unused_validation_rows(samples, splitting), _NO_VALIDATION)
         splits = draw_splits(samples, keys, splitting, reasons)
         for row in beyond_fraction(keys, splits, splitting.train_share, splitting.split_seed):
             splits[row], reasons[row] = "unused", _BEYOND_FRACTION
@@ -218,6 +221,9 @@ def _left_out(record: SplitRecord) -> Iterator[Finding]:
     unused = sum(row.reason == _UNUSED for row in record.rows)
     if unused:
         yield Finding(f"Left out {counted(unused, 'test image')} of other sites, for {option('holdout_site')}.")
+    idle = sum(row.reason == _NO_VALIDATION for row in record.rows)
+    if idle:
+        yield Finding(f"Left out the source's {counted(idle, 'validation image')}, for {option('validation', False)}.")
     copies = [row.id for row in record.rows if row.reason == _HELD_OUT_COPY]
     if copies:
         summary = f"Left out {counted(len(copies), 'image')} of other sites, of which the held-out site has a copy:"

@@ -30,7 +30,7 @@ def check_source(source: Source, has_intensity_rule: bool) -> Iterator[Finding]:
 def check_split(
     origin: str, samples: Sequence[Sample], splits: Sequence[str], splitting: SplitOptions, task: Task
 ) -> Iterator[Finding]:
-    yield from _check_labels(origin, samples, splits, task)
+    yield from _check_labels(origin, samples, splits, task, splitting.validation)
     suspected = [row for row, sample in enumerate(samples) if sample.is_suspected]
     if shared := _patients_with_several(
         [samples[row] for row in suspected], [splits[row] for row in suspected], "unused"
@@ -50,7 +50,9 @@ def check_split(
         yield Finding(summary, mixed)
 
 
-def _check_labels(origin: str, samples: Sequence[Sample], splits: Sequence[str], task: Task) -> Iterator[Finding]:
+def _check_labels(
+    origin: str, samples: Sequence[Sample], splits: Sequence[str], task: Task, validates: bool
+) -> Iterator[Finding]:
     labels: dict[str, list[Label]] = {split: [] for split in SPLITS}
     for split, sample in zip(splits, samples, strict=True):
         if split in labels:
@@ -65,11 +67,11 @@ def _check_labels(origin: str, samples: Sequence[Sample], splits: Sequence[str],
     yield from findings
     if any(finding.fatal for finding in findings):
         return
-    if not labels["val"]:
+    if validates and not labels["val"]:
         summary = f"{origin} is too small to set a validation split aside."
         yield Finding(f"{summary} Some class needs two different pictures, from different patients.", fatal=True)
         return
-    if not labels["test"]:
+    if validates and not labels["test"]:
         yield Finding(f"{origin} has no test split. Its validation split selects the model, so scores on it flatter.")
     for split, name in (("val", "validation"), ("test", "test")):
         lacking = task.labels.lacking(labels[split], task.classes)

@@ -58,7 +58,7 @@ def settled_splits(samples: Sequence[Sample], options: SplitOptions) -> list[str
     if options.fold:
         return [None] * len(samples)
     given = given_splits(samples, options.holdout_site)
-    if options.test_on_val and "test" not in given:
+    if (options.test_on_val or not options.validation) and "test" not in given:
         return ["test" if split == "val" else split for split in given]
     return given
 
@@ -100,6 +100,13 @@ def spared_rows(samples: Sequence[Sample], keys: SplitKeys, options: SplitOption
     return [row for row, split in enumerate(later) if split not in ("train", "val")]
 
 
+def unused_validation_rows(samples: Sequence[Sample], options: SplitOptions) -> list[int]:
+    """A source's own validation images are not among its training images, so a run without validation leaves them."""
+    if options.validation:
+        return []
+    return [row for row, split in enumerate(settled_splits(samples, options)) if split == "val"]
+
+
 def draw_splits(
     samples: Sequence[Sample], keys: SplitKeys, options: SplitOptions, left_out: Iterable[int] = ()
 ) -> list[str]:
@@ -111,7 +118,10 @@ def draw_splits(
             given[row] = "test" if fold == tested else "train"
     for row in left_out:
         given[row] = "unused"
-    return assign_splits(keys, given, seed)
+    splits = assign_splits(keys, given, seed)
+    if options.validation:
+        return splits
+    return ["train" if split == "val" else split for split in splits]  # So the test images are the same either way.
 
 
 def beyond_fraction(keys: SplitKeys, splits: Sequence[str], fraction: float, seed: int) -> list[int]:
