@@ -9,6 +9,7 @@ from .api.study import study as study
 from .api.train import pretrain as pretrain
 from .api.train import train as train
 from .api.trained_models import calibrate as calibrate
+from .api.trained_models import embed as embed
 from .api.trained_models import ensemble as ensemble
 from .api.trained_models import evaluate as evaluate
 from .api.trained_models import explain as explain
@@ -24,6 +25,7 @@ from .inference import Classifier as Classifier
 from .inference import Prediction as Prediction
 from .inference import Predictions as Predictions
 from .inference import load as load
+from .inference.embedding import Embeddings as Embeddings
 from .inference.ensembling import EnsembleResult as EnsembleResult
 from .models import create_model as create_model
 from .models import list_models as list_models

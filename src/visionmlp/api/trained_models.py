@@ -6,6 +6,7 @@ Each imports what it alone needs when it is called, so that `predict` loads no t
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -20,6 +21,7 @@ from visionmlp.config.commands import (
     PredictOptions,
     ServeOptions,
     Split,
+    TileOptions,
 )
 from visionmlp.config.data import INPUT_SETTINGS, PATIENT_SETTINGS, DataOptions, InputOptions
 from visionmlp.core.errors import UserError
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from visionmlp.evaluation.evaluate import Evaluation
     from visionmlp.evaluation.explain import Explained
     from visionmlp.exporting.export import ExportResult
+    from visionmlp.inference.embedding import Embeddings
     from visionmlp.inference.ensembling import EnsembleResult
 
 
@@ -59,7 +62,7 @@ def _with_frame(model: Model, options: ModelOptions | CalibrateOptions) -> Model
     return at_frame(as_classifier(model, options.device, size, backend), options.frame)
 
 
-@public(PredictOptions, InputOptions)
+@public(PredictOptions, InputOptions, TileOptions)
 def predict(
     model: Model,
     data: Any = None,
@@ -80,8 +83,10 @@ def predict(
     patient_pattern: str | None = None,
     site_column: str | None = None,
     patients_per_site: bool = False,
+    tile: int | None = None,
+    map: PathLike | None = None,
 ) -> Predictions:
-    """One prediction for each image or patient, in order. The result's `rows()` suit pandas.
+    """One prediction for each image, patient or tile, in order. The result's `rows()` suit pandas.
 
     Args:
         model: what `load` takes or returns.
@@ -95,13 +100,58 @@ def predict(
     arguments = locals()
     options = PredictOptions.parse(given(arguments, PredictOptions))
     reading = InputOptions.parse({name: arguments[name] for name in (*INPUT_SETTINGS, *PATIENT_SETTINGS)})
+    tiles = TileOptions.parse(given(arguments, TileOptions))
+    tiles.check(reading.per)
     classifier = at_frame(as_classifier(model, options.device, options.img_size, options.backend), options.frame)
     if reading.per == "patient":
         from visionmlp.inference.patients import predict_patients
 
         return predict_patients(classifier, data, reading, options.batch_size, skip_unreadable)
     samples = find_images(data, classifier.preprocessing.source_bands, reading)
-    return classifier.predict_all(samples, options.batch_size, skip_unreadable)
+    if tiles.tile:
+        from visionmlp.inference.tiles import predict_tiles
+
+        each = partial(predict_tiles, classifier, list(samples), tiles.tile, tiles.map, options.batch_size)
+        return classifier.gathered(each, skip_unreadable)
+    return classifier.gathered(partial(classifier.predict_each, samples, options.batch_size), skip_unreadable)
+
+
+@public(PredictOptions, InputOptions)
+def embed(
+    model: Model,
+    data: Any,
+    out: PathLike | None = None,
+    *,
+    images: PathLike | None = None,
+    image_column: str | Sequence[str] | None = None,
+    worksheet: str | None = None,
+    encoding: str | None = None,
+    exclude: str | Sequence[str] = (),
+    skip_unreadable: bool = False,
+    device: str = "auto",
+    img_size: Size | None = None,
+    frame: int | None = None,
+    backend: BackendName | None = None,
+    batch_size: int | None = None,
+) -> "Embeddings":
+    """Each image's features, which are what the model's last layer is given. The result has `ids` and `embeddings`.
+
+    Args:
+        model: what `load` takes or returns, or a pretrained model with no classes.
+        data: as for `predict`.
+        out: a new .npz file for the two arrays. Without it, nothing is written.
+        skip_unreadable: leave out an unreadable image with a warning, in place of raising `UserError`.
+    """
+    arguments = locals()
+    from visionmlp.inference.embedding import run_embedding
+
+    options = PredictOptions.parse(given(arguments, PredictOptions))
+    reading = InputOptions.parse({name: arguments[name] for name in INPUT_SETTINGS})
+    classifier = as_classifier(model, options.device, options.img_size, options.backend, needs_classes=False)
+    classifier = at_frame(classifier, options.frame)
+    samples = find_images(data, classifier.preprocessing.source_bands, reading)
+    file = None if out is None else Path(out).expanduser()
+    return run_embedding(classifier, samples, file, options.batch_size, skip_unreadable)
 
 
 @public(EvaluateOptions, DataOptions)

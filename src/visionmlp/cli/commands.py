@@ -168,7 +168,7 @@ def _evaluate_flags(parser: Parser) -> None:
 def _predict(settings: Settings) -> None:
     """Unlike `visionmlp.predict`, this prints each row as it comes, so that its memory stays bounded."""
     from visionmlp.api.trained_models import at_frame
-    from visionmlp.config.commands import PredictOptions
+    from visionmlp.config.commands import PredictOptions, TileOptions
     from visionmlp.config.data import InputOptions
     from visionmlp.data import find_images
     from visionmlp.inference.classifier import NOT_CHECKED
@@ -178,6 +178,8 @@ def _predict(settings: Settings) -> None:
         return
     skip_unreadable = settings.pop("skip_unreadable")
     options, reading = PredictOptions.take(settings), InputOptions.take(settings)
+    tiles = TileOptions.take(settings)
+    tiles.check(reading.per)
     samples = list(find_images(settings["paths"], options=reading))
     classifier = visionmlp.load(settings["model"], options.device, options.img_size, backend=options.backend)
     classifier = at_frame(classifier, options.frame)
@@ -189,17 +191,25 @@ def _predict(settings: Settings) -> None:
         log.info("Each image is answered by itself. For the model's decision on each patient, add --per patient.")
     if not classifier.card.checks_ood:
         log.info(NOT_CHECKED)
-    unfamiliar = 0
+    answered = unfamiliar = 0
     unreadable: list[tuple[str, str]] = []
-    columns = classifier.columns_with(map(classifier.further_cells, samples))
+    if tiles.tile:
+        from visionmlp.inference.tiles import predict_tiles, tile_cells
+
+        columns = classifier.columns_with(tile_cells(classifier, sample) for sample in samples)
+        predictions = predict_tiles(classifier, samples, tiles.tile, tiles.map, options.batch_size, unreadable.append)
+    else:
+        columns = classifier.columns_with(map(classifier.further_cells, samples))
+        predictions = classifier.predict_each(samples, options.batch_size, unreadable.append)
     _print_row(columns)
-    for prediction in classifier.predict_each(samples, options.batch_size, unreadable.append):
+    for prediction in predictions:
+        answered += 1
         _print_row(prediction.cells(columns))
         unfamiliar += bool(prediction.unfamiliar)
     if unfamiliar:
         verb = "is" if unfamiliar == 1 else "are"
         log.warning(
-            f"{unfamiliar:,} of {counted(len(samples), 'image')} {verb} unlike those of "
+            f"{unfamiliar:,} of {counted(answered, 'tile' if tiles.tile else 'image')} {verb} unlike those of "
             "training (the column `unfamiliar`). Do not rely on those predictions, however sure they look."
         )
     if unreadable and not skip_unreadable:
@@ -232,15 +242,29 @@ def _print_row(cells: Sequence[object]) -> None:
 
 @_command("predict runs/eyes photos/ > predictions.csv", "classify images, as CSV on standard output", _predict)
 def _predict_flags(parser: Parser) -> None:
-    from visionmlp.config.commands import PredictOptions
+    from visionmlp.config.commands import PredictOptions, TileOptions
     from visionmlp.config.data import INPUT_SETTINGS, PATIENT_SETTINGS, InputOptions
 
     parser.add_argument("model", metavar="MODEL", help=_ANY_MODEL)
     parser.add_argument("paths", metavar="INPUT", nargs="+", help=_IMAGES)
     parser.add_argument("--skip-unreadable", action="store_true", help="name unreadable files, but exit with status 0")
+    add_options(parser, TileOptions, "a large image, tile by tile")
     add_options(parser, PredictOptions, "running the model")
     add_options(parser, InputOptions, "reading a source", only=INPUT_SETTINGS)
     add_options(parser, InputOptions, "a decision for each patient", only=PATIENT_SETTINGS)
+
+
+@_command("embed runs/eyes photos/ --out features.npz", "write each image's features, for clustering and search")
+def _embed_flags(parser: Parser) -> None:
+    from visionmlp.config.commands import PredictOptions
+    from visionmlp.config.data import INPUT_SETTINGS, InputOptions
+
+    parser.add_argument("model", metavar="MODEL", help=f"{_ANY_MODEL}; it need have no classes")
+    parser.add_argument("data", metavar="INPUT", nargs="+", help=_IMAGES)
+    parser.add_argument("--out", metavar="FILE.npz", required=True, help="a new file, for `ids` and `embeddings`")
+    parser.add_argument("--skip-unreadable", action="store_true", help="name unreadable files, and leave them out")
+    add_options(parser, PredictOptions, "running the model")
+    add_options(parser, InputOptions, "reading a source", only=INPUT_SETTINGS)
 
 
 @_command(

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, Positive
 
 from visionmlp.config.options import CommaSeparated, ImageSize, Options, Rate, Words, words
 from visionmlp.config.recipe import typed
+from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
 
 BackendName = Literal["onnxruntime", "openvino"]
@@ -46,6 +47,21 @@ class LoadOptions(ModelOptions):
 
 class PredictOptions(LoadOptions):
     batch_size: PositiveInt | None = Field(None, description="images at a time (default: by their size)")
+
+
+class TileOptions(Options):
+    tile: PositiveInt | None = Field(
+        None, title="PIXELS", description="cut each image into squares of this side, and answer for each"
+    )
+    map: Path | None = Field(
+        None, title="FILE", description="also write the tiles' answers as a .png to look at, or a .tif for a GIS"
+    )
+
+    def check(self, per: str) -> None:
+        if self.map and not self.tile:
+            raise UserError(f"{option('map')} needs {option('tile')}.")
+        if self.tile and per == "patient":
+            raise UserError(f"{option('tile')} answers for each tile, so leave out {option('per', per)}.")
 
 
 class EvaluateOptions(PredictOptions):

@@ -4,6 +4,8 @@ import os
 import re
 import stat
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -65,6 +67,8 @@ def decode(given: Any, min_side: int = KEPT_SIDE, frame: int | None = 0) -> Imag
     `frame` counts a file's pictures from 1. With 0 it is the one that the file names, or else the first. With None it
     is the first page, even if that is only one band of a picture.
     """
+    if isinstance(given, Image):
+        return given
     if isinstance(given, LazyImage):
         given = given.fetch()
     if isinstance(given, str | os.PathLike):
@@ -85,7 +89,7 @@ def decode(given: Any, min_side: int = KEPT_SIDE, frame: int | None = 0) -> Imag
 
 
 def _decode_named(given: Any, name: str, min_side: int, frame: int | None) -> Image:
-    try:
+    with explaining_failures(name):
         if isinstance(given, Pillow.Image):
             with refusing_cut_files():
                 image = from_pillow(given)
@@ -95,6 +99,14 @@ def _decode_named(given: Any, name: str, min_side: int, frame: int | None) -> Im
                 image.as_released = lambda: from_pillow(Pillow.open(given.file))
         else:
             image = _from_file(Path(name), min_side, frame)
+    image.name = name
+    return image
+
+
+@contextmanager
+def explaining_failures(name: str) -> Iterator[None]:
+    try:
+        yield
     except UnreadableImage as error:
         raise UnreadableImage(error.cause, name) from error
     except MemoryError as error:
@@ -103,8 +115,6 @@ def _decode_named(given: Any, name: str, min_side: int, frame: int | None) -> Im
         said = " ".join(str(error).split()).rstrip(".")
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({said})"
         raise UnreadableImage(cause, name) from error
-    image.name = name
-    return image
 
 
 def _from_file(path: Path, min_side: int, frame: int | None) -> Image:

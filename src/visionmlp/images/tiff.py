@@ -18,7 +18,7 @@ def decode_tiff(file: BinaryIO, frame: int | None, by_pillow: Callable[[int], Im
 
     # tifffile would take the name from the file, and a temporary one has none. Nor may it open any other file.
     with tifffile.TiffFile(file, name="image.tif", _multifile=False) as tiff:
-        frames = _frames(tiff)
+        frames = frames_of(tiff)
         indices = [0] if frame is None else frames[frame_index(frame, len(frames))]
         pages: list[Any] = [tiff.pages.get(index, aspage=True) for index in indices]
         page = pages[0]
@@ -33,7 +33,7 @@ def decode_tiff(file: BinaryIO, frame: int | None, by_pillow: Callable[[int], Im
     return image
 
 
-def _frames(tiff: Any) -> list[list[int]]:
+def frames_of(tiff: Any) -> list[list[int]]:
     """For each picture, the index of its page, or of a page for each channel. Masks and overviews are no pictures."""
     plain = [[index] for index, page in enumerate(tiff.pages) if not (page.is_reduced or page.is_mask)]
     if len(plain) < 2:
@@ -58,43 +58,72 @@ def _decode_pages(pages: list[Any]) -> Image | None:
     bands = page.samplesperpixel
     is_grey = page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE)
     is_rgb = page.photometric == kinds.RGB
-    has_alpha = any(extra != tifffile.EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples[-1:])
-    is_multiband = len(pages) > 1 or bands > 4 or (is_grey and bands in (2, 4) and not has_alpha)
     is_deep = page.dtype is not None and page.dtype not in (np.uint8, np.bool_)
     pillow_loses_data = (is_deep and (is_grey or is_rgb)) or (is_grey and bands > 2)
     pillow_guesses_alpha = is_rgb and bands == 4 and not page.extrasamples and not is_deep
-    pillow_loses_data |= is_rgb and bands == 4 and not has_alpha
+    pillow_loses_data |= is_rgb and bands == 4 and not _has_alpha(page)
     # Pillow lists WebP, but its wheels are built without it.
     pillow_decompresses = COMPRESSION_INFO.get(page.compression, "webp") != "webp"
-    if pillow_decompresses and not (is_multiband or pillow_loses_data or pillow_guesses_alpha):
+    if pillow_decompresses and not (_is_multiband(pages) or pillow_loses_data or pillow_guesses_alpha):
         return None
-    if page.compression not in tifffile.TIFF.DECOMPRESSORS:
-        name = getattr(page.compression, "name", page.compression)
-        raise UnreadableImage(f"it is a TIFF whose compression ({name}) is not read; save it with LZW or Deflate")
+    check_compression(page)
 
     # Each is (separate bands, H, W, interleaved bands).
     layers = [one.asarray(squeeze=False, maxworkers=1)[:, 0] for one in pages]
     planes = np.concatenate(layers) if len(layers) > 1 else layers[0]
     values = planes.transpose(1, 2, 0, 3).reshape(page.imagelength, page.imagewidth, -1)
-    if is_multiband:
-        image = Image(values)
-    elif page.photometric == kinds.PALETTE and page.colormap is not None:
-        image = Image((page.colormap.T[values[..., 0]] >> 8).astype(np.uint8))
-    elif not (is_grey or is_rgb):
-        name = getattr(page.photometric, "name", page.photometric)
-        raise UnreadableImage(f"it is a TIFF whose colours ({name}) are not read in its compression; save it as RGB")
-    elif has_alpha:
-        image = with_opacity_band(values)
-    else:
-        image = Image(values[..., :3], unshown_band=values[..., 3] if bands == 4 else None)
+    image = image_of(pages, values)
     orientation = page.tags.valueof("Orientation", 1)
     if pillow_guesses_alpha:
         image.as_released = lambda: turn_upright(with_opacity_band(values), orientation)
+    return turn_upright(image, orientation)
+
+
+def check_compression(page: Any) -> None:
+    import tifffile
+
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        name = getattr(page.compression, "name", page.compression)
+        raise UnreadableImage(f"it is a TIFF whose compression ({name}) is not read; save it with LZW or Deflate")
+
+
+def image_of(pages: list[Any], values: np.ndarray) -> Image:
+    """What `values` (H, W, bands) mean, which tifffile has decoded from the pages or from a part of them."""
+    from tifffile import COMPRESSION, PHOTOMETRIC
+
+    page = pages[0]
+    # A JPEG's decoder turns its colours into RGB.
+    is_jpeg = (page.photometric, page.compression) == (PHOTOMETRIC.YCBCR, COMPRESSION.JPEG)
+    if _is_multiband(pages):
+        image = Image(values)
+    elif page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+        image = Image((page.colormap.T[values[..., 0]] >> 8).astype(np.uint8))
+    elif not is_jpeg and page.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB):
+        name = getattr(page.photometric, "name", page.photometric)
+        raise UnreadableImage(f"it is a TIFF whose colours ({name}) are not read in its compression; save it as RGB")
+    elif _has_alpha(page):
+        image = with_opacity_band(values)
+    else:
+        image = Image(values[..., :3], unshown_band=values[..., 3] if page.samplesperpixel == 4 else None)
     if values.dtype.kind == "u" and values.itemsize == 2:
         image.stated_range = (0, 2**page.bitspersample - 1)
     image.missing = _no_data(image.values, page.tags.valueof("GDAL_NODATA"))
-    image.zero_is_white = page.photometric == kinds.MINISWHITE
-    return turn_upright(image, orientation)
+    image.zero_is_white = page.photometric == PHOTOMETRIC.MINISWHITE
+    return image
+
+
+def _has_alpha(page: Any) -> bool:
+    from tifffile import EXTRASAMPLE
+
+    return any(extra != EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples[-1:])
+
+
+def _is_multiband(pages: list[Any]) -> bool:
+    from tifffile import PHOTOMETRIC
+
+    page, bands = pages[0], pages[0].samplesperpixel
+    is_grey = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+    return len(pages) > 1 or bands > 4 or (is_grey and bands in (2, 4) and not _has_alpha(page))
 
 
 def _no_data(values: np.ndarray, declared: Any) -> np.ndarray | None:

@@ -32,6 +32,7 @@ _PIXELS_A_BATCH = 2**20
 _LARGEST_BATCH = 128
 
 Result = TypeVar("Result")
+Skipped = Callable[[tuple[str, str]], None] | None  # is told the id and the cause of each image that is left out
 
 
 class Backend(ABC):
@@ -83,7 +84,7 @@ class ModelOutputs(NamedTuple):
 @dataclass(frozen=True)
 class Prediction:
     id: str  # the file, the row of an .npz file, or the position among the images given
-    prediction: str | float  # a class; labels joined by |; or a number
+    prediction: str | float | None  # a class; labels joined by |; a number; or None for a tile without data
     probabilities: dict[str, float]
     unfamiliar: bool | None = None  # whether the image is unlike those of training; None if that was not checked
     further: dict[str, object] = field(default_factory=dict)  # by column: the cells of its row in a sheet
@@ -91,6 +92,8 @@ class Prediction:
     def cells(self, columns: Sequence[str]) -> list[object]:
         """The values for the `columns` of its table."""
         start = [self.id, self.prediction, *np.round(list(self.probabilities.values()), DECIMALS).tolist()]
+        if self.prediction is None:
+            start = [self.id, *[None] * (len(start) - 1)]
         further = map(self.further.get, columns[len(start) : -1])
         return [*start, *further, None if self.unfamiliar is None else int(self.unfamiliar)]
 
@@ -211,13 +214,14 @@ class Classifier:
             batch_size: images at a time (default: by their size).
             skip_unreadable: leave out an unreadable image with a warning, in place of raising `UserError`.
         """
-        return self.predict_all(find_images(images, self.preprocessing.source_bands), batch_size, skip_unreadable)
+        samples = find_images(images, self.preprocessing.source_bands)
+        return self.gathered(partial(self.predict_each, samples, batch_size), skip_unreadable)
 
-    def predict_all(self, samples: Iterable[Sample], batch_size: int | None, skip_unreadable: bool) -> Predictions:
+    def gathered(self, predict: Callable[[Skipped], Iterable[Prediction]], skip_unreadable: bool) -> Predictions:
         predictions = Predictions()
         predictions.unreadable = []
         skipped = predictions.unreadable.append if skip_unreadable else None
-        predictions += self.predict_each(samples, batch_size, skipped)
+        predictions += predict(skipped)
         predictions.columns = self.columns_with(prediction.further for prediction in predictions)
         return predictions
 
@@ -225,7 +229,7 @@ class Classifier:
         self,
         samples: Iterable[Sample],
         batch_size: int | None = None,
-        skipped: Callable[[tuple[str, str]], None] | None = None,
+        skipped: Skipped = None,
     ) -> Iterator[Prediction]:
         """Works a batch at a time. With `skipped`, that is told of an unreadable image, and the rest go on."""
         for batch, inputs in self.input_batches(samples, batch_size, skipped):
@@ -234,7 +238,7 @@ class Classifier:
             )
 
     def input_batches(
-        self, samples: Iterable[Sample], batch_size: int | None, skipped: Callable[[tuple[str, str]], None] | None
+        self, samples: Iterable[Sample], batch_size: int | None, skipped: Skipped
     ) -> Iterator[tuple[list[Sample], list[Input]]]:
         """The samples are without their images, which may be large."""
         batch_size = batch_size or self.default_batch_size

@@ -58,7 +58,12 @@ def load(
 
 
 def _open(
-    path: ModelPath, device: Any, img_size: Any, model: "nn.Module | None", backend: BackendName | None
+    path: ModelPath,
+    device: Any,
+    img_size: Any,
+    model: "nn.Module | None",
+    backend: BackendName | None,
+    needs_classes: bool = True,
 ) -> Classifier:
     check_is_model(path)
     options = LoadOptions.parse({"device": str(device), "img_size": img_size, "backend": backend})
@@ -76,7 +81,7 @@ def _open(
             from visionmlp.inference.torch_backend import load_folder
 
         module = getattr(path, "module", None) if model is None else model
-        classifier = load_folder(path, pick_device(options.device), options.img_size, module)
+        classifier = load_folder(path, pick_device(options.device), options.img_size, module, needs_classes)
         if module is not None:  # The copy has the stored weights, whatever the module has learnt since.
             mark_loaded(classifier.layers(), (), {})
     elif model is not None:
@@ -115,11 +120,15 @@ def check_is_model(given: Any) -> ModelPath:
 
 
 def as_classifier(
-    model: Model, device: Any, img_size: tuple[int, int] | None, backend: BackendName | None = None
+    model: Model,
+    device: Any,
+    img_size: tuple[int, int] | None,
+    backend: BackendName | None = None,
+    needs_classes: bool = True,
 ) -> Classifier:
     """One that is loaded already stays on its device."""
     if not isinstance(model, Classifier):
-        return _open(model, device, img_size, None, backend)
+        return _open(model, device, img_size, None, backend, needs_classes)
     if img_size not in (None, model.preprocessing.size):
         raise UserError(f"{model.path} is loaded already, at another size. Give `img_size` to `visionmlp.load`.")
     if backend and not isinstance(model.backends[0], _EXPORT_BACKENDS[backend]):

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from visionmlp.artifacts.locating import ModelPath, find_model_folder, run_of
+from visionmlp.artifacts.card_file import read_card
+from visionmlp.artifacts.locating import CONFIG, ModelPath, find_model_folder, run_of
 from visionmlp.artifacts.model_card import CUSTOM, UNCHANGED, ModelCard
 from visionmlp.artifacts.model_folder import ModelFolder, describe_to_timm, read_members, read_model_folder
 from visionmlp.core.errors import UserError
@@ -61,10 +62,14 @@ class TorchBackend(Backend):
 
 
 def load_folder(
-    path: ModelPath, device: torch.device, size: Size | None = None, module: nn.Module | None = None
+    path: ModelPath,
+    device: torch.device,
+    size: Size | None = None,
+    module: nn.Module | None = None,
+    needs_classes: bool = True,
 ) -> Classifier:
     folder = find_model_folder(path)
-    card = read_classifier_card(folder)
+    card = read_classifier_card(folder) if needs_classes else read_card(folder / CONFIG)
     if not card.members:
         if module is not None:
             module = as_module(module)
