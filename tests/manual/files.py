@@ -23,6 +23,7 @@ def make_files(folder):
     for name in ("scans", "new-scans"):
         shutil.make_archive(folder / name, "zip", folder / "DATA")
     Image.fromarray(noise(0)).save(folder / "photo.jpg")
+    Image.fromarray(noise(0)).resize((150, 100)).save(folder / "scene.tif")
     _sheets(folder, home, away)
     _deep_images(folder)
     (folder / "beans/data").mkdir(parents=True)
@@ -48,6 +49,7 @@ def _sheets(folder, home, away):
             site=np.where(rows < 40, "Lyon", "Haifa"), **{"Quality Score": random.uniform(1, 9, COUNT)}
         ),
         "own": home,
+        "tiles": home[["image", "label"]].assign(scene=rows // 2),
         "chest": home[["image"]].assign(
             **{name: random.integers(2, size=COUNT) for name in ("Effusion", "Mass", "Nodule")}
         ),
