@@ -85,7 +85,7 @@ class BatchedMuon(Muon):
                 own["step"] = own["step"].to(weight.device)
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:
+    def step(self) -> None:  # type: ignore[override]  # It takes no closure.
         # A matrix and its transpose have one size, but two shapes.
         by_size: dict[tuple[int, ...], dict[torch.Size, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
         rates: dict[Tensor, Tensor] = {}
