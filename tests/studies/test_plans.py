@@ -1,11 +1,12 @@
 import re
+from contextlib import nullcontext
 
 import pytest
 import torch
 
 from tests.data.helpers import clinic
 from tests.studies.helpers import planned, write_plan
-from visionmlp import create_model
+from visionmlp import UserError, create_model
 from visionmlp.artifacts.study_file import load_plan, packaged_plans
 from visionmlp.studies.data_statistics import DataStatistics, noting_other_data
 from visionmlp.studies.estimate import network_of
@@ -192,6 +193,24 @@ def test_a_small_ablation_has_the_figure_of_the_same_change_at_full_size(shared)
         assert figures_of(arms[run.arm]) == {"fashion": row["fashion"]}, run.arm
 
 
+def test_a_claim_has_the_figures_of_the_same_arm_in_the_full_table():
+    full = {name: arm for table in (1, 4, 9) for name, arm in load_plan(f"caterpillar-table{table}").arms.items()}
+    full |= {"spc": full["shift-1"], "dwconv": full["smlpnet_t"]}
+    arms = load_plan("claims-spc").arms | load_plan("claims-resnet").arms
+    assert arms.pop("identity").paper == {}
+    for name, arm in arms.items():
+        assert arm.paper == {"cifar100": full[name].paper["cifar100"]}, name
+
+
+@pytest.mark.parametrize("name", ["claims-spc", "claims-resnet", "claims-medmlp"])
+def test_the_arms_of_a_claim_differ_in_their_model_alone(name):
+    trainings = {}
+    for run in planned(name)[2]:
+        settings = run.recipe.model_dump_json(exclude={"model", "model_args", "seed"})
+        trainings.setdefault(run.data, set()).add((settings, run.splitting))
+    assert {len(different) for different in trainings.values()} == {1}
+
+
 def test_the_means_over_sites_are_those_of_the_supplements_sentence(shared):
     paper = (shared / "papers/medmlp-supplement.txt").read_text("utf-8")
     resnet, medmlp = re.search(r"With MedMLP, .* from ([\d.]+)% to ([\d.]+)%, compared to ResNet50", paper).groups()
@@ -202,7 +221,8 @@ def test_the_means_over_sites_are_those_of_the_supplements_sentence(shared):
 
 def test_no_other_packaged_plan_claims_a_figure():
     claiming = {name for name in packaged_plans() if any(arm.paper for arm in load_plan(name).arms.values())}
-    assert claiming == {*TABLES, "ablations-nano", "caterpillar-table10", "medmlp-pretraining", "medmlp-sites"}
+    others = {"ablations-nano", "claims-spc", "claims-resnet", "caterpillar-table10", "medmlp-pretraining"}
+    assert claiming == {*TABLES, *others, "medmlp-sites"}
 
 
 def test_every_arm_runs_once_before_any_gets_its_next_seed():
@@ -219,10 +239,27 @@ def test_flags_scale_a_plan_down_and_the_study_says_so():
 
 
 def test_a_supplied_data_set_is_no_change_unless_it_is_plainly_another(data):
-    study, statistics, runs = planned("caterpillar-table8", data=[f"imagenet={data}"], device="cpu")
-    assert (study.caveat, runs[0].tests[0].source) == ("", str(data))
-    assert "imagenet has about 40 training images in 2 classes" in noting_other_data(study, statistics).caveat
-    assert noting_other_data(study, {"imagenet": DataStatistics(1_281_167, 1000, [])}).caveat == ""
+    study, statistics, runs = planned("medmlp-pretraining", data=[f"internal={data}"], arms=["direct"], device="cpu")
+    assert (study.caveat.endswith("--arms direct."), runs[0].tests[0].source) == (True, str(data))
+    assert "internal has about 40 training images in 2 classes" in noting_other_data(study, statistics).caveat
+    assert noting_other_data(study, {"internal": DataStatistics(3500, 2, [])}).caveat == study.caveat
+
+
+def test_a_plan_says_which_data_it_expects_and_refuses_other(tmp_path, data, cli):
+    command = "study", "caterpillar-table4", "--datasets", "mini-imagenet", "--out", tmp_path / "study"
+    for more in ([], ["--data", f"mini-imagenet={data}"]):
+        status, _, message = cli(*command, *more)
+        assert (status, "not the few-shot split" in message, (tmp_path / "study").exists()) == (2, True, False)
+    assert "all: 60 images in 2 classes, not 60000 in 100" in message
+
+
+@pytest.mark.parametrize(
+    ("counts", "fits"), [({"train": 40, "test": 9}, True), ({"all": 60, "test": "some"}, True), ({"test": 11}, False)]
+)
+def test_exact_counts_are_checked(tmp_path, data, counts, fits):
+    sets = {"own": {"expect": {"images": 40, "classes": 2, "counts": counts}}}
+    with nullcontext() if fits else pytest.raises(UserError, match="test: 9 images in 2 classes, not 11"):
+        assert planned(write_plan(tmp_path / "plan.yaml", {"one": None}, sets), data=[f"own={data}"])[0].caveat == ""
 
 
 def test_own_data_replaces_the_plans_and_keeps_every_arm(tmp_path):

@@ -130,6 +130,10 @@ def _data_set(entry: Any, path: Path, name: str) -> DataSet:
     if name in MEANS:
         raise UserError(f"{path}: the table uses the name {name!r} itself. Give that data set another.")
     values = {"source": entry} if isinstance(entry, str) else entry
+    if isinstance(values, dict) and isinstance(values.get("expect"), str):
+        known = read_yaml(_PACKAGED.with_name("expected_data.yaml"))
+        check_name(values["expect"], known, "expected data set", f"{path}, data set {name}")
+        values = values | {"expect": known[values["expect"]]}
     data = _entry(DataSet, values, _DATA_SETTINGS, path, f"data set {name}")
     source = located(data.source, path.parent) if data.source else None
     return data.model_copy(update={"source": source})

@@ -29,8 +29,10 @@ Figure = Annotated[str, Field(pattern=r"^-?[0-9]+(\.[0-9]+)?$")]
 
 
 class Expected(Options):
-    """Enough to estimate a cost without the data."""
+    """Enough to estimate a cost without the data. With `counts`, a source that differs is refused."""
 
+    about: str = ""
+    counts: dict[Literal["train", "test", "all"], PositiveInt | Literal["some"]] = Field(default_factory=dict)
     images: PositiveInt  # for training
     classes: PositiveInt
     size: ImageSize = (224, 224)

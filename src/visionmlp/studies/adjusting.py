@@ -35,7 +35,7 @@ class Study:
     options: StudyOptions  # the study's own flags
     metric: Metric
     caveat: str
-    expected: dict[str, Expected | None]  # what the plan expects of the data sets that the user has supplied
+    expected: dict[str, Expected]  # of the data sets that the user has supplied, and of those with exact counts
     objects: Mapping[str, Any]  # sources that are Python objects, by the word in <> that stands for each
     learnt: Mapping[str, LearntLabels] = field(default_factory=dict)  # by data set, where a run on it has begun
 
@@ -43,9 +43,8 @@ class Study:
         """Those that all arms share on a data set."""
         return self.plan.settings | self.plan.data[data].settings | self.settings
 
-    def held_out_site(self, data: str) -> str | None:
-        site = self.settings_of(data).get("holdout_site")
-        return None if site is None else str(site)
+    def splitting_of(self, data: str) -> SplitOptions:
+        return SplitOptions.take(self.settings_of(data))
 
     def reading_of(self, data: str) -> DataOptions:
         own = {name: value for name, value in self.settings_of(data).items() if name in DataOptions.model_fields}
@@ -73,7 +72,10 @@ def adjust(plan: Plan, flags: Mapping[str, Any], objects: Mapping[str, Any] | No
         group.take(dict(settings))  # so that a message names the flag or keyword, and not an arm
     supplied, own = _sort_sources(plan, options.data)
     caveat = _caveat(plan, options, settings, supplied, own)
-    expected = {name: plan.data[name].expect for name in supplied}
+    expected = {}
+    for name, data in plan.data.items():
+        if data.expect and (name in supplied or data.expect.counts):
+            expected[name] = data.expect
 
     plan = _with_data(plan, options, supplied, own)
     plan = _with_arms(plan, options)
@@ -128,7 +130,14 @@ def _caveat(
         chosen["seeds"] = options.seeds
     if chosen:
         sentences.append(f"Runs chosen with {_as_flags(chosen)}.")
-    if not plan.choose and (own or any(plan.data[name].source for name in supplied)):
+    is_other = bool(own)
+    for name in supplied:
+        data = plan.data[name]
+        if data.source and data.expect and data.expect.counts:
+            sentences.append(f"The copy of {name} was supplied, and is known only by its counts.")
+        elif data.source:
+            is_other = True
+    if is_other and not plan.choose:
         sentences.append("Run on other data than the plan's.")
     return " ".join(filter(None, sentences))
 

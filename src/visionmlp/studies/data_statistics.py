@@ -2,20 +2,22 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 
 from visionmlp.artifacts.study_file import StudyInfo
+from visionmlp.config.data import SplitOptions
+from visionmlp.config.study import Expected
 from visionmlp.core.errors import UserError
 from visionmlp.core.findings import stop_if_fatal
 from visionmlp.core.naming import option
 from visionmlp.core.spelling import folded, natural_order
 from visionmlp.core.task_names import CLASSIFICATION, TaskName
-from visionmlp.data.manifest import Sample, classes_of
+from visionmlp.data.manifest import Manifest, Sample, classes_of
 from visionmlp.data.scanning import ShapeHWC, sample_shapes, scan_a_sample
 from visionmlp.data.sources.builtin import builtin_named
-from visionmlp.data.splits.drawing import FRACTIONS, given_splits, validation_fraction
+from visionmlp.data.splits.drawing import FRACTIONS, given_splits, settled_splits, validation_fraction
 from visionmlp.studies.adjusting import Study
 from visionmlp.tasks import TASKS
 
@@ -43,7 +45,10 @@ def gather_statistics(study: Study, may_assume: bool, begun: StudyInfo | None = 
             statistics[name] = DataStatistics(0, 0, [])
         elif may_assume and data.expect and not data.leave_one_site_out:
             shapes = [(*data.expect.size, data.expect.channels)]
-            statistics[name] = DataStatistics(data.expect.images, data.expect.classes, shapes, folds=data.folds)
+            images, official = data.expect.images, data.expect.counts.get("train")
+            if isinstance(official, int) and not study.splitting_of(name).validation:
+                images = official
+            statistics[name] = DataStatistics(images, data.expect.classes, shapes, folds=data.folds)
         elif data.source is None:
             missing[name] = data.role
     if missing:
@@ -53,11 +58,20 @@ def gather_statistics(study: Study, may_assume: bool, begun: StudyInfo | None = 
             message += f", and {option('data', 'SRC')} runs on your own instead."
         if "pretraining" in missing.values():
             message += f" {option('trained', {'ARM': 'MODEL'})} takes a trained model in place of pre-training."
-        raise UserError(message)
+        raise UserError("\n".join([message, *describe_expected(study, missing)]))
     for name in sets:
         if name not in statistics:
             statistics[name] = _read_statistics(study, name, begun)
     return statistics
+
+
+def describe_expected(study: Study, names: Iterable[str]) -> list[str]:
+    lines = []
+    for name in names:
+        expected = study.expected.get(name) or study.plan.data[name].expect
+        if expected and expected.about:
+            lines.append(f"{name}: {expected.about}")
+    return lines
 
 
 def with_metric_of_task(study: Study, statistics: Mapping[str, DataStatistics]) -> Study:
@@ -79,7 +93,7 @@ def noting_other_data(study: Study, statistics: Mapping[str, DataStatistics]) ->
     sentences = [study.caveat]
     for name, expected in study.expected.items():
         found = statistics.get(name)
-        if not expected or not found or not found.classes:
+        if not found or not found.classes:
             continue
         fewer, more = sorted((found.images, expected.images))
         if found.classes != expected.classes or fewer < _SAME_SIZE * more:
@@ -95,7 +109,11 @@ def _read_statistics(study: Study, name: str, begun: StudyInfo | None) -> DataSt
     manifest = study.source_of(name).manifest
     stop_if_fatal(manifest.findings)
     samples = manifest.samples
-    held_out, folds = study.held_out_site(name), data.folds
+    if (
+        name in study.expected and name not in study.learnt
+    ):  # A study that has begun on other data goes on, and says so.
+        _refuse_other_data(name, study.expected[name], manifest)
+    held_out, folds = study.splitting_of(name).holdout_site, data.folds
     splits = given_splits(samples, held_out)
     given = Counter(splits)
     usable, count = samples, float(len(samples))
@@ -117,19 +135,39 @@ def _read_statistics(study: Study, name: str, begun: StudyInfo | None) -> DataSt
         sites = []
     if sum(map(bool, (folds, sites, held_out))) > 1:
         raise UserError(f"The data set {name}: choose one of folds, leaving one site out, and a held-out site.")
+    validates = study.splitting_of(name).validation
     if rounds := folds or len(sites):
-        images = _less_validation(count * (1 - 1 / rounds))
+        images = _less_validation(count * (1 - 1 / rounds), validates)
     elif set(given) == {None}:
-        images = len(samples) * FRACTIONS["train"]
+        images = len(samples) * (FRACTIONS["train"] if validates else 1 - FRACTIONS["test"])
     elif given["val"] and given["test"]:
         images = given["train"] + given[None]
     elif given["val"] or given["test"] or data.role == "external":
-        images = _less_validation(given["train"] + given[None])
+        images = _less_validation(given["train"] + given[None], validates)
     else:
         raise UserError(f"{data.source} marks no image for testing. Mark some, or add {option('folds', 5)}.")
     classes = len(classes_of(manifest, samples))
     content = None if builtin_named(data.source or "") else _digest(samples, begun)
     return DataStatistics(round(images), classes, sample_shapes(samples), sites, folds, manifest.task, content)
+
+
+def _refuse_other_data(name: str, expected: Expected, manifest: Manifest) -> None:
+    """The table would set its scores beside a paper's, under the plan's name for the data."""
+    if not expected.counts:
+        return
+    samples = manifest.samples
+    splits = settled_splits(samples, SplitOptions(test_on_val=True))
+    differences = []
+    for split, count in expected.counts.items():
+        own = [sample for sample, one in zip(samples, splits, strict=True) if split in ("all", one)]
+        classes = len({sample.label_text for sample in own})
+        if not own or count not in (len(own), "some") or classes != expected.classes:
+            differences.append(f"{split}: {len(own):,} images in {classes} classes, not {count} in {expected.classes}")
+    if differences:
+        raise UserError(
+            f"This is not the plan's {name} ({'; '.join(differences)}). {expected.about} "
+            f"To run the plan on other data, give it without a name: {option('data', 'SRC')}."
+        )
 
 
 def _digest(samples: list[Sample], begun: StudyInfo | None) -> str:
@@ -161,5 +199,7 @@ def _digest(samples: list[Sample], begun: StudyInfo | None) -> str:
     return digests[0]
 
 
-def _less_validation(images: float) -> float:
+def _less_validation(images: float, validates: bool) -> float:
+    if not validates:
+        return images
     return images * (1 - validation_fraction(max(round(images), 1)))

@@ -26,7 +26,12 @@ from visionmlp.data.for_training import ScanCache
 from visionmlp.evaluation.evaluate import REPORT, run_evaluation
 from visionmlp.inference.ensembling import run_ensemble
 from visionmlp.studies.adjusting import Study
-from visionmlp.studies.data_statistics import gather_statistics, noting_other_data, with_metric_of_task
+from visionmlp.studies.data_statistics import (
+    describe_expected,
+    gather_statistics,
+    noting_other_data,
+    with_metric_of_task,
+)
 from visionmlp.studies.estimate import Network, describe_cost
 from visionmlp.studies.folder import CLAIM_SECONDS, StudyFolder
 from visionmlp.studies.results import Failure, Outcome, Outcomes, Table, build_table
@@ -43,7 +48,8 @@ def estimate_study(study: Study) -> str:
     study = noting_other_data(study, statistics)
     runs = list_runs(study, statistics)
     cost = describe_cost(runs, statistics, Distributed(pick_device(device_of(study))))
-    return "\n\n".join(filter(None, [study.plan.title, study.caveat, cost]))
+    expected = "\n".join(describe_expected(study, study.plan.data))
+    return "\n\n".join(filter(None, [study.plan.title, study.caveat, expected, cost]))
 
 
 def run_study(study: Study, out: Path) -> Table:

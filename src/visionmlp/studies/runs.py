@@ -215,7 +215,7 @@ def _runs_on(
     settings.pop("recipe", None)
     shared = {key: settings.pop(key) for key in SplitOptions.model_fields if key in settings} | {"test_on_val": True}
     if plan.choose:
-        shared |= {"spares_test": True, "spared_site": study.held_out_site(data), "holdout_site": None}
+        shared |= {"spares_test": True, "spared_site": study.splitting_of(data).holdout_site, "holdout_site": None}
         shared["spared_seed"] = shared.get("split_seed", 0)
     try:
         recipe = override(chain.resolve(), settings)

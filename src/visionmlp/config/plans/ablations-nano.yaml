@@ -16,7 +16,7 @@ settings:
   model_args: {widths: [32, 64], depths: [1, 2]}
   epochs: 3
 data:
-  fashion: {source: fashion-mnist, expect: {images: 55000, classes: 10, size: 28, channels: 1}}
+  fashion: {source: fashion-mnist, expect: fashion-mnist}
 arms:
   default: {title: "SPC, shift 1 (default)", paper: {fashion: 95.72}}
   shift-0: {title: Shift 0, model_args: {shift: 0}, paper: {fashion: 95.22}}

@@ -7,10 +7,10 @@ notes: >-
   The authors' commands for Caterpillar-T differ from Table 13: --warmup-epochs 20 --drop-path 0 --resize crop follows them.
 metric: top1_accuracy
 data:
-  mini-imagenet: {img_size: 84, expect: {images: 45000, classes: 100}}
-  cifar10: {source: cifar10, img_size: 32, expect: {images: 45000, classes: 10}}
-  cifar100: {source: cifar100, img_size: 32, expect: {images: 45000, classes: 100}}
-  fashion: {source: fashion-mnist, img_size: 28, channels: 3, expect: {images: 55000, classes: 10}}
+  mini-imagenet: {img_size: 84, expect: mini-imagenet}
+  cifar10: {source: cifar10, img_size: 32, expect: cifar10}
+  cifar100: {source: cifar100, img_size: 32, expect: cifar100}
+  fashion: {source: fashion-mnist, img_size: 28, channels: 3, expect: fashion-mnist}
 arms:
   deit_tiny:
     title: DeiT-Ti

@@ -8,13 +8,13 @@ notes: >-
 metric: top1_accuracy
 settings: {recipe: caterpillar, model: caterpillar_t, img_size: 224, resize: crop, channels: 3}
 data:
-  imagenet: {role: pretraining, expect: {images: 1276000, classes: 1000}}
-  mini-imagenet: {expect: {images: 45000, classes: 100}}
-  cifar10: {source: cifar10, expect: {images: 45000, classes: 10}}
-  cifar100: {source: cifar100, expect: {images: 45000, classes: 100}}
-  fashion: {source: fashion-mnist, expect: {images: 55000, classes: 10}}
-  resisc45: {expect: {images: 24300, classes: 45}}
-  chest-xray: {expect: {images: 5216, classes: 2}}
+  imagenet: {role: pretraining, expect: imagenet}
+  mini-imagenet: {expect: mini-imagenet}
+  cifar10: {source: cifar10, expect: cifar10}
+  cifar100: {source: cifar100, expect: cifar100}
+  fashion: {source: fashion-mnist, expect: fashion-mnist}
+  resisc45: {expect: resisc45}
+  chest-xray: {expect: chest-xray}
 arms:
   pretraining:
     title: Pre-training

@@ -7,7 +7,7 @@ notes: >-
 metric: top1_accuracy
 settings: {img_size: 224, resize: crop}
 data:
-  imagenet: {expect: {images: 1276000, classes: 1000}}
+  imagenet: {expect: imagenet}
 arms:
   deit_tiny:
     title: DeiT-Ti

@@ -4,7 +4,7 @@ title: "Caterpillar, Table 8: ResNet-18 with SPC on ImageNet"
 metric: top1_accuracy
 settings: {recipe: resnet-a2, img_size: 224, resize: crop}
 data:
-  imagenet: {expect: {images: 1276000, classes: 1000}}
+  imagenet: {expect: imagenet}
 arms:
   resnet18: {title: ResNet-18, model: resnet18, paper: {imagenet: 70.6}}
   spc64: {title: ResNet-18 with SPC at width 64, model: resnet18_spc64, paper: {imagenet: 69.1}}

@@ -8,7 +8,7 @@ notes: >-
 metric: top1_accuracy
 settings: {recipe: medmlp, model: medmlp_b0, img_size: 224, resize: crop}
 data:
-  imagenet: {expect: {images: 1276000, classes: 1000}}
+  imagenet: {expect: imagenet}
 arms:
   bases-1: {title: 1 base, model_args: {bases: 1, groups: 4}}
   bases-2: {title: 2 bases (default), model_args: {bases: 2, groups: 4}}

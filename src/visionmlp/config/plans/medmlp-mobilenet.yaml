@@ -7,7 +7,7 @@ notes: >-
 metric: top1_accuracy
 settings: {recipe: medmlp, model: medmlp_b0, img_size: 224, resize: crop}
 data:
-  imagenet: {expect: {images: 1276000, classes: 1000}}
+  imagenet: {expect: imagenet}
 arms:
   medmlp: {title: MedMLP}
   mobilenetv2_100: {title: MobileNetV2, model: mobilenetv2_100}

@@ -8,8 +8,8 @@ notes: >-
 metric: top1_accuracy
 settings: {recipe: medmlp, model: medmlp_b0, img_size: 224, resize: squash, channels: 3}
 data:
-  imagenet: {role: pretraining, resize: crop, expect: {images: 1276000, classes: 1000}}
-  internal: {expect: {images: 3300, classes: 2}}
+  imagenet: {role: pretraining, resize: crop, expect: imagenet}
+  internal: {expect: {images: 3300, classes: 2, about: "Any labelled eyes of one or more sites."}}
   external: {role: external}
 arms:
   pretraining:

@@ -7,7 +7,7 @@ notes: >-
   split 7:1:2, and 250 external eyes. Its supplement does not say how they were trained; B0 and the batch size are ours.
 settings: {recipe: medmlp, model: medmlp_b0, img_size: 224, batch_size: 64}
 data:
-  internal: {expect: {images: 3300, classes: 2}}
+  internal: {expect: {images: 3300, classes: 2, about: "Any labelled eyes of one or more sites."}}
   external: {role: external}
 arms:
   medmlp: {title: MedMLP, paper: {mean: 79.2}}

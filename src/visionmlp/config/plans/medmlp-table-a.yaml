@@ -8,7 +8,7 @@ notes: >-
 metric: top1_accuracy
 settings: {recipe: medmlp-augmented, img_size: 224, resize: crop, ema_decay: 0.99996}
 data:
-  imagenet: {expect: {images: 1276000, classes: 1000}}
+  imagenet: {expect: imagenet}
 arms:
   medmlp_b0: {title: MedMLP-B0, model: medmlp_b0, paper: {imagenet: {top1_accuracy: 74.3, real_accuracy: 81.6}}}
   gmlp_ti16: {title: gMLP-tiny16, model: gmlp_ti16_224, paper: {imagenet: 76.4}}

@@ -5,7 +5,7 @@ notes: MedMLP is our reconstruction. The widths and depths of B1 to B3 are ours,
 metric: top1_accuracy
 settings: {recipe: medmlp-augmented, img_size: 224, resize: crop, ema_decay: 0.99996}
 data:
-  imagenet: {expect: {images: 1276000, classes: 1000}}
+  imagenet: {expect: imagenet}
 arms:
   medmlp_b0: {title: MedMLP-B0, model: medmlp_b0, paper: {imagenet: 74.3}}
   medmlp_b1: {title: MedMLP-B1, model: medmlp_b1, paper: {imagenet: 76.2}}
