@@ -71,7 +71,7 @@ def squares(kind):
     images, labels = random.integers(60, 100, (120, 24, 24, 3), np.uint8), np.arange(120) % 2
     for image, label in zip(images, labels, strict=True):
         top, left = {"side": (8, 2 + 12 * label), "height": (2 + 12 * label, 8), "hue": (8, 8)}[kind]
-        image[top : top + 8, left : left + 8] = (190, 160, 120) if kind == "hue" and label else (200, 150, 120)
+        image[top : top + 8, left : left + 8] = (200, 150 + 8 * label * (kind == "hue"), 120)
     return images, labels
 
 

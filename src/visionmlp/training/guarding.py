@@ -58,7 +58,7 @@ def without_harmful_changes(setup: Setup, device: torch.device) -> Recipe:
     settled: dict[str, Any] = {"guarded": ()}
     probes = None
     for cue in _CUES:
-        guarded = [name for name in cue.settings if name in recipe.guarded]
+        guarded: list[str] = [name for name in cue.settings if name in recipe.guarded]
         change = {name: getattr(recipe, name) for name in guarded if getattr(recipe, name)}
         if not change or len(setup.data.train) < 2 * _FEWEST_CASES or recipe.is_probe:
             continue
@@ -105,13 +105,19 @@ class _Probes:
             return np.maximum(self.plain_scores, sided), self._scores([own + mirrored for own, mirrored in pairs])
         if self.plain_scores.max(initial=0) < cue.least_fall:
             return self.plain_scores, self.plain_scores
-        if cue == _COLOUR:  # Wild colours confuse a frozen network, whatever the label. Grey does not.
-            return self.plain_scores, self._scores(self._targets_and_features(view=_without_colour)[1:])
+        if cue == _COLOUR:
+            # Wild colours confuse a frozen network, whatever the label. The statistics would see a hue's own grey.
+            features = self._targets_and_features(view=_without_colour)[1]
+            statistics = self._targets_and_features(change, _without_colour, with_network=False)[1:]
+            return self.plain_scores, self._scores([features, *statistics])
         return self.plain_scores, self._scores(self._targets_and_features(change)[1:])
 
     @torch.no_grad()
     def _targets_and_features(
-        self, change: dict[str, float] | None = None, view: Callable[[Tensor], Tensor] = torch.clone
+        self,
+        change: dict[str, float] | None = None,
+        view: Callable[[Tensor], Tensor] = torch.clone,
+        with_network: bool = True,
     ) -> list[np.ndarray]:
         """The images come in the same order at every call."""
         recipe = Recipe.parse(
@@ -122,9 +128,11 @@ class _Probes:
         with closing(loader.batches(0, _IMAGES_AT_ONCE, Distributed(self.device))) as stream:
             for _, images, targets in islice(stream, batch_count(len(self.sample), _IMAGES_AT_ONCE)):
                 images = view(images)
-                with autocast(with_precision(self.setup.recipe, self.network, self.device), self.device):
-                    _, features = WithFeatures(self.network)(images)
-                parts = [targets, features, *_statistics(images.cpu())]
+                parts = [targets]
+                if with_network:
+                    with autocast(with_precision(self.setup.recipe, self.network, self.device), self.device):
+                        parts.append(WithFeatures(self.network)(images)[1])
+                parts += _statistics(images.cpu())
                 batches.append([part.float().nan_to_num(0, 0, 0).cpu().numpy() for part in parts])
         return [np.concatenate(parts, dtype=np.float64) for parts in zip(*batches, strict=True)]
 
