@@ -127,7 +127,8 @@ def test_evaluate_writes_nothing_without_a_folder_and_gives_rows(sheet, trained,
 
 def test_a_shared_model_records_every_setting_but_those_of_the_machine_and_paths():
     """A new setting fails this until someone has decided that it is safe to share."""
-    assert set(Recipe.model_fields) - set(shareable_settings(Recipe())) == {"init", *MachineSettings.model_fields}
+    shared = {*shareable_settings(Recipe()), "title", "instructions"}  # The last two are fields of the card.
+    assert set(Recipe.model_fields) - shared == {"init", *MachineSettings.model_fields}
 
 
 def test_check_returns_its_findings_and_writes_a_page_only_if_asked(sheet, tmp_path, monkeypatch):

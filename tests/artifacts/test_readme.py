@@ -10,7 +10,8 @@ from visionmlp.images import Preprocessing
 
 def test_a_trained_model_has_a_card_for_the_hub_that_names_no_file_or_patient(tmp_path):
     sheet = make_sheet(tmp_path / "ward7", CLASSES * 20, patient=[f"Smith{row}" for row in range(40)])
-    first = visionmlp.train(sheet, tmp_path / "first", epochs=1, **TINY_MEDMLP)
+    words = {"title": "Optic <u>discs", "instructions": "Crop to the disc."}
+    first = visionmlp.train(sheet, tmp_path / "first", epochs=1, **words, **TINY_MEDMLP)
     second = visionmlp.train(sheet, tmp_path / "second", epochs=1, init=first, device="cpu")
     joined = visionmlp.ensemble([first, second], tmp_path / "both")
     calibrated = visionmlp.calibrate(joined, sheet, tmp_path / "local", split="all", sensitivity=0.8)
@@ -22,6 +23,9 @@ def test_a_trained_model_has_a_card_for_the_hub_that_names_no_file_or_patient(tm
         assert "not a medical device" in card.text
         for private in ("Smith", "ward7", ".png", ".csv", "first", tmp_path.name):
             assert private not in card.content
+    assert visionmlp.load(calibrated).card.model_dump(include=set(words)) == words
+    assert visionmlp.load(second).card.title is None
+    assert r"# Optic \<u\>discs" in (tmp_path / "local/model/README.md").read_text()
     assert "trained from scratch on 28 images" in (first.run / "model/README.md").read_text()
     assert f"Prediction: {calibrated.rule}" in (tmp_path / "local/model/README.md").read_text()
 

@@ -9,7 +9,7 @@ import pytest
 import visionmlp
 from tests.inference.helpers import CLASSES, make_model, make_run, make_sheet, noise
 from visionmlp.core.files import write_csv
-from visionmlp.tasks import Calibration
+from visionmlp.tasks.calibration import Calibration, PatientRule
 
 HOSTILE = (
     "<script>alert(1)</script>",
@@ -159,7 +159,10 @@ def clinics(tmp_path_factory):
 
 
 def test_the_first_screen_says_how_it_does_there_and_lists_the_contents(clinics, open_report):
-    page = open_report(clinics[0])
+    page, (home, there, _) = open_report(clinics[0]), clinics[1].sets
+    specificities = [f"{one.metrics['specificity'].value:.1%}" for one in (there, home)]
+    assert "specificity is {} against {}".format(*specificities) in page.inner_text(".lead")
+    assert "AUROC ranges by site from" in page.inner_text(".card")
     assert page.locator("nav a").all_inner_texts() == page.locator("h2").all_inner_texts()[1:]
     assert page.locator("nav").bounding_box()["y"] < 800
     assert_readable(page)
@@ -217,6 +220,15 @@ def test_the_axes_of_a_regression_have_the_columns_name(tmp_path):
     visionmlp.evaluate(model, make_sheet(tmp_path / "set", [1.5, 2.5, 4.0]), tmp_path / "out", resamples=0)
     name = visionmlp.load(model).classes[0]
     assert f">{name}: labelled<" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_rule_for_patients_has_its_row_and_is_explained(tmp_path):
+    model = make_model(tmp_path / "net", patient_rule=PatientRule(pooling="max"))
+    sheet = make_sheet(tmp_path / "set", CLASSES * 2, patient=list("abcd"))
+    visionmlp.evaluate(model, sheet, tmp_path / "out", resamples=0)
+    page = (tmp_path / "out/report.html").read_text()
+    assert "per patient</bdi><small>4 patients" in page
+    assert "going by the worst" in page.partition("<dt>Per patient")[2] and "are their mean" not in page
 
 
 def test_no_pictures_leaves_out_images_file_names_and_patients(tmp_path, cli):

@@ -1,13 +1,19 @@
 import io
 import os
+import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import httpx
+import uvicorn
 from PIL import Image
+
+import visionmlp
+from visionmlp.serving.app import create_app
 
 
 class Server(NamedTuple):
@@ -32,6 +38,20 @@ def running(model, folder, *flags, program=(sys.executable, "-m", "visionmlp")):
             yield Server(process.stdout.readline().split()[2], process.pid, folder)
         finally:
             process.terminate()
+
+
+@contextmanager
+def running_here(model, port=0):
+    """In a thread, which saves starting Python. Gives its port."""
+    server = uvicorn.Server(uvicorn.Config(create_app(visionmlp.load(model)), log_config=None, ws="none"))
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def png(pixels):

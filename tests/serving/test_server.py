@@ -141,15 +141,17 @@ def test_an_export_is_served_with_the_listed_packages_alone_and_behind_a_token(m
     program = f"import sys; sys.modules.update(dict.fromkeys({hidden})); from visionmlp.cli import main; main()"
     # CI names a real install of those packages.
     python = os.environ.get("VISIONMLP_SERVING_PYTHON", sys.executable)
-    exported = visionmlp.export(model, tmp_path / "net.onnx")
-    with running(exported.path, tmp_path, "--token", "correct-horse", program=(python, "-c", program)) as server:
+    exported = visionmlp.export(model, tmp_path / "net.onnx", title="Optic discs", instructions="Any photograph")
+    flags = ["--token", "correct-horse", "--instructions", "Crop to the disc"]
+    with running(exported.path, tmp_path, *flags, program=(python, "-c", program)) as server:
         for headers in ({}, {"authorization": "Bearer wrong-horse"}, {"authorization": "Basic %%"}):
             assert (
                 server.predict(ONE, headers=headers).status_code
                 == server.request("GET", "", headers=headers).status_code
                 == 401
             )
-        assert server.request("GET", "", auth=("anyone", "correct-horse")).status_code == 200
+        page = server.request("GET", "", auth=("anyone", "correct-horse")).text
+        assert [words in page for words in ("Optic discs", "Crop to the disc", "Any photo")] == [True, True, False]
         (answer,) = server.predict(ONE, headers={"authorization": "Bearer correct-horse"}).json()["predictions"]
     assert answer["probabilities"] == pytest.approx(visionmlp.predict(model, noise(0))[0].probabilities, abs=1e-4)
     assert answer["unfamiliar"] is False

@@ -60,6 +60,9 @@ def train(
     crop_fraction: float | None = UNSET,
     intensity: str | tuple[float, float] | None = UNSET,
     test_flips: bool = UNSET,
+    # For the users of its served page
+    title: str | None = UNSET,
+    instructions: str | None = UNSET,
     # Reading and splitting the data
     task: TaskName | None = UNSET,
     images: PathLike | None = UNSET,

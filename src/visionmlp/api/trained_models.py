@@ -289,6 +289,8 @@ def export(
     int8: bool = False,
     data: Any = None,
     calibration_images: int = 256,
+    title: str | None = None,
+    instructions: str | None = None,
     **reading: Unpack[DataKeywords],
 ) -> "ExportResult":
     """Write a model as one ONNX file, which runs without PyTorch. It is checked against the model first.
@@ -313,6 +315,8 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
+    title: str | None = None,
+    instructions: str | None = None,
     device: str = "auto",
     img_size: Size | None = None,
     frame: int | None = None,

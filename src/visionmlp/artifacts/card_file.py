@@ -16,11 +16,12 @@ from visionmlp.images.preprocessing import SCALES_OF_8_BITS, Preprocessing
 _BASELINE = "visionmlp_baseline"  # how timm builds one of its own models that we have changed
 # Programs have read these fields under `details` since the first release, so they stay there.
 _DETAILS = {"training", "calibration", "imported", "calibrated"}
+_OPTIONAL = ("class_order", "patient_rule", "members", "familiarity", "title", "instructions")
 
 
 def config_of(card: ModelCard, others: dict[str, Any]) -> dict[str, Any]:
     """`others` are timm's fields, or a whole config with an earlier card."""
-    optional = {name for name in ("class_order", "patient_rule", "members", "familiarity") if getattr(card, name)}
+    optional = {name for name in _OPTIONAL if getattr(card, name)}
     fields = card.model_dump(mode="json", include={"classes", "preprocessing", "test_flips", *optional})
     details = card.model_dump(include=_DETAILS)
     fields["details"] = {name: value for name, value in details.items() if value is not None}

@@ -64,7 +64,10 @@ def readme_for(card: ModelCard) -> str:
     kind, pipeline, paragraphs = "backbone", "image-feature-extraction", _about_backbone(card)
     if card.classes:
         kind, pipeline, paragraphs = "classifier", "image-classification", _about_classifier(card)
-    opening = [f"# Image {kind}: {_as_text(card.architecture.removeprefix(CUSTOM))}", NOTICE, "## What it does"]
+    title = card.title or f"Image {kind}: {card.architecture.removeprefix(CUSTOM)}"
+    opening = [f"# {_as_text(title)}", NOTICE, "## What it does"]
+    if card.instructions:
+        opening.append(f"Its owner's instructions: {_as_text(card.instructions)}")
     about = {"library_name": "visionmlp", "pipeline_tag": pipeline, "tags": ["visionmlp"]}
     return "\n\n".join([f"---\n{yaml.safe_dump(about, sort_keys=False)}---", *opening, *paragraphs]) + "\n"
 

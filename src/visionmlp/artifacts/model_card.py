@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PlainSerializer, Po
 
 from visionmlp.artifacts.out_of_distribution import OodStatistics
 from visionmlp.config.options import Stored
-from visionmlp.config.recipe import AugmentSettings, OptimisationSettings, Recipe
+from visionmlp.config.recipe import AugmentSettings, Description, OptimisationSettings, Recipe
 from visionmlp.core import limits
 from visionmlp.images import Preprocessing
 from visionmlp.tasks import Calibration, Task, task_for
@@ -71,6 +71,8 @@ class ModelCard(Stored):
     calibrated: Any = None  # and about `calibrate`
     resizing: str | None = None  # in words, if it runs at another size than it was trained at
     precision: str | None = None  # of an export
+    title: str | None = None  # in its owner's words
+    instructions: str | None = None  # and so is which pictures to give it
     # Of an ensemble. `preprocessing` and `test_flips` above are then the first member's.
     members: tuple[Member, ...] = Field(default=(), max_length=limits.MAX_MEMBERS)
 
@@ -122,6 +124,10 @@ class ModelCard(Stored):
         at_calibration = isinstance(self.calibrated, dict) and self.calibrated.get("positive_class_was_chosen")
         return bool(at_calibration) or (isinstance(recipe, dict) and recipe.get("positive_class") is not None)
 
+    def described_by(self, words: Description) -> Self:
+        """It keeps the words that are not given."""
+        return self.model_copy(update=words.model_dump(include=set(Description.model_fields), exclude_none=True))
+
     def at_size(self, size: tuple[int, int], what_was_done: str) -> Self:
         height, width = self.preprocessing.size
         resizing = f"made at {height}×{width} px and run at {size[0]}×{size[1]}, {what_was_done}"
@@ -141,7 +147,8 @@ def _input_of(network: ModelCard | Member) -> tuple[Preprocessing, bool]:
 
 def ensemble_card(first: ModelCard, members: Sequence[Member]) -> ModelCard:
     """With the classes of `first`, whose input is the first member's. It is yet to be calibrated."""
-    shared = {name: getattr(first, name) for name in ("classes", "class_order", "preprocessing", "test_flips")}
+    names = ("classes", "class_order", "preprocessing", "test_flips", "title", "instructions")
+    shared = {name: getattr(first, name) for name in names}
     return ModelCard(architecture=ENSEMBLE, members=tuple(members), **shared)
 
 

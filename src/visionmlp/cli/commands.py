@@ -101,7 +101,7 @@ def _evaluating(settings: Settings) -> str:
 def _train_flags(parser: Parser) -> None:
     from visionmlp.artifacts.recipe_file import AUTO, packaged_recipes, recipe_summary
     from visionmlp.config.data import FoldOptions
-    from visionmlp.config.recipe import PRETRAINING_RECIPE, ModelSettings, StudentOptions
+    from visionmlp.config.recipe import PRETRAINING_RECIPE, Description, ModelSettings, StudentOptions
 
     parser.usage = "visionmlp train [--data SRC] --out RUN [--model NAME] [--recipe NAME|FILE] [--resume] [...]"
     recipes = {name: recipe_summary(name) for name in packaged_recipes() if name != PRETRAINING_RECIPE}
@@ -111,6 +111,7 @@ def _train_flags(parser: Parser) -> None:
     _add_run_flags(parser, f"one of those below (default {AUTO})")
     add_options(parser, ModelSettings, "model and input")
     add_options(parser, StudentOptions, "learning from a trained model")
+    add_options(parser, Description, "for the model's users")
     add_options(parser, FoldOptions, "an ensemble of folds")
     _add_training_options(parser)
 

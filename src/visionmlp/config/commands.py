@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
 
 from visionmlp.config.options import CommaSeparated, ImageSize, Options, Rate, Words, words
-from visionmlp.config.recipe import typed
+from visionmlp.config.recipe import Description, typed
 from visionmlp.core.errors import UserError
 from visionmlp.core.naming import option
 
@@ -105,7 +105,7 @@ class CalibrateOptions(Options):
     frame: PositiveInt | None = _FRAME
 
 
-class ServeOptions(LoadOptions):
+class ServeOptions(Description, LoadOptions):
     host: str = Field("127.0.0.1", title="ADDRESS", description="to listen on (default: 127.0.0.1, this machine alone)")
     port: NonNegativeInt = Field(8000, le=65535, description="to listen on (default: 8000; 0 takes any free one)")
     token: str | None = Field(
@@ -119,7 +119,7 @@ class ExplainOptions(ModelOptions):
     )
 
 
-class ExportOptions(Options):
+class ExportOptions(Description):
     img_size: ImageSize | None = Field(
         None, title="N|HxW", description="export for this size in place of the one that the model was trained at"
     )

@@ -212,7 +212,16 @@ class MachineSettings(Options):
     tensorboard: bool = _flag(False, "write TensorBoard logs")
 
 
-class Recipe(MachineSettings, AugmentSettings, OptimisationSettings, ModelSettings):
+class Description(Options):
+    """What a model's owner tells its users"""
+
+    title: Annotated[str, Field(max_length=100)] | None = _flag(None, "the model's name on its served page", "TEXT")
+    instructions: Annotated[str, Field(max_length=1000)] | None = _flag(
+        None, "which pictures to give it, for the users of that page", "TEXT"
+    )
+
+
+class Recipe(Description, MachineSettings, AugmentSettings, OptimisationSettings, ModelSettings):
     """The defaults are plain AdamW without augmentation. Stored recipes rely on them, so they never change."""
 
     @model_validator(mode="after")

@@ -60,6 +60,7 @@ class ExportResult:
 def run_export(given: Model, out: Path, data: Any, options: ExportOptions, reading: DataOptions) -> ExportResult:
     _check_request(given, out, data, options, reading)
     model = as_classifier(given, "cpu", options.img_size)
+    model = replace(model, card=model.card.described_by(options))
     int8_data = read_int8_data(model, data, reading, options.calibration_images) if options.int8 else None
     parts = []
     for part in model.parts:

@@ -24,10 +24,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from visionmlp.artifacts.describing import NOTICE, input_text
 from visionmlp.core import limits
 from visionmlp.core.errors import UserError
-from visionmlp.images import UnreadableImage, decode
-from visionmlp.images.decoding import OpenFile
 from visionmlp.inference import Classifier
-from visionmlp.inference.classifier import DECIMALS, Input
+from visionmlp.serving.rows import answers_for, identity_of
 
 _UPLOADS_AT_ONCE = 4
 _PAGE = files("visionmlp.serving") / "page"
@@ -39,6 +37,8 @@ _SECONDS_AFTER_WAITING = 3
 _HOW = "Send multipart/form-data, with each image as a file in the field `files`."
 _TOO_LARGE = f"A request may hold {limits.MAX_REQUEST_BYTES // limits.MIB} MiB. Send the files in several."
 _TOO_SLOW = "The upload stopped, or was too slow. Send fewer files at a time, or use a faster connection."
+# In this header the page names the model that it was loaded with, so that no table mixes the answers of two.
+_PAGES_MODEL = "visionmlp-model"
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -52,7 +52,7 @@ def create_app(classifier: Classifier, token: str | None = None, hosts: Sequence
     turns = asyncio.Semaphore(_UPLOADS_AT_ONCE)
     # One thread decodes and classifies, so that memory holds one full-size image, however many callers there are.
     worker = ThreadPoolExecutor(1)
-    rule = classifier.calibration.rule()
+    rule, identity = classifier.calibration.rule(), worker.submit(identity_of, classifier).result()
     about = {"task": classifier.task.name, "classes": list(classifier.classes), "rule": rule, "notice": NOTICE}
 
     async def predict(request: Request) -> Response:
@@ -66,7 +66,11 @@ def create_app(classifier: Classifier, token: str | None = None, hosts: Sequence
         async with turns:
             form = await _read_form(request, arrival)
             try:
-                answers = await asyncio.wrap_future(worker.submit(_answers, classifier, _files_in(form)))
+                # Only now, since a browser that is still sending would take a refusal for a broken connection.
+                if request.headers.get(_PAGES_MODEL, identity) != identity:
+                    raise HTTPException(409, "The model has changed.")
+                work = worker.submit(answers_for, classifier, _files_in(form), _PAGES_MODEL in request.headers)
+                answers = await asyncio.wrap_future(work)
             finally:
                 await form.close()
         # json escapes what is not ASCII, so even a name that is not valid Unicode comes back.
@@ -78,7 +82,7 @@ def create_app(classifier: Classifier, token: str | None = None, hosts: Sequence
         return refusal(500, "The model failed on these images. Run `visionmlp predict` on them to see why.")
 
     routes = [
-        _fixed("/", _page(classifier, about), "text/html"),
+        _fixed("/", _page(classifier, about, identity), "text/html"),
         _fixed("/page.js", (_PAGE / "page.js").read_text("utf-8"), "text/javascript"),
         _fixed("/page.css", (_PAGE / "page.css").read_text("utf-8"), "text/css"),
         Route("/predict", predict, methods=["POST"]),
@@ -93,21 +97,18 @@ def _fixed(path: str, text: str, kind: str) -> Route:
     return Route(path, answer)
 
 
-def _page(classifier: Classifier, about: dict[str, Any]) -> str:
+def _page(classifier: Classifier, about: dict[str, Any], identity: str) -> str:
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(
         (_PAGE / "page.html").read_text("utf-8")
     )
     settings = {
         "classes": list(classifier.task.probability_classes),
-        "shownClasses": list(classifier.task.classes_shown),
-        "positives": list(classifier.calibration.positives),
+        "model": identity,
         "columns": classifier.columns,
         "largestFile": limits.MAX_UPLOAD_BYTES,
     }
     card, task = classifier.card, classifier.task
-    return template.render(
-        about, task=task, input=input_text(card), is_checked=card.checks_ood, settings=json.dumps(settings)
-    )
+    return template.render(about, task=task, card=card, input=input_text(card), settings=json.dumps(settings))
 
 
 class _Parser(MultiPartParser):
@@ -160,46 +161,6 @@ def _files_in(form: FormData) -> list[UploadFile]:
     if not uploads or any(isinstance(part, UploadFile) != (name == "files") for name, part in form.multi_items()):
         raise HTTPException(400, _HOW)
     return uploads
-
-
-def _answers(classifier: Classifier, uploads: Sequence[UploadFile]) -> list[dict[str, Any]]:
-    """One for each file, in order. One that cannot be read gets its error, and spoils no other."""
-    answers: list[dict[str, Any]] = []
-    size = classifier.default_batch_size
-    for start in range(0, len(uploads), size):
-        readable, inputs = [], []
-        for upload in uploads[start : start + size]:
-            answer = dict.fromkeys(("id", "prediction", "probabilities", "unfamiliar", "note", "error"))
-            answer["id"] = upload.filename or ""
-            answers.append(answer)
-            try:
-                model_input, answer["note"] = _input_for(classifier, upload)
-            except UnreadableImage as error:
-                answer["error"] = f"Cannot read it: {error.cause}."
-                continue
-            readable.append(answer)
-            inputs.append(model_input)
-        if inputs:
-            for answer, one in zip(readable, classifier.predict_inputs([""] * len(inputs), inputs), strict=True):
-                probabilities = {name: round(value, DECIMALS) for name, value in one.probabilities.items()}
-                answer.update(prediction=one.prediction, probabilities=probabilities, unfamiliar=one.unfamiliar)
-    return answers
-
-
-def _input_for(classifier: Classifier, upload: UploadFile) -> tuple[Input, str | None]:
-    if (upload.size or 0) > limits.MAX_UPLOAD_BYTES:
-        raise UnreadableImage(f"it is larger than the limit of {limits.MAX_UPLOAD_BYTES // limits.MIB} MiB")
-    file = OpenFile(upload.file, upload.filename or "")
-    inputs, frames = [], 1
-    for part in classifier.parts:
-        steps = part.preprocessing
-        image = decode(file, steps.needed_side, steps.frame)
-        inputs.append(steps.resized(steps.levels(image)))
-        frames = image.pages if steps.frame is None else 1
-    note = None
-    if frames > 1:
-        note = f"It has {frames} pages or frames. Only the first is used."
-    return Input(inputs, image.full_shape), note
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:

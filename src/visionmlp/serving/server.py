@@ -6,6 +6,7 @@ import os
 import socket
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,7 @@ def run_server(model: Model, options: ServeOptions) -> None:
     is_loopback = ipaddress.ip_address(address[0]).is_loopback
     token = _token(options, is_loopback)
     classifier = as_classifier(model, options.device, options.img_size, options.backend)
+    classifier = replace(classifier, card=classifier.card.described_by(options))
     app = create_app(classifier, token, hosts=[options.host, address[0]])
     try:
         listener = socket.create_server(address, family=family)

@@ -330,11 +330,6 @@ class Task(ABC):
     def headline_metrics(self) -> tuple[str, ...]:
         """Those to read first. The last one needs no more than a reader's decisions."""
 
-    @property
-    def classes_shown(self) -> tuple[str, ...]:
-        """Those whose probability has a column on the served page."""
-        return self.probability_classes
-
     def columns(self) -> list[str]:
         """What every table of predictions starts with."""
         return ["id", "prediction", *(f"p_{name}" for name in self.probability_classes)]

@@ -251,4 +251,4 @@ def new_card(
         preprocessing=preprocessing,
         test_flips=recipe.test_flips,
         training=training,
-    )
+    ).described_by(recipe)

@@ -15,6 +15,7 @@ from visionmlp.core.terminal import printable
 from visionmlp.evaluation.report.wording import (
     ASSUMED,
     KINDS,
+    decided_patients,
     interval_text,
     kind_of,
     main_metrics,
@@ -155,7 +156,7 @@ def _result_groups(results: Scores, model: str, compared: bool = False) -> list[
     rows: dict[str, list[ScoreRow]] = defaultdict(list)
     for one in results.comparisons if compared else results.sets:
         if one.model == model:
-            rows[kind_of(one, results)] += _set_rows(one)
+            rows[kind_of(one, results)] += _set_rows(one, results)
     for mean in results.mean_comparisons if compared else results.means:
         if mean.model == model:
             row = ScoreRow("Mean over sets", counted(len(mean.sets), "set"), "mean", mean.metrics, "Mean over sets")
@@ -163,7 +164,7 @@ def _result_groups(results: Scores, model: str, compared: bool = False) -> list[
     return [Group(kind.replace(ASSUMED, "external"), KINDS[kind], rows[kind]) for kind in KINDS if kind in rows]
 
 
-def _set_rows(one: SetScores | Comparison) -> Iterator[ScoreRow]:
+def _set_rows(one: SetScores | Comparison, results: Scores) -> Iterator[ScoreRow]:
     def row(title: str, style: str, part: GroupScores, size: str = "") -> ScoreRow:
         return ScoreRow(title, size or size_text(part), style, part.metrics, f"{one.set}, {title}")
 
@@ -175,7 +176,9 @@ def _set_rows(one: SetScores | Comparison) -> Iterator[ScoreRow]:
         yield whole._replace(title=f"{one.set}: {one.sites[0].site}")
     else:
         yield whole
-    if one.per_patient and one.per_patient.count < one.count:
+    if patients := decided_patients(one, results):
+        yield row("per patient", "aside", patients, counted(patients.count, "patient"))
+    elif one.per_patient and one.per_patient.count < one.count:
         yield row("per patient", "aside", one.per_patient, counted(one.per_patient.count, "case"))
     if one.with_seen:
         yield row("with seen images", "aside", one.with_seen)

@@ -304,6 +304,12 @@ def set_sentences(one: SetScores, results: Scores) -> Iterator[str]:
         yield f"{METRICS[name].title} is undefined: {score.undefined}."
     elif score.low is not None and score.low <= by_chance:
         yield task.words.no_better_than_chance
+    lead = leading_metric(one, results)
+    sites = [site for site in one.sites if site.site and site.metrics[lead].value is not None]
+    if len(sites) > 1:
+        sites.sort(key=lambda site: site.metrics[lead].value or 0)
+        low, high = (f"{value_text(lead, site.metrics[lead])} ({site.site})" for site in (sites[0], sites[-1]))
+        yield f"{METRICS[lead].title} ranges by site from {low} to {high}."
     if one.count < _FEW_IMAGES:
         yield "The set is small: read the intervals, not the single figures."
 
@@ -340,9 +346,9 @@ def overall_sentences(results: Scores) -> Iterator[str]:
         title = METRICS[lead].title
         external, internal = _overall(results, name, "external", lead), _overall(results, name, "internal", lead)
         if external and internal:
-            yield f"{name}: {title} is {external}, against {internal}."
+            yield f"{name}: {title} is {external}, against {internal}.{_rates_elsewhere(results, name)}"
         elif external:
-            yield f"{name}: {title} is {external}."
+            yield f"{name}: {title} is {external}.{_rates_elsewhere(results, name)}"
         elif all(one.all_seen for one in sets):
             yield f"{name} was made from these images, so this report does not test it."
         elif kinds == {"internal"} and model.preprocessing:
@@ -350,7 +356,7 @@ def overall_sentences(results: Scores) -> Iterator[str]:
         elif kinds == {"unknown"} and model.preprocessing:
             yield (f"{name} came without its run folder, so nothing here shows that each image and site is new to it.")
     if any(one.kind_is_assumed for one in results.sets):
-        yield "Nothing here shows that another source is from another site. Only if it is, is this an external test."
+        yield "The other source may be from the model's own site, so this may not be an external test."
     for name, kind in {one.set: one.kind for one in results.sets if one.kind_is_stated}.items():
         yield f"That {name} is {kind} was stated by the user, and not checked."
     for pair in results.comparisons:
@@ -372,19 +378,36 @@ def _comparison_sentences(pair: Comparison, results: Scores) -> Iterator[str]:
         yield f"{pair.model} against {pair.against}, on {pair.set}. {' '.join(verdicts)}"
 
 
-def _overall(results: Scores, model: str, kind: str, metric: str) -> str | None:
-    """The mean over the model's sets of this kind, or its only such set's score."""
+def _overall_group(results: Scores, model: str, kind: str, metric: str) -> MeanScores | SetScores | None:
+    """The mean over the model's sets of this kind, or its only such set, if that has the metric."""
     groups: list[MeanScores | SetScores] = [*results.means, *(one for one in results.sets if not one.all_seen)]
     for group in groups:
-        score = group.metrics[metric]
-        if (group.model, group.kind) == (model, kind) and score.value is not None:
-            several, one = f"{kind} sets", f"{kind} data"
-            if kind_of(group, results) == ASSUMED:
-                several, one = "other sources", "another source"
-            if (score.sets or 1) > 1:
-                return f"{score_text(metric, score)} as the mean over {score.sets} {several}"
-            return f"{score_text(metric, score)} on {one}"
+        if (group.model, group.kind) == (model, kind) and group.metrics[metric].value is not None:
+            return group
     return None
+
+
+def _overall(results: Scores, model: str, kind: str, metric: str) -> str | None:
+    group = _overall_group(results, model, kind, metric)
+    if group is None:
+        return None
+    score, several, one = group.metrics[metric], f"{kind} sets", f"{kind} data"
+    if kind_of(group, results) == ASSUMED:
+        several, one = "other sources", "another source"
+    if (score.sets or 1) > 1:
+        return f"{score_text(metric, score)} as the mean over {score.sets} {several}"
+    return f"{score_text(metric, score)} on {one}"
+
+
+def _rates_elsewhere(results: Scores, model: str) -> str:
+    """A model may rank images as well at another site, while its threshold fails there."""
+    rates = []
+    for metric in ("sensitivity", "specificity"):
+        if metric in main_metrics(results) and (there := _overall_group(results, model, "external", metric)):
+            rates.append(f"{metric} is {value_text(metric, there.metrics[metric])}")
+            if at_home := _overall_group(results, model, "internal", metric):
+                rates[-1] += f" against {value_text(metric, at_home.metrics[metric])}"
+    return f" {', and '.join(rates).capitalize()}." if rates else ""
 
 
 def _verdict(difference: Score, lower_is_better: bool) -> str:

@@ -30,7 +30,6 @@ from visionmlp.tasks.outcomes import DECISIONS, PROBABILITIES, Outcomes
 from visionmlp.tasks.task import Head, Task, Words
 
 _FEWEST_CASES_A_SIDE = 3
-_MOST_CLASSES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -265,10 +264,6 @@ class Classification(Task):
         if self.has_two_sides:
             return (*of_finding, "kappa", "accuracy", "balanced_accuracy")
         return ("kappa", "accuracy", "top5_accuracy", "real_accuracy", "balanced_accuracy", *of_finding)
-
-    @property
-    def classes_shown(self) -> tuple[str, ...]:
-        return self.classes if len(self.classes) <= _MOST_CLASSES_SHOWN else ()
 
     def further_columns(self, outcomes: Outcomes) -> dict[str, np.ndarray | None]:
         if len(self.positive_classes) < 2:
