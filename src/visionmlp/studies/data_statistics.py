@@ -14,7 +14,7 @@ from visionmlp.core.findings import stop_if_fatal
 from visionmlp.core.naming import option
 from visionmlp.core.spelling import folded, natural_order
 from visionmlp.core.task_names import CLASSIFICATION, TaskName
-from visionmlp.data.manifest import Manifest, Sample, classes_of
+from visionmlp.data.manifest import Sample, classes_of
 from visionmlp.data.scanning import ShapeHWC, sample_shapes, scan_a_sample
 from visionmlp.data.sources.builtin import builtin_named
 from visionmlp.data.splits.drawing import FRACTIONS, given_splits, settled_splits, validation_fraction
@@ -34,6 +34,7 @@ class DataStatistics:
     folds: int | None = None
     task: TaskName = CLASSIFICATION
     content: str | None = None  # a digest by which a user's source is known, wherever it lies
+    differences: str = ""  # from the plan's exact counts
 
 
 def gather_statistics(study: Study, may_assume: bool, begun: StudyInfo | None = None) -> dict[str, DataStatistics]:
@@ -96,7 +97,9 @@ def noting_other_data(study: Study, statistics: Mapping[str, DataStatistics]) ->
         if not found or not found.classes:
             continue
         fewer, more = sorted((found.images, expected.images))
-        if found.classes != expected.classes or fewer < _SAME_SIZE * more:
+        if found.differences:
+            sentences.append(f"Other data than the plan's {name} ({found.differences}).")
+        elif not expected.counts and (found.classes != expected.classes or fewer < _SAME_SIZE * more):
             sentences.append(
                 f"Other data than the plan's: {name} has about {found.images:,} training images in {found.classes} "
                 f"classes, not {expected.images:,} in {expected.classes}."
@@ -109,10 +112,12 @@ def _read_statistics(study: Study, name: str, begun: StudyInfo | None) -> DataSt
     manifest = study.source_of(name).manifest
     stop_if_fatal(manifest.findings)
     samples = manifest.samples
-    if (
-        name in study.expected and name not in study.learnt
-    ):  # A study that has begun on other data goes on, and says so.
-        _refuse_other_data(name, study.expected[name], manifest)
+    differences = _differences(study.expected.get(name), samples)
+    if differences and name not in study.learnt:  # A study that has begun on other data goes on, and says so.
+        raise UserError(
+            f"This is not the plan's {name} ({differences}). {study.expected[name].about} To run on other data, give "
+            f"it without a name, as in {option('data', 'SRC')}, or change `expect` in a copy of the plan."
+        )
     held_out, folds = study.splitting_of(name).holdout_site, data.folds
     splits = given_splits(samples, held_out)
     given = Counter(splits)
@@ -148,14 +153,14 @@ def _read_statistics(study: Study, name: str, begun: StudyInfo | None) -> DataSt
         raise UserError(f"{data.source} marks no image for testing. Mark some, or add {option('folds', 5)}.")
     classes = len(classes_of(manifest, samples))
     content = None if builtin_named(data.source or "") else _digest(samples, begun)
-    return DataStatistics(round(images), classes, sample_shapes(samples), sites, folds, manifest.task, content)
+    shapes = sample_shapes(samples)
+    return DataStatistics(round(images), classes, shapes, sites, folds, manifest.task, content, differences)
 
 
-def _refuse_other_data(name: str, expected: Expected, manifest: Manifest) -> None:
-    """The table would set its scores beside a paper's, under the plan's name for the data."""
-    if not expected.counts:
-        return
-    samples = manifest.samples
+def _differences(expected: Expected | None, samples: list[Sample]) -> str:
+    """In words. The table would set the scores beside a paper's, under the plan's name for the data."""
+    if not (expected and expected.counts):
+        return ""
     splits = settled_splits(samples, SplitOptions(test_on_val=True))
     differences = []
     for split, count in expected.counts.items():
@@ -163,11 +168,7 @@ def _refuse_other_data(name: str, expected: Expected, manifest: Manifest) -> Non
         classes = len({sample.label_text for sample in own})
         if not own or count not in (len(own), "some") or classes != expected.classes:
             differences.append(f"{split}: {len(own):,} images in {classes} classes, not {count} in {expected.classes}")
-    if differences:
-        raise UserError(
-            f"This is not the plan's {name} ({'; '.join(differences)}). {expected.about} "
-            f"To run the plan on other data, give it without a name: {option('data', 'SRC')}."
-        )
+    return "; ".join(differences)
 
 
 def _digest(samples: list[Sample], begun: StudyInfo | None) -> str:

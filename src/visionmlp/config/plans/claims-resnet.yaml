@@ -1,7 +1,7 @@
 # Every arm gets one seed before any gets the next, so --seeds 0 is a first third. --data cifar100=DIR takes your own copy.
 format_version: 2
 title: "Caterpillar's claims: ResNet-18 with SPC against convolutions"
-caveat: "Scaled down: a quarter of every stage's width, for 20 epochs of the recipe fast, where the paper trains for 300."
+caveat: "Scaled down: a quarter of every stage's width, for 25 epochs of the recipe fast, where the paper trains for 300."
 notes: >-
   The paper's figures are from its Table 9. ResNet-18 is timm's with the authors' 3×3 stem and max-pool, and that stem keeps
   its 64 channels. The SPC models have no such pool, as their multiply-adds in Table 9 imply, so their maps have twice the
@@ -10,7 +10,7 @@ metric: top1_accuracy
 seeds: [0, 1, 2]
 settings:
   recipe: fast
-  epochs: 20
+  epochs: 25
   flip: 0.5
   translate: 0.125
   validation: false
