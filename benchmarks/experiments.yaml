@@ -40,16 +40,9 @@ suite:
   seeds: [0, 1, 2]
   commands:
     - python benchmarks/suite_data.py data runs/sites
-    - visionmlp study runs/sites/suite.yaml --arms robust probe both fast --out runs/suite
+    - visionmlp study runs/sites/suite.yaml --arms scratch probe both fast --out runs/suite
     - visionmlp study runs/sites/suite.yaml --arms resnet50 --seeds 0 --precision bf16 --out runs/resnet50
     - python benchmarks/suite_table.py runs/suite runs/resnet50
-
-recipe-times:
-  threads: 2
-  timed: true
-  commands:
-    - visionmlp train --data data/glaucoma/acrima --recipe robust --out runs/robust
-    - visionmlp train --data data/glaucoma/acrima --recipe probe --out runs/probe
 
 quality:
   threads: 1
@@ -125,8 +118,8 @@ ablations:
 handover:
   threads: 1
   commands:
-    - visionmlp train --data data/glaucoma/acrima --recipe robust --out runs/acrima
-    - visionmlp train --data data/glaucoma/hygd --recipe robust --out runs/hygd
+    - visionmlp train --data data/glaucoma/acrima --recipe benchmarks/from-scratch.yaml --out runs/acrima
+    - visionmlp train --data data/glaucoma/hygd --recipe benchmarks/from-scratch.yaml --out runs/hygd
     - python benchmarks/handover.py data runs/acrima runs/hygd
 
 wrong-labels:

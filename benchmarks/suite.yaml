@@ -1,7 +1,7 @@
 # The development suite. suite_data.py writes its sites, and a copy of this plan beside them.
 format_version: 2
 title: The development suite
-caveat: The recipes finetune, robust and probe were developed on these external scores.
+caveat: The recipes finetune, robust, probe and from-scratch were developed on these external scores.
 metric: auroc
 seeds: [0, 1, 2]
 seeds_draw_splits: true
@@ -51,15 +51,16 @@ data:
 arms:
   auto: {title: The default, recipe: auto}
   finetune: {title: DINOv2 fine-tuned at 126 px, recipe: finetune, img_size: 126}
-  robust: {title: "MedMLP, robust", recipe: robust}
+  robust: {title: "Our MLP, robust", recipe: robust}
+  scratch: {title: MedMLP from scratch, recipe: from-scratch.yaml}
   probe: {title: DINOv2 probe, recipe: probe}
-  both: {title: MedMLP and the probe joined, ensemble_of: [robust, probe]}
+  both: {title: MedMLP and the probe joined, ensemble_of: [scratch, probe]}
   fast: {title: "Caterpillar, fast", recipe: fast, model: caterpillar_nano_v2}
   # Muon's step on a ResNet's wide kernels would cost a CPU more than the network itself.
   # It gets 40 epochs on every set, since a step takes ten times as long as the MedMLP's.
   resnet50:
-    title: ResNet-50 from scratch, robust
-    recipe: robust
+    title: ResNet-50 from scratch
+    recipe: from-scratch.yaml
     model: resnet50
     model_args: {small_images: false}
     optimizer: adamw

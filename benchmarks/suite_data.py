@@ -57,7 +57,8 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a new folder")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True)
-    shutil.copy(Path(__file__).with_name("suite.yaml"), arguments.out)
+    for name in ("suite.yaml", "from-scratch.yaml"):
+        shutil.copy(Path(__file__).with_name(name), arguments.out)
     for task, sites in SITES.items():
         for site in sites:
             write_site(arguments.data / task / site, arguments.out / site, LEFT_OUT.get(task))

@@ -4,7 +4,7 @@ title: Trained at one clinic, tested at another
 metric: auroc
 seeds: [0, 1, 2]
 test_on_others: true
-settings: {recipe: robust}
+settings: {recipe: from-scratch.yaml}
 data: {first: {}, second: {}}
 arms:
   medmlp-robust: {title: "MedMLP, robust"}

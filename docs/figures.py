@@ -93,7 +93,7 @@ def headlines() -> str:
             f"and {cell('fashion', 'medmlp', 'Accuracy, %')}% with MedMLP"
         ),
         "Trained at one site and tested at another: glaucoma, breast ultrasound, blood cells": (
-            f"AUROC {at_other_sites('robust')} with MedMLP (`robust`); {at_other_sites('probe')} with a pretrained "
+            f"AUROC {at_other_sites('scratch')} with a MedMLP from scratch; {at_other_sites('probe')} with a pretrained "
             f"transformer (`probe`); {at_other_sites('both')} with both. The recipes were developed on these sets"
         ),
         "Caterpillar-Mi against the form in its paper": (
@@ -107,8 +107,7 @@ def headlines() -> str:
 def recipe_results() -> dict[str, str]:
     """Of the recipes that we have measured. The others say that we have not."""
     found = {
-        name: f"AUROC {at_other_sites(name)} at another site, for glaucoma, breast ultrasound and blood cells"
-        for name in ("robust", "probe")
+        "probe": f"AUROC {at_other_sites('probe')} at another site, for glaucoma, breast ultrasound and blood cells"
     }
     for name, row in {"fast": "fast", "caterpillar": "paper"}.items():
         found[name] = (
