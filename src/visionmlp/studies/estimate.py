@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from visionmlp.artifacts.model_folder import ModelFolder
 from visionmlp.config.recipe import Recipe
 from visionmlp.core.distributed import Distributed
 from visionmlp.core.errors import UserError, counted
@@ -48,7 +49,7 @@ def network_of(run: Run, statistics: Mapping[str, DataStatistics]) -> Network:
     """The network that `train` will build, as far as a sample of the data tells."""
     first = run.ancestry[0].recipe
     name, start, base = starting_point(first)
-    arguments = spec_of(start.model).arguments if start else first.model_args
+    arguments = spec_of(start.model).arguments if isinstance(start, ModelFolder) else first.model_args
     for step in run.ancestry:
         request = PreprocessingRequest.of(step.recipe, size_range(name), base)
         base = choose_preprocessing(request, statistics[step.data].shapes)
