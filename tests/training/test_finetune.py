@@ -65,6 +65,15 @@ def test_its_folds_take_any_bands_and_are_explained(backbone, tmp_path):
     assert members[0](torch.zeros(1, 5, 32, 32)).shape == (1, 2)
 
 
+@pytest.mark.parametrize("task", ["regression", "multilabel"])
+def test_other_tasks_are_guarded(backbone, task, tmp_path):
+    images, side = squares("side")
+    rows = np.arange(len(side))
+    labels = side + rows / 1000 if task == "regression" else np.stack([side, rows % 3 == 0], axis=1)
+    run = visionmlp.train((images, labels), tmp_path / "run", init=backbone, task=task, epochs=1, device="cpu")
+    assert (load_recipe(run.run / "recipe.yaml").flip, run.intervals.keys()) == (0, run.baseline.keys())
+
+
 def squares(kind):
     """Two classes of a bright square on noise."""
     random = np.random.default_rng(0)

@@ -127,8 +127,8 @@ def check(
 def _request(recipe: Recipe, has_packaged_model: bool) -> PreprocessingRequest:
     if has_packaged_model and recipe.img_size and (recipe.pretrained or "." in (recipe.model or "")):
         # Those weights all take 8-bit colour, and their mean and deviation change nothing in an audit.
-        base = Preprocessing(recipe.img_size, 3, mean=(0.5,) * 3, std=(0.25,) * 3)
-        return PreprocessingRequest.of(recipe, DEFAULT_SIZE_RANGE, base)
+        colour = Preprocessing(recipe.img_size, 3, mean=(0.5,) * 3, std=(0.25,) * 3)
+        return PreprocessingRequest.of(recipe, DEFAULT_SIZE_RANGE, colour)
     if recipe.model in (None, DEFAULT_MODEL) and not recipe.init and not recipe.pretrained:
         return PreprocessingRequest.of(recipe, DEFAULT_SIZE_RANGE)
     from visionmlp.models import size_range
