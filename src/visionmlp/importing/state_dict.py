@@ -17,7 +17,7 @@ from visionmlp.models.baselines.timm_models import fitted
 from visionmlp.models.factory import timm_config
 from visionmlp.models.resample import remix_channels, resample_spatial
 
-_NAMES_IN_A_REFUSAL = 3
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +55,7 @@ class StateDict:
         unused = [key for key in self.tensors if key not in used]
         new = [key for key in fresh if key not in taken]
         if len(unused) > len(taken):
-            examples = listed(unused, _NAMES_IN_A_REFUSAL)
+            examples = listed(unused, _EXAMPLES)
             raise self._refusal(name, f"{len(unused)} of its {len(self.tensors)} tensors have no place ({examples})")
         if len(new) > len(taken):
             raise self._refusal(name, f"it fills only {len(taken)} of that model's {len(fresh)} tensors")
@@ -65,7 +65,7 @@ class StateDict:
 
         log.info(f"Took {len(taken)} of the {counted(len(self.tensors), 'tensor')} in {self.path}.")
         if changed := [key for key in taken if taken[key].shape != named[key].shape]:
-            log.info(f"Fitted to this input: {listed(changed)}.")
+            log.info(f"Fitted to this input: {listed(changed, _EXAMPLES)}.")
         if unused:
             log.warning(f"Not used, since {name} has no tensor of that name and shape: {listed(unused)}.")
         if new:
