@@ -19,7 +19,7 @@ NOT_RUN |= {"finetune", "models/caterpillar_t", "bench", "study", "serve", "pret
 # The runs that a page takes as given.
 GIVEN_RUNS = {
     "docs/clinic.md": ["eyes"],
-    "docs/ensembles.md": ["medmlp", "caterpillar"],
+    "docs/ensembles.md": ["large", "medmlp", "caterpillar"],
     "docs/evaluation.md": ["a", "b"],
     "docs/export.md": ["eyes"],
     "docs/models.md": ["first"],
