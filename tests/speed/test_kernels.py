@@ -18,6 +18,7 @@ from visionmlp.layers import SPC, SparseMLP
 from visionmlp.models.families.caterpillar import CaterpillarBlock
 from visionmlp.models.families.medmlp import MedMLPBlock
 from visionmlp.models.parts import PatchConv, PooledConv
+from visionmlp.speed.kernels.library import core
 
 pytestmark = needs_core
 BATCH, SIDE, THREADS = st.integers(1, 9), st.integers(1, 11), st.integers(1, 4)
@@ -142,6 +143,25 @@ def test_pooled_patches(batch, height, width, channels, outputs, pool, side, thr
         return maps.unflatten(3, (-1, pool)).unflatten(2, (-1, pool)).amax((3, 5))
 
     check(conv, formula, (batch, channels, height, width), threads, 1)
+
+
+@pytest.mark.parametrize("segment", [1, 2, 4, 8, 16, 32])
+@pytest.mark.parametrize(("height", "width", "runs", "threads"), [(17, 33, 19, 3), (16, 5, 3, 1)])
+def test_medmlps_lines_past_the_ends_of_a_vector(segment, height, width, runs, threads):
+    channels = segment * (runs if segment < 8 else runs // 3)
+    block = scaled(MedMLPBlock(channels, (3, 5), segment, 2, 0.4, 0))
+    check(block, block, (1, height, width, channels), threads, 2)
+
+
+@pytest.mark.skipif(core() is None or not core().has_bf16_products, reason="needs AMD's products in bfloat16")
+def test_products_in_bf16_differ_by_rounding_alone():
+    for block in (caterpillar(37, (9, 33)), scaled(MedMLPBlock(66, (3, 5), 2, 2, 4.1, 0))):
+        fast, x = accelerate(block.float()), noise(3, 9, 33, len(block.mlp.norm.weight)).float()
+        with torch.autocast("cpu", torch.bfloat16):
+            rounded = results(fast, fast, x)
+        exact = results(fast, fast, x)
+        assert core_nodes(rounded[0]) and not torch.equal(rounded[0], exact[0])
+        assert_near(rounded, exact, 0.05)
 
 
 def caterpillar(channels=20, size=(9, 7)):

@@ -26,12 +26,40 @@ typedef struct {
 
 typedef enum { GATHER, ADD_BACK } Direction;
 
-INLINE void move_line(long segment, Direction direction, float *restrict line, float *restrict map, long length,
-                      long step, float factor) {
-    for (long i = 0; i < length; i++, line += segment, map += step) {
-        for (long s = 0; s < segment; s++) {
-            if (direction == GATHER) line[s] = factor * map[s];
-            else map[s] += factor * line[s];
+/* Between `lines` and as many neighbouring runs in a column or row of a map, whose positions are `step` apart. */
+INLINE void move_runs(long segment, Direction direction, Matrix lines, float *map, long step, float factor) {
+    for (long row = 0; row < lines.rows; row++) {
+        float *line = row_of(lines, row), *run = map + row * segment;
+        if (direction == GATHER) store(line + padded(lines.columns) - LANES, splat(0));
+        for (long first = 0; first < lines.columns; first += segment, run += step) {
+            for (long s = 0; s < segment; s += LANES) {
+                Vector value = load_up_to(run + s, segment - s);
+                float *in_line = line + first + s;
+                if (direction == GATHER) store_up_to(in_line, factor * value, segment - s);
+                else store_up_to(run + s, value + factor * load_up_to(in_line, segment - s), segment - s);
+            }
+        }
+    }
+}
+
+/* The same for the runs that one vector holds, as squares that are transposed in the registers. */
+INLINE void move_squares(int segment, Direction direction, Matrix lines, float *map, long step, float factor) {
+    int side = LANES / segment;
+    long channels = lines.rows * segment;
+    for (long c = 0; c < lines.columns; c += LANES, map += side * step) {
+        long positions = (lines.columns - c) / segment;
+        Vector square[LANES];
+        UNROLL for (int i = 0; i < side; i++) {
+            square[i] = splat(0);
+            if (direction == GATHER && i < positions) square[i] = load_up_to(map + i * step, channels);
+            if (direction == ADD_BACK && i < lines.rows) square[i] = load(row_of(lines, i) + c);
+        }
+        transpose(segment, square);
+        UNROLL for (int i = 0; i < side; i++) {
+            if (direction == GATHER && i < lines.rows) store(row_of(lines, i) + c, factor * square[i]);
+            if (direction == ADD_BACK && i < positions) {
+                store_up_to(map + i * step, load_up_to(map + i * step, channels) + factor * square[i], channels);
+            }
         }
     }
 }
@@ -42,17 +70,19 @@ INLINE void move_lines(Direction direction, const Axis *axis, const Work *work, 
     long segment = work->job->call->segment, runs = map.columns / segment, length = axis->length;
     long step = axis->spacing * map.row_step, across = axis->lines / runs, next = axis->spacing == 1 ? length : 1;
     long image = span.first / axis->lines, place = span.first / runs % across, run = span.first % runs;
-    for (long row = 0; row < span.count; row++) {
-        float *line = row_of(tile, row), factor = times_keep ? keep_of(work, image) : 1;
+    long side = larger(LANES / segment, 1);
+    for (long row = 0, count; row < span.count; row += count) {
+        count = smaller(side, smaller(runs - run, span.count - row));
+        Matrix lines = rows_of(tile, row, count);
+        float factor = times_keep ? keep_of(work, image) : 1;
         float *start = row_of(map, image * work->job->positions + place * next) + run * segment;
-        if (direction == GATHER) store(line + padded(tile.columns) - LANES, splat(0));
-        /* Given a constant, the compiler moves a whole run at once. */
-        if (segment == 1) move_line(1, direction, line, start, length, step, factor);
-        else if (segment == 2) move_line(2, direction, line, start, length, step, factor);
-        else if (segment == 4) move_line(4, direction, line, start, length, step, factor);
-        else if (segment == 8) move_line(8, direction, line, start, length, step, factor);
-        else move_line(segment, direction, line, start, length, step, factor);
-        if (++run == runs) run = 0, place++;
+        if (segment == 1) move_squares(1, direction, lines, start, step, factor);
+        else if (segment == 2) move_squares(2, direction, lines, start, step, factor);
+        else if (segment == 4) move_squares(4, direction, lines, start, step, factor);
+        else if (segment == 8 && LANES >= 8) move_squares(8, direction, lines, start, step, factor);
+        else move_runs(segment, direction, lines, start, step, factor);
+        run += count;
+        if (run == runs) run = 0, place++;
         if (place == across) place = 0, image++;
     }
 }

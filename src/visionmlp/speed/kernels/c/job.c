@@ -27,11 +27,19 @@ EXPORT void prefer_huge_pages(void *memory, long bytes) {
 Job begin_job(const Call *call) {
     Job job = {.call = call, .positions = call->out_height * call->out_width, .scratch = scratch()};
     long values = call->images * job.positions * call->outputs;
+    /* The norms and biases of a single image's call have left the cache. Asked for together, they arrive together. */
+    for (int index = 0; call->is_packed && index < MOST_WEIGHTS; index++) {
+        for (long c = 0; call->weights[index] && c < call->channels; c += LINE_FLOATS) {
+            __builtin_prefetch(call->weights[index] + c);
+        }
+    }
     job.threads = larger(1, smaller(call->threads, values / FEWEST_VALUES_A_THREAD));
     /* Narrow tiles stay in the first-level cache. Wide layers need more rows to pay for reading their weights. */
     job.tile_rows = call->channels <= 96 ? 64 : MOST_TILE_ROWS;
     job.shares_group = call->images % job.threads && call->images < 4 * job.threads;
     job.group = job.shares_group ? call->images : (FEWEST_POSITIONS_A_GROUP + job.positions - 1) / job.positions;
+    /* Where two threads use the same memory in turn, every line of it must travel between their caches. */
+    if (job.scratch && job.threads > 1) job.own_floats = SCRATCH_BYTES / 4 / CACHE_LINE / call->threads * LINE_FLOATS;
     job.has_long_sums = call->images * job.positions > MOST_POSITIONS_SUMMED_PLAINLY;
     return job;
 }
@@ -41,9 +49,11 @@ bool end_job(Job *job) {
     return !job->failed;
 }
 
+static long shared_bytes(const Job *job) { return SCRATCH_BYTES - job->threads * job->own_floats * sizeof(float); }
+
 float *allocate(Job *job, long count) {
     long bytes = count * sizeof(float), start = (job->scratch_used + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
-    if (job->scratch && start + bytes < SCRATCH_BYTES) {
+    if (job->scratch && start + bytes < shared_bytes(job)) {
         job->scratch_used = start + bytes;
         return (float *)(job->scratch + start);
     }
@@ -56,7 +66,12 @@ float *allocate(Job *job, long count) {
 }
 
 static Buffer buffer_with_step(Job *job, long copies, long rows, long columns, long row_step) {
-    long line = CACHE_LINE / sizeof(float), size = (rows * row_step + line - 1) / line * line;
+    long size = (rows * row_step + LINE_FLOATS - 1) / LINE_FLOATS * LINE_FLOATS;
+    if (copies > 1 && job->own_used + size <= job->own_floats) {
+        float *start = (float *)(job->scratch + shared_bytes(job)) + job->own_used;
+        job->own_used += size;
+        return (Buffer){{start, rows, columns, row_step, 1}, job->own_floats};
+    }
     Matrix first = {allocate(job, copies * size), rows, columns, row_step, 1};
     return (Buffer){first, copies > 1 ? size : 0};
 }

@@ -29,6 +29,7 @@ typedef struct {
     Buffer gradients[MOST_WEIGHTS];
     char *scratch;
     long scratch_used;
+    long own_floats, own_used; /* of each thread's part at the end of the scratch memory */
     void *allocations[MOST_ALLOCATIONS]; /* of what did not fit there */
     int allocation_count;
 } Job;

@@ -10,7 +10,7 @@ enum { PANEL_DEPTH = 6144 / (BLOCK_VECTORS * LANES) };
 /* So many vectors of a long sum are added before they join the rest. */
 enum { BLOCK_TERMS = 64 };
 
-enum { LINE_FLOATS = 16, MOST_FETCHES = 8 };
+enum { MOST_FETCHES = 8 };
 
 typedef struct {
     const float *next[MOST_FETCHES];
@@ -21,7 +21,7 @@ typedef struct {
 static _Thread_local Fetches fetches;
 
 void fetch_during_products(const float *data, long count) {
-    if (!data || fetches.count == MOST_FETCHES) return;
+    if (!data || !count || fetches.count == MOST_FETCHES) return;
     fetches.next[fetches.count] = data;
     fetches.floats_left[fetches.count++] = count;
 }
@@ -130,6 +130,9 @@ void multiply_packed(Matrix out, Matrix left, Packed right, Addend addend) {
     for (long first = 0, width; first < right.columns; first += width) {
         width = panel_width(right.columns - first);
         Matrix panel = dense(right.data + first * right.rows, right.rows, width);
+        /* One image leaves no weight in the cache for the next, so each panel fetches the one that follows. */
+        long next = panel_width(right.columns - first - width);
+        fetch_during_products(row_of(panel, right.rows) + right.first_row * next, left.columns * next);
         multiply_panel(out, first, left, rows_of(panel, right.first_row, left.columns), addend);
     }
 }

@@ -6,6 +6,8 @@
 
 #include "vector.h"
 
+enum { LINE_FLOATS = 16 }; /* of the cache */
+
 typedef struct {
     float *data;
     long rows, columns, row_step, column_step;

@@ -35,6 +35,15 @@ INLINE void move_patch(Direction direction, const Call *call, float *patch, floa
     }
 }
 
+/* The same as `move_patch` for a patch that lies wholly within an image, from its first value on. */
+INLINE void gather_whole(const Call *call, float *patch, const float *corner) {
+    long count = call->patch_side * call->channels;
+    store(patch + padded(call->patch_side * count) - LANES, splat(0));
+    for (long row = 0; row < call->patch_side; row++, patch += count, corner += call->width * call->channels) {
+        for (long c = 0; c < count; c += LANES) store_up_to(patch + c, load_up_to(corner + c, count - c), count - c);
+    }
+}
+
 /* The patch at `place` in each window of a span, one in each row of `tile`. `tensor` has the shape of x. */
 INLINE void move_patches(Direction direction, const Work *work, Span span, long place, Matrix tile, float *tensor) {
     const Call call = *work->job->call;
@@ -48,7 +57,13 @@ INLINE void move_patches(Direction direction, const Work *work, Span span, long 
             top = smaller(i * call.pool + down, call.height - 1);
             left = smaller(j * call.pool + across, call.width - 1);
         }
-        move_patch(direction, &call, row_of(tile, row), image, top - call.margin, left - call.margin);
+        top -= call.margin, left -= call.margin;
+        bool is_whole = smaller(top, left) >= 0 && smaller(call.height - top, call.width - left) >= call.patch_side;
+        if (direction == GATHER && is_whole) {
+            gather_whole(&call, row_of(tile, row), image + (top * call.width + left) * call.channels);
+        } else {
+            move_patch(direction, &call, row_of(tile, row), image, top, left);
+        }
         if (++j == call.out_width) j = 0, i++;
         if (i == call.out_height) i = 0, image += size;
     }

@@ -75,7 +75,8 @@ static void mix_both(const void *kernel, const Work *work) {
 static void fuse(const void *kernel, const Work *work) {
     const SparseMLP *mlp = kernel;
     FOR_POSITIONS(span, work) {
-        Matrix result = tile_of(mlp->result, work, span);
+        Matrix result = tile_of(mlp->result, work, span), columns = part_of(mlp->maps[COLUMNS], work, span);
+        if (work->parts > 1) fetch_during_products(columns.data, columns.rows * columns.row_step);
         for (int third = 0; third < THIRDS; third++) {
             Matrix input = part_of(mlp->maps[third], work, span);
             multiply_packed(result, input, mlp->fuse[third], third ? ACCUMULATE : NOTHING);

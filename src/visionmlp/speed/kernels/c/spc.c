@@ -15,18 +15,21 @@ typedef struct {
 static void shift(const Work *work, Span span, Matrix out, Matrix map, long sign, const float *bias) {
     const Call *call = work->job->call;
     long height = call->height, width = call->width, run = call->hidden / call->directions;
-    for (long direction = 0; direction < call->directions; direction++) {
-        long down = sign * call->offsets[direction][0], across = sign * call->offsets[direction][1];
-        for (long c = direction * run, end = c + run; c < end; c += LANES) {
-            Vector border = bias ? load_up_to(bias + c, end - c) : splat(0);
-            long i = span.first / width % height, j = span.first % width;
-            for (long row = 0; row < span.count; row++) {
-                Vector value = border;
-                if (0 <= i + down && i + down < height && 0 <= j + across && j + across < width) {
-                    value += load_up_to(row_of(map, span.first + row + down * width + across) + c, end - c);
+    long i = span.first / width % height, j = span.first % width;
+    for (long row = 0, count; row < span.count; row += count, j = 0, i = (i + 1) % height) {
+        count = smaller(width - j, span.count - row); /* as far as the end of the map's row */
+        for (long direction = 0; direction < call->directions; direction++) {
+            long down = sign * call->offsets[direction][0], across = sign * call->offsets[direction][1];
+            /* Those from `first` to `end` have their neighbour within the map. */
+            long first = -across - j, end = 0 <= i + down && i + down < height ? first + width : first;
+            long source = span.first + row + down * width + across;
+            for (long c = direction * run, left = run; left > 0; c += LANES, left -= LANES) {
+                Vector border = bias ? load_up_to(bias + c, left) : splat(0);
+                for (long k = 0; k < count; k++) {
+                    Vector value = border;
+                    if (first <= k && k < end) value += load_up_to(row_of(map, source + k) + c, left);
+                    store_up_to(row_of(out, row + k) + c, value, left);
                 }
-                store_up_to(row_of(out, row) + c, value, end - c);
-                if (++j == width) j = 0, i = i + 1 == height ? 0 : i + 1;
             }
         }
     }

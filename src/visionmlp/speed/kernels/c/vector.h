@@ -40,11 +40,14 @@ INLINE Vector splat(float value) { return value - (Vector){0}; }
 INLINE Vector load(const float *from) { return *(const Unaligned *)from; }
 INLINE void store(float *to, Vector values) { *(Unaligned *)to = values; }
 
-INLINE Mask first_lanes(long count) {
+INLINE Mask lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     Mask lanes;
-    UNROLL for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
-    return lanes < (int32_t)count;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return lanes;
 }
+
+INLINE Mask first_lanes(long count) { return lane_numbers() < (int32_t)count; }
 
 /* Zeros from lane `count` on. */
 INLINE Vector only(Vector values, long count) {
@@ -84,6 +87,33 @@ INLINE float total(Vector values) {
     UNROLL for (int part = 1; part < LANES / 4; part++) sum += parts[part];
     sum += (Four){sum[2], sum[3], sum[0], sum[1]};
     return sum[0] + sum[1];
+}
+
+/* `from` counts through the lanes of `a`, then those of `b`. */
+INLINE Vector shuffle(Vector a, Vector b, Mask from) {
+#ifdef __clang__
+    Vector result = {0};
+    UNROLL for (int lane = 0; lane < LANES; lane++) result[lane] = (from[lane] < LANES ? a : b)[from[lane] % LANES];
+    return result;
+#else
+    return __builtin_shuffle(a, b, from);
+#endif
+}
+
+/* Runs of `unit` lanes, from `a` and `b` in turn, out of their first or second half. It compiles to one shuffle. */
+INLINE Vector interleave(int unit, int half, Vector a, Vector b) {
+    Mask lanes = lane_numbers(), from = half * LANES / 2 + lanes / (2 * unit) * unit + lanes % unit;
+    return shuffle(a, b, from + lanes / unit % 2 * LANES);
+}
+
+/* Of a square whose cells are runs of `unit` lanes, with a vector for each row. `unit` is a constant power of two. */
+INLINE void transpose(int unit, Vector *rows) {
+    int side = LANES / unit;
+    UNROLL for (int done = 1; done < side; done *= 2) {
+        Vector mixed[LANES];
+        UNROLL for (int i = 0; i < side; i++) mixed[i] = interleave(unit, i % 2, rows[i / 2], rows[(side + i) / 2]);
+        UNROLL for (int i = 0; i < side; i++) rows[i] = mixed[i];
+    }
 }
 
 INLINE Vector choose(Mask where, Vector yes, Vector no) { return (Vector)((where & (Mask)yes) | (~where & (Mask)no)); }
