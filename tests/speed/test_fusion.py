@@ -15,6 +15,7 @@ from visionmlp import UserError, create_model, fuse
 from visionmlp.layers.spc import Merge, Padding
 from visionmlp.models.families.caterpillar import Combine
 from visionmlp.speed.accelerating import CACHED_SHAPES
+from visionmlp.speed.chaining import Chain
 from visionmlp.speed.kernels.function import PackedBranch
 
 ABLATIONS = [
@@ -68,6 +69,39 @@ def test_a_stage_is_one_chain_that_leaves_its_input_and_earlier_results_alone(bu
     chain(2 * maps)
     assert_near(result, expected)
     assert torch.equal(maps, before)
+
+
+@needs_core
+@pytest.mark.parametrize("name", ["caterpillar_lite", "medmlp_lite"])
+def test_the_stages_of_a_lite_model_are_one_chain_at_any_size(name, monkeypatch):
+    model = randomised(create_model(name, widths=(10, 16, 32), depths=(1, 2, 1), num_classes=3)).float().eval()
+    fused, batches = fuse(model), [noise(2, 3, *size).float() for size in ((96, 96), (33, 130))]
+    expected = list(map(model, batches))
+    assert_near(list(map(fused, batches)), expected)
+    monkeypatch.setattr(Chain, "forward", None)  # which a stage calls
+    assert_near(list(map(fused, batches)), expected)
+
+
+@needs_core
+def test_a_used_copy_follows_a_later_hook_on_a_stage_and_weights_for_one_block():
+    model, images = small_medmlp().float(), noise(2, 3, 9, 14).float()
+    fused = fuse(model)
+    fused(images)
+    model.stages[1].blocks[0].mlp.fc2.weight.detach().neg_()
+    fused.network.stages[1].blocks[0].load_state_dict(model.stages[1].blocks[0].state_dict())
+    assert_near(fused(images), model(images))
+    for network in (model, fused.network):
+        network.stages[0].register_forward_hook(lambda module, inputs, output: -output)
+    assert_near(fused(images), model(images))
+
+
+def test_a_fused_transformer_also_runs_in_other_precisions():
+    torch.manual_seed(0)
+    model, images = create_model("test_vit", img_size=32).eval(), noise(2, 3, 32, 32).float()
+    fused = fuse(model)
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(fused(images), model(images))
+    torch.testing.assert_close(fused.double()(images.double()), model.double()(images.double()))
 
 
 @pytest.mark.parametrize("bases", [1, 2, 3])

@@ -30,3 +30,11 @@ def test_the_rounding_of_pytorchs_batch_norm_on_a_large_map_is_not_taken_for_an_
     block = visionmlp.accelerate(model).stages[0].blocks[0]
     assert core_nodes(block(torch.ones(2, 400, 400, 8))) == 3
     assert "new or changed" not in capsys.readouterr().err
+
+
+@needs_core
+def test_nor_is_that_of_batch_norm_on_a_map_of_one_position(capsys):
+    model = visionmlp.create_model("caterpillar_nano", img_size=1, widths=[128], depths=[1], strides=[1])
+    block = visionmlp.accelerate(model).stages[0].blocks[0]
+    assert core_nodes(block(torch.ones(4, 1, 1, 128))) == 3
+    assert "new or changed" not in capsys.readouterr().err

@@ -34,31 +34,38 @@ class TorchBackend(Backend):
 
     def __init__(self, model: nn.Module, fused: bool = False) -> None:
         self._model = model
-        self._running = None if fused else model
+        self._may_fuse = fused
+        self._fused: Any = None
 
     @property
     def model(self) -> Any:
-        self._running = self._model
+        self._may_fuse, self._fused = False, None
         return self._model
 
     def layers(self) -> list[Any]:
         return list(self._model.modules())
 
     def run(self, images: np.ndarray, with_features: bool = False) -> list[np.ndarray]:
-        # A fused copy is outdated once the code of one of its layers has been patched.
-        if self._running is None or (self._running is not self._model and getattr(self._running, "is_outdated", False)):
-            self._running = fuse(self._model)
-        model = self._running
-        in_training = [module for module in model.modules() if module.training]
-        model.eval()
+        if self._may_fuse:
+            # Only the copy's code can change. Going through its layers would take longer than a small network does.
+            fused = self._fused
+            if fused is None or fused.network.is_outdated:
+                fused = self._fused = WithFeatures(fuse(self._model))
+            return _outputs(fused if with_features else fused.network, images)
+        in_training = [module for module in self._model.modules() if module.training]
+        self._model.eval()
         try:
-            with torch.no_grad():
-                batch = torch.from_numpy(images).to(next(model.parameters()))
-                outputs = WithFeatures(model)(batch) if with_features else [model(batch)]
-                return [output.float().cpu().numpy() for output in outputs]
+            return _outputs(WithFeatures(self._model) if with_features else self._model, images)
         finally:
             for module in in_training:
                 module.training = True
+
+
+def _outputs(model: nn.Module, images: np.ndarray) -> list[np.ndarray]:
+    with torch.no_grad():
+        batch = torch.from_numpy(images).to(next(model.parameters()))
+        outputs = model(batch) if isinstance(model, WithFeatures) else [model(batch)]
+        return [output.float().cpu().numpy() for output in outputs]
 
 
 def load_folder(

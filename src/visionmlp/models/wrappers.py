@@ -46,11 +46,11 @@ class WithFeatures(nn.Module):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
+        ensembles = [module for module in network.modules() if isinstance(module, Ensemble)]
+        self.last_layers = list(map(_last_layer, ensembles[0].members if ensembles else [network]))
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        ensembles = [module for module in self.network.modules() if isinstance(module, Ensemble)]
-        members = list(ensembles[0].members) if ensembles else [self.network]
-        layers, thread = list(map(_last_layer, members)), threading.get_ident()
+        layers, thread = self.last_layers, threading.get_ident()
         taken: dict[nn.Module | None, Tensor] = {}
 
         def take(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:

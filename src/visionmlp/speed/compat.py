@@ -5,6 +5,7 @@ A new version may drop any of them. Each then has a slower way round, with the s
 
 import ctypes
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
@@ -105,6 +106,15 @@ def compiling_up_to(variants: int) -> AbstractContextManager[None]:
     if not hasattr(settings, "recompile_limit"):
         return nullcontext()
     return settings.patch(recompile_limit=max(variants, settings.recompile_limit))
+
+
+@cache
+def faster_linear() -> Any:
+    """oneDNN's linear layer, on an AMD processor with AVX-512. MKL, which PyTorch calls, has half its rate there."""
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    if features.get("avx512_f") and features.get("cpu_name", "").startswith("AMD"):
+        return _find("torch:ops.mkldnn._linear_pointwise")
+    return None
 
 
 def has_fast_bf16(device: torch.device) -> bool:

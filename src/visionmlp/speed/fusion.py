@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import torch
 from timm.layers import BatchNormAct2d, Conv2dSame, ConvNormAct
-from timm.models import EfficientNet, MobileNetV3, ResNet, resnet
+from timm.models import EfficientNet, MobileNetV3, ResNet, VisionTransformer, resnet
 from torch import Tensor, nn
 
 from visionmlp.core.errors import UserError
@@ -17,15 +17,14 @@ from visionmlp.models.families.medmlp import MedMLPBlock
 from visionmlp.models.own_modules import copy_module
 from visionmlp.models.parts import PatchConv
 from visionmlp.models.pyramid import Pyramid, Stage
+from visionmlp.speed import compat
 from visionmlp.speed.accelerating import Accelerated, accelerate, usual_shape
-from visionmlp.speed.compat import efficientnet_block
+from visionmlp.speed.chaining import chain
 from visionmlp.speed.folding import fold, fold_batch_norm
-from visionmlp.speed.kernels.function import core_for
-from visionmlp.speed.kernels.library import Library, core
+from visionmlp.speed.kernels.function import is_ordinary
+from visionmlp.speed.kernels.library import core
 from visionmlp.speed.matching import MapShape, code_version, matches, report_change, runs_user_code
 
-# A step of a chain needs at most the last two maps, so it may write over the one before them.
-_MAPS = 3
 # For each class, the convolutions whose output goes to one norm and nowhere else. Tracing would find more pairs, but
 # it patches every module of the process while it runs, and so breaks the networks that other threads are using.
 _PAIRS: dict[type[nn.Module] | None, dict[str, str]] = {
@@ -35,10 +34,10 @@ _PAIRS: dict[type[nn.Module] | None, dict[str, str]] = {
     resnet.Bottleneck: {"conv1": "bn1", "conv2": "bn2", "conv3": "bn3"},
     EfficientNet: {"conv_stem": "bn1", "conv_head": "bn2"},
     MobileNetV3: {"conv_stem": "bn1"},
-    efficientnet_block("ConvBnAct"): {"conv": "bn1"},
-    efficientnet_block("DepthwiseSeparableConv"): {"conv_dw": "bn1", "conv_pw": "bn2"},
-    efficientnet_block("InvertedResidual"): {"conv_pw": "bn1", "conv_dw": "bn2", "conv_pwl": "bn3"},
-    efficientnet_block("EdgeResidual"): {"conv_exp": "bn1", "conv_pwl": "bn2"},
+    compat.efficientnet_block("ConvBnAct"): {"conv": "bn1"},
+    compat.efficientnet_block("DepthwiseSeparableConv"): {"conv_dw": "bn1", "conv_pw": "bn2"},
+    compat.efficientnet_block("InvertedResidual"): {"conv_pw": "bn1", "conv_dw": "bn2", "conv_pwl": "bn3"},
+    compat.efficientnet_block("EdgeResidual"): {"conv_exp": "bn1", "conv_pwl": "bn2"},
 }
 
 
@@ -60,8 +59,7 @@ def fuse(model: nn.Module, *, traceable: bool = False) -> nn.Module:
         model = model.network
     network = accelerate(copy_module(model)).eval()
     network.zero_grad()
-    modules = list(network.modules())
-    for module in modules:
+    for module in network.modules():
         if isinstance(module, Accelerated):
             module.freeze()
         elif isinstance(module, Stage):
@@ -72,12 +70,11 @@ def fuse(model: nn.Module, *, traceable: bool = False) -> nn.Module:
         if is_folded:
             _fold_our_layers(network, traceable)
         else:
-            for stage in modules:
-                if isinstance(stage, Stage) and _can_chain(stage.blocks):
-                    stage.blocks = Chain(*stage.blocks)
+            chain(network)
         _fold_batch_norms(network)
         if not traceable:
             _prefer_channels_last(network)
+            _prefer_onednn(network)
     return Fused(network, is_folded)
 
 
@@ -109,51 +106,6 @@ class Fused(nn.Module):
             return self.network(*inputs, **named_inputs)
         with torch.no_grad():
             return self.network(*inputs, **named_inputs)
-
-
-class Chain(nn.Sequential):
-    """A stage's blocks as one chain of calls to the compiled core.
-
-    With a single image, the Python between the calls would otherwise take a quarter of the time.
-    """
-
-    def forward(self, input: Tensor) -> Tensor:
-        library = core_for(input)
-        if library is None:
-            return super().forward(input)
-        steps = self._steps(library, input.shape[1:])
-        if not steps:
-            return super().forward(input)
-        buffers = [library.empty(*input.shape) for _ in range(_MAPS)]
-        maps = [input.contiguous()]
-        for index, (branch, residual) in enumerate(steps):
-            out = buffers[index % _MAPS]
-            branch.write(out, maps[-1], None if residual is None else maps[residual])
-            maps.append(out)
-        return maps[-1]
-
-    def _steps(self, library: Library, shape: MapShape) -> list[tuple[Any, int | None]] | None:
-        """Each branch with the map that it adds to: -1 is its input, and -2 the input of the step before."""
-        steps = []
-        blocks: list[Any] = list(self)
-        for block in blocks:
-            if not block.verdict(type(block).core_form, shape):
-                return None
-            parts: list[tuple[Any, int | None]] = [(block, -1), (block.mlp, -1)]
-            if isinstance(block, CaterpillarBlock):
-                parts[:1] = (block.local_mix, None), (block.global_mix, -2)
-            for part, residual in parts:
-                branch = part.packed_branch(library, shape) if isinstance(part, Accelerated) else None
-                if branch is None or branch.out_shape != shape:
-                    return None
-                steps.append((branch, residual))
-        return steps
-
-
-def _can_chain(blocks: nn.Module) -> bool:
-    if type(blocks) is not nn.Sequential or runs_user_code(blocks):
-        return False
-    return all(isinstance(block, Accelerated) and isinstance(block, CaterpillarBlock | MedMLPBlock) for block in blocks)
 
 
 def _fold_our_layers(network: nn.Module, traceable: bool) -> None:
@@ -233,3 +185,20 @@ def _prefer_channels_last(network: nn.Module) -> None:
     for conv in network.modules():
         if type(conv) in (nn.Conv2d, Conv2dSame):
             conv.to(memory_format=torch.channels_last)
+
+
+class OneDnnLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        linear = compat.faster_linear()
+        if linear is None or torch.is_autocast_enabled("cpu") or not is_ordinary(input):
+            return super().forward(input)
+        return linear(input, self.weight, self.bias, "none", [], "")
+
+
+def _prefer_onednn(network: nn.Module) -> None:
+    """A transformer spends most of its time in its linear layers."""
+    for transformer in network.modules():
+        if isinstance(transformer, VisionTransformer):
+            for layer in transformer.blocks.modules():
+                if type(layer) is nn.Linear and type(layer.weight) is nn.Parameter and not runs_user_code(layer):
+                    layer.__class__ = OneDnnLinear

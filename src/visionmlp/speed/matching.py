@@ -14,6 +14,7 @@ import random
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from torch.nn import functional
 
 from visionmlp.core.terminal import log
 from visionmlp.layers import SparseMLP, adafc, resampling, sparse_mlp, spc
-from visionmlp.models import parts
+from visionmlp.models import parts, pyramid
 from visionmlp.models.families import caterpillar, medmlp
 from visionmlp.speed import compat
 
@@ -65,7 +66,9 @@ def matches(form: Form, module: nn.Module, shape: MapShape, dtype: torch.dtype =
 
 def runs_user_code(module: nn.Module) -> bool:
     """Whether a hook, a patch or a class of the user's sees what goes through `module` itself."""
-    return compat.has_hooks(module) or "forward" in vars(module) or _is_users(type(module), type(module).forward)
+    if compat.has_hooks(module) or "forward" in vars(module):
+        return True
+    return _is_users(_plain_class(module), type(module).forward)
 
 
 def report_change(module: nn.Module) -> None:
@@ -231,6 +234,11 @@ def _try(form: Form, description: Description, shape: MapShape, dtype: torch.dty
             return False
         if all(map(_is_close, found.tensors, expected.tensors)):
             return True
+    # Rounding alone may be too large to judge by, as where BatchNorm meets SPC's constant result on a map of 1 × 1.
+    with suppress(Exception), torch.no_grad():
+        precise: Any = _outcome(nn.Module.__call__, description, shape, torch.float64, seed)
+        if not _is_close(expected.tensors[0].double(), precise.tensors[0]):
+            return None
     return False
 
 
@@ -319,4 +327,4 @@ def _is_close(found: Tensor, expected: Tensor) -> bool:
     return bool(torch.dist(found, expected) <= _TOLERANCE * expected.norm())
 
 
-_trials = _Trials(adafc, resampling, sparse_mlp, spc, parts, caterpillar, medmlp, functional)
+_trials = _Trials(adafc, resampling, sparse_mlp, spc, parts, pyramid, caterpillar, medmlp, functional)

@@ -1,5 +1,6 @@
 """base + keep · branch(x) by the compiled core, as one node of autograd's graph."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ from visionmlp.models.parts import channels_first, channels_last
 from visionmlp.speed import compat
 from visionmlp.speed.kernels.branches import Branch
 from visionmlp.speed.kernels.library import Call, Library, core
+
+# A step of a chain needs at most the last two maps, so it may write over the one before them.
+_MAPS = 3
 
 
 class Inputs(NamedTuple):
@@ -24,17 +28,22 @@ class Inputs(NamedTuple):
     weights: Sequence[Tensor | None]
 
 
+def is_ordinary(x: Tensor) -> bool:
+    """Whether `x` is float32 in the CPU's memory, and nothing records or transforms the operations."""
+    # Under FX, x is a proxy.
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(x) is not Tensor:
+        return False
+    if not x.is_cpu or x.dtype != torch.float32 or not x.numel():
+        return False
+    return not (compat.is_transformed() or compat.is_intercepted())
+
+
 def core_for(x: Tensor, *, mixed: bool = False) -> Library | None:
     """The core, if this is an ordinary call on a map of float32 in the CPU's memory.
 
     With `mixed` it also serves under autocast to bfloat16, if it has products in that type. Its maps stay float32.
     """
-    # Under FX, x is a proxy.
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(x) is not Tensor:
-        return None
-    if not x.is_cpu or x.dtype != torch.float32 or x.ndim != 4 or not x.numel():
-        return None
-    if compat.is_transformed() or compat.is_intercepted():
+    if not is_ordinary(x) or x.ndim != 4:
         return None
     library = core()
     if library is None or not torch.is_autocast_enabled("cpu"):
@@ -70,7 +79,8 @@ class PackedBranch:
     """A branch for inference, with its weights packed and its call filled in once."""
 
     def __init__(self, library: Library, branch: Branch) -> None:
-        self._library, self._name, self.out_shape = library, f"{branch.kernel}_forward", branch.out_shape
+        self._library, self.name = library, f"{branch.kernel}_forward"
+        self.shape, self.out_shape, self.out_floats = branch.shape, branch.out_shape, math.prod(branch.out_shape)
         # The call holds only addresses. They are those of copies, since `share_memory` and `to` move a module's own.
         weights: list[Any] = list(branch.weights)
         for index, weight in enumerate(weights):
@@ -81,15 +91,37 @@ class PackedBranch:
         self._call.is_packed = True
 
     def __call__(self, x: Tensor, base: Tensor | None) -> Tensor:
+        x, base = x.contiguous(), _contiguous(base)
         out = self._library.empty(x.shape[0], *self.out_shape)
-        self.write(out, x.contiguous(), _contiguous(base))
+        self._library.run((self.name, self.call(x.shape[0], x.data_ptr(), _address(base), out.data_ptr())))
         return out
 
-    def write(self, out: Tensor, x: Tensor, base: Tensor | None) -> None:
-        """All three are contiguous, and `out` is neither of the others."""
+    def call(self, images: int, x: int, base: int | None, out: int) -> Call:
+        """For the addresses of contiguous maps. `out` is neither of the others."""
         call = Call.from_buffer_copy(self._call)  # Another thread may be using this branch too.
-        call.images, call.x, call.base, call.out = x.shape[0], x.data_ptr(), _address(base), out.data_ptr()
-        self._library.run(self._name, call)
+        call.images, call.x, call.base, call.out = images, x, base, out
+        return call
+
+
+class Step(NamedTuple):
+    branch: PackedBranch
+    residual: int | None  # the map that it adds to: -1 is its input, and -2 the input of the step before
+
+
+def run_chain(library: Library, steps: Sequence[Step], x: Tensor) -> Tensor:
+    """Each step on the result of the one before."""
+    assert x.shape[1:] == steps[0].branch.shape and x.dtype == torch.float32
+    x, images = x.contiguous(), x.shape[0]
+    floats = max(step.branch.out_floats for step in steps)
+    buffers = [library.empty(images * floats) for _ in range(_MAPS)]
+    addresses = [buffer.data_ptr() for buffer in buffers]
+    maps, calls = [x.data_ptr()], []
+    for index, (branch, residual) in enumerate(steps):
+        base, out = None if residual is None else maps[residual], addresses[index % _MAPS]
+        calls.append((branch.name, branch.call(images, maps[-1], base, out)))
+        maps.append(out)
+    library.run(*calls)
+    return buffers[(len(steps) - 1) % _MAPS].resize_(images, *steps[-1].branch.out_shape)
 
 
 class CoreFunction(torch.autograd.Function):
@@ -125,7 +157,7 @@ def _forward(library: Library, branch: Branch, in_training: bool, inputs: Inputs
     out = library.empty(inputs.x.shape[0], *branch.out_shape)
     call = _call(branch, in_training, inputs, saved)
     call.out, call.in_bf16 = out.data_ptr(), torch.is_autocast_enabled("cpu")
-    library.run(f"{branch.kernel}_forward", call)
+    library.run((f"{branch.kernel}_forward", call))
     return out
 
 
@@ -143,7 +175,7 @@ def _gradients(ctx: Any, inputs: Inputs, saved: Sequence[Tensor], grad: Tensor) 
     call = _call(ctx.branch, ctx.in_training, inputs, saved)
     call.grad, call.grad_x, call.grad_weights = grad.data_ptr(), _address(grad_x), tuple(map(_address, grad_weights))
     call.in_bf16 = ctx.in_bf16
-    ctx.library.run(f"{ctx.branch.kernel}_backward", call)
+    ctx.library.run((f"{ctx.branch.kernel}_backward", call))
     return [grad_x, *grad_weights]
 
 

@@ -57,12 +57,15 @@ class Library:
         self.has_bf16_products: bool = self._functions.has_bf16_products()
         self._openmp = compat.openmp_parallel()
 
-    def run(self, name: str, call: Call) -> None:
-        call.threads = torch.get_num_threads()
+    def run(self, *calls: tuple[str, Call]) -> None:
+        """Each is the name of a function, and what it is given."""
+        threads = torch.get_num_threads()
         # A forked process inherits OpenMP's list of threads but not the threads, and would wait for them for ever.
-        call.openmp = self._openmp if os.getpid() == _FIRST_PROCESS else None
-        if not getattr(self._functions, name)(ctypes.byref(call)):
-            raise MemoryError("The compiled core could not allocate its buffers.")
+        openmp = self._openmp if os.getpid() == _FIRST_PROCESS else None
+        for name, call in calls:
+            call.threads, call.openmp = threads, openmp
+            if not getattr(self._functions, name)(ctypes.byref(call)):
+                raise MemoryError("The compiled core could not allocate its buffers.")
 
     def empty(self, *shape: int) -> Tensor:
         """Memory for a kernel to write a map into."""
