@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from PIL import Image
 
@@ -50,6 +51,17 @@ def test_the_file_alone_answers_as_its_model(runs, name, tmp_path):
 def test_a_medmlp_export_takes_any_size(runs, size):
     found, expected = (probabilities(runs / name, img_size=size) for name in ("medmlp/model.onnx", "medmlp"))
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_onnx_runtime_generates_a_medmlps_weights_once_for_a_size(runs, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "ready.onnx")
+    for axis in ("height", "width"):
+        options.add_free_dimension_override_by_name(axis, 11)
+    onnxruntime.InferenceSession(runs / "medmlp/model.onnx", options)
+    stored, ready = (onnx.load(path).graph.node for path in (runs / "medmlp/model.onnx", tmp_path / "ready.onnx"))
+    assert "Range" in {node.op_type for node in stored} - {node.op_type for node in ready}
 
 
 def test_a_caterpillar_export_says_how_to_get_another_size(runs):

@@ -66,7 +66,7 @@ def run_export(given: Model, out: Path, data: Any, options: ExportOptions, readi
     for part in model.parts:
         network = copy.deepcopy(part.model).cpu()  # A caller's own module may be on a GPU, and must stay there.
         parts.append(replace(part, backends=[TorchBackend(network)]))
-    is_free = len(parts) == 1 and _is_medmlp(parts[0].model)
+    is_free = len(parts) == 1 and is_medmlp(parts[0].model)
     log.info(f"Converting {model.card.architecture} to ONNX.")
     try:
         graphs = []
@@ -91,9 +91,9 @@ def run_export(given: Model, out: Path, data: Any, options: ExportOptions, readi
     return ExportResult(out, len(content) / 1e6, model.preprocessing.size, is_free, difference, cost, outputs)
 
 
-def _is_medmlp(network: nn.Module) -> bool:
+def is_medmlp(network: nn.Module) -> bool:
     if isinstance(network, Ensemble):
-        return all(map(_is_medmlp, network.members))
+        return all(map(is_medmlp, network.members))
     return isinstance(getattr(network, "architecture", None), MedMLP)
 
 

@@ -22,6 +22,7 @@ from visionmlp.models.wrappers import WithFeatures
 
 _OPSET = 20  # the first with Gelu
 _LARGEST_FILE = 2**31  # protobuf's limit
+_SHAPE = vars(Tensor.__base__)["shape"].__get__
 
 
 def to_onnx(
@@ -72,6 +73,9 @@ class _TracedSizes(TorchFunctionMode):
             if torch.is_tensor(size):
                 return size.clamp(min=other)
             return max(size, other)
+        if function == _SHAPE and arguments[0].ndim == 4:
+            # ONNX Runtime folds a shape only if it knows every axis. Those of one image it does, once the size is set.
+            return torch.Size([arguments[0].size(0), *arguments[0][0].size()])
         if function is Tensor.unflatten:
             x, axis, lengths = arguments
             return x.reshape(*x.shape[:axis], *lengths, *x.shape[axis % x.ndim + 1 :])

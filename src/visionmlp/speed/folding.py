@@ -25,10 +25,7 @@ def fold(module: Any) -> nn.Module | None:
             return None
         return FoldedCaterpillarBlock(module)
     if isinstance(module, MedMLPBlock):
-        module.along_height = _with_folded_norm(module.along_height, "decode", "basis")
-        module.along_width = _with_folded_norm(module.along_width, "decode", "basis")
-        module.mlp = _with_folded_norm(module.mlp, "fc1", "weight")
-        return module
+        return FoldedMedMLPBlock(module)
     if isinstance(module, PatchConv) and module.kernel_size == module.stride and module.groups == 1:
         return PatchProduct(module)
     return None
@@ -147,6 +144,40 @@ class FoldedCaterpillarBlock(nn.Module):
         columns = (self.along_height @ (u @ self.columns_weight).flatten(2)).view(x.shape)
         x = x + (u @ self.input_weight + rows + columns + self.bias)
         return x + self.mlp(x)
+
+
+class FoldedMedMLPBlock(nn.Module):
+    """Of any size. Every shape is written without the batch's length, so that a runtime can work it out once."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.norm, self.channels, self.segment = block.norm, len(block.norm.weight), block.segment
+        self.along_height = _with_folded_norm(block.along_height, "decode", "basis")
+        self.along_width = _with_folded_norm(block.along_width, "decode", "basis")
+        self.mlp = _with_folded_norm(block.mlp, "fc1", "weight")
+
+    def forward(self, x: Tensor) -> Tensor:
+        _, height, width, _ = x.shape
+        normed, runs = self.norm(x), self.channels // self.segment
+        columns = self._mix(self.along_height, normed, height, width * runs)
+        rows = self._mix(self.along_width, normed, width, runs)
+        shape = (-1, height, width, runs, self.segment)
+        x = (x.reshape(shape) + columns.reshape(shape) + rows.reshape(shape)).reshape(-1, height, width, self.channels)
+        return x + self.mlp(x)
+
+    def _mix(self, mix: Any, x: Tensor, length: int, count: int) -> Tensor:
+        """`count` lines lie side by side in `x`."""
+        (encode, encode_bias), (decode, decode_bias) = mix.encode.generate(length), mix.decode.generate(length)
+        if self.segment == 1:
+            # With the weights on the left, nothing is transposed. Centred weights leave the norm no mean to subtract.
+            hidden = (encode - encode.mean(0)) @ x.reshape(-1, length, count)
+            hidden = hidden + (encode_bias - encode_bias.mean()).unsqueeze(1)
+            normed = hidden * ((hidden * hidden).mean(1, keepdim=True) + mix.norm.eps).rsqrt()
+            return decode @ normed + decode_bias.unsqueeze(1)
+        # Only a product of two matrices takes its bias along.
+        lines = x.reshape(-1, length, count, self.segment).transpose(1, 2).reshape(-1, length * self.segment)
+        hidden = mix.norm(functional.linear(lines, encode, encode_bias))
+        return functional.linear(hidden, decode, decode_bias).view(-1, count, length, self.segment).transpose(1, 2)
 
 
 class PatchProduct(nn.Module):
