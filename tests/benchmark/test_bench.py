@@ -53,6 +53,16 @@ def test_every_model_form_and_batch_gets_a_row(bench):
         assert len(row["seconds"]) == 2 and row["peak_bytes"] > 0
 
 
+def test_each_models_fastest_form_is_set_beside_the_first_models():
+    stored = json.loads(STORED.read_text())
+    times = {("ours", "fused"): 2, ("ours", "onnx"): 3, ("peer", "fused"): 8, ("peer", "onnx"): 4, ("peer", "int8"): 1}
+    rows = [stored["rows"][0] | {"model": name, "form": form, "seconds": [s]} for (name, form), s in times.items()]
+    table = as_markdown(Results.model_validate(stored | {"rows": rows})).split("\n\n")[1]
+    header, _, ours, peer = ([cell.strip() for cell in line.split("|")[3:-1]] for line in table.splitlines())
+    assert header == ["fused, ms", "onnx, ms", "int8, ms", "Best over first"]
+    assert (ours, peer) == (["2000", "3000", "-", "-"], ["8000", "4000", "1000", "0.50"])
+
+
 def test_training_keeps_less_than_the_plain_form(bench):
     plain, eager = bench("caterpillar_nano", "--train", "--forms", "plain,eager")[1]["rows"]
     assert eager["batch_size"] == 16

@@ -82,13 +82,14 @@ class Forms:
         graph = to_onnx(plain_caterpillar(self._model), self._shape) if form == "plain-onnx" else self._fused_graph
         if form == "int8":
             graph = quantize(graph, [torch.randn(2, *self._shape).numpy()])  # Speed does not depend on the ranges.
-        return OnnxBackend(graph.SerializeToString(), torch.get_num_threads())
+        return OnnxBackend(graph.SerializeToString(), torch.get_num_threads(), self._shape[1:])
 
     @cached_property
     def _fused_graph(self) -> Any:
+        from visionmlp.exporting.export import is_medmlp
         from visionmlp.exporting.graph import to_onnx
 
-        return to_onnx(fuse(self._model, traceable=True), self._shape)
+        return to_onnx(fuse(self._model, traceable=True), self._shape, is_medmlp(self._model))
 
 
 def has_plain_form(model: nn.Module) -> bool:

@@ -87,7 +87,7 @@ def as_markdown(results: Results) -> str:
         cells = {
             "Model": row.model,
             "Form": row.form,
-            "Input": "x".join(map(str, (row.batch_size, results.settings.channels, *row.size))),
+            "Input": _input_of(row, results),
             "M params": f"{row.parameters / 1e6:.2f}",
             "G mul-adds": f"{row.multiply_adds / 1e9:.3f}",
             "ms (range)": with_range([1e3 * seconds for seconds in row.seconds]),
@@ -99,15 +99,42 @@ def as_markdown(results: Results) -> str:
         if results.settings.train:
             cells["Activations MB"] = _rounded(row.activation_bytes, 1e-6)
         lines.append(cells)
+    tables = [markdown_table(lines, text_columns=3)]
+    if len({row.model for row in results.rows}) > 1 and len({row.form for row in results.rows}) > 1:
+        tables.append(markdown_table(_side_by_side(results), text_columns=2))
     machine, settings = results.machine, results.settings
     work = "Training step" if settings.train else "Inference"
     versions = ", ".join(f"{package} {version}" for package, version in machine.versions.items())
-    return (
-        f"{markdown_table(lines, text_columns=3)}\n\n"
+    caption = (
         f"{work} in {settings.precision} on {machine.name} "
         f"({machine.device}, threads: {machine.threads}, rounds: {settings.rounds}); {versions}. "
         f"Matrix rate: {results.multiply_adds_per_second / 1e9:.0f} G multiply-adds a second."
     )
+    return "\n\n".join([*tables, caption])
+
+
+def _side_by_side(results: Results) -> list[dict[str, str]]:
+    """A line for each model and input. The speed-up sets its fastest form against that of the first model."""
+    groups: dict[object, list[Measurement]] = {}
+    for row in results.rows:
+        groups.setdefault((row.model, row.size, row.batch_size), []).append(row)
+    columns = dict.fromkeys((f"{row.form}, ms" for row in results.rows), _UNKNOWN)
+    firsts: dict[object, Measurement] = {}
+    lines = []
+    for rows in groups.values():
+        # int8 gives other answers, so it counts only where a model has no other form.
+        best = min(rows, key=lambda row: (row.form == "int8", row.median_seconds))
+        first = firsts.setdefault((best.size if results.settings.run_at else None, best.batch_size), best)
+        cells = {"Model": best.model, "Input": _input_of(best, results), **columns}
+        for row in rows:
+            cells[f"{row.form}, ms"] = _rounded(row.median_seconds, 1e3)
+        cells["Best over first"] = _UNKNOWN if best is first else f"{median(best.speed_ups_over(first)):.2f}"
+        lines.append(cells)
+    return lines
+
+
+def _input_of(row: Measurement, results: Results) -> str:
+    return "x".join(map(str, (row.batch_size, results.settings.channels, *row.size)))
 
 
 def with_range(values: Sequence[float]) -> str:
