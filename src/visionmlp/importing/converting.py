@@ -87,6 +87,8 @@ def _convert_timms(path: Path, checkpoint: Checkpoint | None, out: Path, options
     flags, given = {}, typed(options.model_args)
     if checkpoint:
         kind, flags = _kind_of_weights(path, checkpoint, options, "ema"), dict(checkpoint.training_arguments)
+    elif options.weights:
+        raise UserError(f"{path} holds one set of weights, so leave out {option('weights')}.")
     try:
         if checkpoint:
             trained = from_timm.from_training_script(checkpoint.states[kind], flags, given)

@@ -64,7 +64,7 @@ def _rebuilt(
 ) -> Trained:
     try:
         arguments = resolve_model_input_args(name, dict(flags), **stated)
-    except (RuntimeError, ValueError, TypeError, LookupError, OSError) as error:
+    except (RuntimeError, ValueError, TypeError, LookupError, AttributeError, OSError) as error:
         raise UserError(f"timm cannot tell which network it is: {first_line(error)}.") from error
     name, config = arguments.pop("model_name"), arguments.pop("pretrained_cfg")
     arguments.pop("pretrained_model_args", None)
@@ -78,12 +78,12 @@ def _rebuilt(
         raise UserError(f"its tensors do not fit {spec.name}: {problem}. Give its arguments in {option('model_args')}.")
     try:
         steps = resolve_input_data_config(network, dict(flags), config)
+        preprocessing: dict[str, Any] = {name: tuple(map(float, steps[name])) for name in ("mean", "std")}
     except (ValueError, TypeError) as error:
         raise UserError(f"its preprocessing does not suit its network: {first_line(error)}.") from error
 
     channels, *size = steps["input_size"]
-    preprocessing = {name: steps[name] for name in ("mean", "std", "interpolation")}
-    preprocessing |= {"size": tuple(size), "channels": channels}
+    preprocessing |= {"size": tuple(size), "channels": channels, "interpolation": steps["interpolation"]}
     # timm's other ways to resize have no equal here, so the user must choose.
     if steps["crop_mode"] == "center":
         preprocessing |= {"resize": "crop", "crop_fraction": steps["crop_pct"]}
@@ -92,7 +92,8 @@ def _rebuilt(
     outputs, names = spec.arguments["num_classes"], config.get("label_names")
     if isinstance(names, dict):
         names = [names[str(index)] for index in range(outputs) if str(index) in names]
-    return Trained(fill(network, state), spec.name, outputs, names and list(map(str, names)), preprocessing)
+    classes = list(map(str, names)) if isinstance(names, list) else None
+    return Trained(fill(network, state), spec.name, outputs, classes, preprocessing)
 
 
 def stated_by_module(module: nn.Module) -> dict[str, Any]:

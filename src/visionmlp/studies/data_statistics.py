@@ -161,7 +161,7 @@ def _differences(expected: Expected | None, samples: list[Sample]) -> str:
     """In words. The table would set the scores beside a paper's, under the plan's name for the data."""
     if not (expected and expected.counts):
         return ""
-    splits = settled_splits(samples, SplitOptions(test_on_val=True))
+    splits = settled_splits(samples, SplitOptions.parse({"test_on_val": True}))
     differences = []
     for split, count in expected.counts.items():
         own = [sample for sample, one in zip(samples, splits, strict=True) if split in ("all", one)]
