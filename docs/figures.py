@@ -93,8 +93,8 @@ def headlines() -> str:
             f"and {cell('fashion', 'medmlp', 'Accuracy, %')}% with MedMLP"
         ),
         "Trained at one site and tested at another: glaucoma, breast ultrasound, blood cells": (
-            f"AUROC {at_other_sites('scratch')} with a MedMLP from scratch; {at_other_sites('probe')} with a pretrained "
-            f"transformer (`probe`); {at_other_sites('both')} with both. The recipes were developed on these sets"
+            f"AUROC {at_other_sites('scratch')} with a MedMLP from scratch; {at_other_sites('probe')} with a "
+            f"pretrained transformer (`probe`); {at_other_sites('both')} with both. The recipes were developed on these sets"
         ),
         "Caterpillar-Mi against the form in its paper": (
             f"{one_image} times as fast on one image of 224 px, and {training} times in training at 28 px. "

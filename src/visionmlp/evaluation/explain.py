@@ -90,6 +90,7 @@ def _file_name(position: int, count: int, sample: Sample) -> str:
 def _explain(name: str, classifier: Classifier, sample: Sample, requested: str | None) -> Iterator[Explanation]:
     """A row for each part, since the members of an ensemble may be shown different crops of the image."""
     (answer,) = classifier.predict_each([sample])
+    assert answer.prediction is not None  # Only a tile can lack one.
     if requested is None:
         target = classifier.task.explained_class(answer.prediction, answer.probabilities)
     else:

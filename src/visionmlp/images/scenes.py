@@ -22,7 +22,7 @@ _CACHED_BYTES = 384 * limits.MIB
 # ModelPixelScale, ModelTiepoint, ModelTransformation, the three of GeoKeys, and RPCCoefficient.
 _GEOREFERENCE = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
 
-Tag = tuple[int, int, int, Any]  # code, type, count and value, as tifffile writes them
+Tag = tuple[int, int, int, Any, bool]  # as tifffile writes it: code, type, count, value, and for the first page alone
 
 
 class Scene:
@@ -120,7 +120,8 @@ def _pieces(span: slice, length: int) -> list[tuple[int, slice, slice]]:
 def open_scene(given: Any, frame: int | None) -> Iterator[Scene]:
     """`given` and `frame` are as for `decode`."""
     with ExitStack() as stack:
-        scene, georeference = None, []
+        scene = None
+        georeference: list[Tag] = []
         if isinstance(given, str | os.PathLike) and Path(given).is_file():
             with explaining_failures(os.fspath(given)), Path(given).open("rb") as file:
                 if file.read(4) in TIFF_STARTS:
@@ -139,12 +140,13 @@ def _open_tiff(path: Path, tiff: Any, frame: int | None) -> tuple[Scene | None, 
     # A slide's other pages are smaller copies of it, and its label.
     frames = [[0]] if frame is None or (tiff.is_svs and not frame) else frames_of(tiff)
     pages = [tiff.pages.get(index, aspage=True) for index in frames[frame_index(frame, len(frames))]]
-    page, georeference = pages[0], []
+    page = pages[0]
+    georeference: list[Tag] = []
     if page.tags.valueof("Orientation", 1) != 1:  # It is turned upright, which its georeference would not follow.
         return None, georeference
     for tag in tiff.pages.first.tags:
         if tag.code in _GEOREFERENCE:
-            georeference.append((tag.code, tag.dtype, tag.count, tag.value))
+            georeference.append((tag.code, tag.dtype, tag.count, tag.value, True))
 
     is_plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
     is_plain |= (page.photometric, page.compression) == (PHOTOMETRIC.YCBCR, COMPRESSION.JPEG)

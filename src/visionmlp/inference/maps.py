@@ -90,7 +90,11 @@ class Map:
             compression="deflate",
             colormap=palette,
             metadata=None,
-            extratags=[*self.scene.georeference, (_GDAL_NODATA, 2, 0, str(no_data)), (_GDAL_METADATA, 2, 0, metadata)],
+            extratags=[
+                *self.scene.georeference,
+                (_GDAL_NODATA, 2, 0, str(no_data), True),
+                (_GDAL_METADATA, 2, 0, metadata, True),
+            ],
         )
         if 0 < len(self.numbers) <= _MOST_NAMES_SHOWN:
             log.info(
