@@ -28,6 +28,7 @@ from visionmlp.models.cost import cost_of
 
 TURN_SECONDS = 0.25
 MATRIX_SIDES = {"cpu": 1024, "mps": 2048, "cuda": 8192}
+_NAP_SECONDS = 0.01
 _PASSES_A_STEP = 3  # Each product of the forward pass has two in the backward pass.
 
 
@@ -130,11 +131,22 @@ def time_in_turns(calls: Sequence[Call], rounds: int, device: torch.device) -> l
         for turn in range(rounds * len(calls)):
             # Each round starts one call later, so that none is always first.
             index = (turn + turn // len(calls)) % len(calls)
+            _let_threads_rest()
             if repeats[index] > 1:
-                calls[index]()  # The last turn has filled the caches, and may have left threads spinning.
+                calls[index]()  # The last turn has filled the caches.
             seconds[index].append(seconds_a_call(calls[index], repeats[index], device))
             report(turn + 1)
     return seconds
+
+
+def _let_threads_rest() -> None:
+    """A runtime's threads spin for a while after its last call, and would take a core from the next runtime."""
+    deadline = time.perf_counter() + TURN_SECONDS
+    while time.perf_counter() < deadline:
+        used = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - used < _NAP_SECONDS / 4:
+            return
 
 
 def matrix_products(device: torch.device, dtype: torch.dtype) -> tuple[list[Call], int]:
