@@ -165,13 +165,15 @@ coverage:
 
 speed:
   threads: 2
-  timed: true
   commands:
     - python benchmarks/speed.py
 
 exports:
   threads: 2
-  timed: true
   seeds: []
   commands:
-    - visionmlp bench caterpillar_mi medmlp_b0 --forms fused,onnx,openvino,int8 --batch-size 1,16
+    - >-
+      visionmlp bench resnet18 mobilenetv2_100 caterpillar_mi medmlp_b0 facebook/dinov2-small
+      --img-size 224 --forms fused,onnx,openvino,int8 --rounds 5
+      && visionmlp bench resnet18 mobilenetv2_100 caterpillar_lite medmlp_lite
+      --img-size 96 --forms fused,onnx,openvino --rounds 5

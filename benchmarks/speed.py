@@ -1,4 +1,4 @@
-"""What the compiled core gains on this CPU, and our models beside timm's. Prints Markdown. Keep the machine idle."""
+"""What the compiled core gains on this CPU. Prints Markdown. Keep the machine idle."""
 
 import argparse
 import copy
@@ -19,7 +19,6 @@ from visionmlp.training.optimizers import create_optimizer
 
 CPU = torch.device("cpu")
 CLASSES = 10
-BASELINES = ["resnet18", "resnet50", "mobilenetv2_100", "deit_tiny_patch16_224"]
 # The model, the side of its images, and the batch.
 NANO_STEPS = [("caterpillar_nano", 32, 128), ("caterpillar_nano_v2", 32, 128), ("medmlp_nano", 72, 32)]
 
@@ -81,7 +80,7 @@ def speed_up(what: str, row: Measurement, baseline: Measurement) -> Line:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
@@ -93,18 +92,13 @@ def main() -> None:
     print(markdown_table([nano_line(*step, arguments.rounds) for step in NANO_STEPS], 1), flush=True)
     training = run("caterpillar_mi", forms="plain,eager", train=True, img_size=28, batch_size=64, classes=CLASSES)
     fusing = run("caterpillar_mi", forms="plain,fused", batch_size="1,16")
-    beside = run("caterpillar_mi", "medmlp_b0", *BASELINES, forms="fused", batch_size="1,16")
-    single = {row.model: row for row in beside.rows if row.batch_size == 1}
     lines = [
         speed_up("Caterpillar-Mi's training step over the paper's form", training.rows[1], training.rows[0]),
         speed_up("Caterpillar-Mi, fused, over the paper's form, one image", fusing.rows[1], fusing.rows[0]),
         speed_up("The same, batch 16", fusing.rows[3], fusing.rows[2]),
-        speed_up("Caterpillar-Mi over ResNet-18, fused, one image", single["caterpillar_mi"], single["resnet18"]),
-        speed_up("MedMLP-B0 over MobileNetV2, fused, one image", single["medmlp_b0"], single["mobilenetv2_100"]),
     ]
     print(f"\n{markdown_table(lines, 1)}")
-    for results in (training, fusing, beside):
-        print(f"\n{as_markdown(results)}")
+    print(f"\n{as_markdown(training)}")
 
 
 if __name__ == "__main__":

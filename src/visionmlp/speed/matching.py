@@ -237,7 +237,7 @@ def _try(form: Form, description: Description, shape: MapShape, dtype: torch.dty
     # Rounding alone may be too large to judge by, as where BatchNorm meets SPC's constant result on a map of 1 × 1.
     with suppress(Exception), torch.no_grad():
         precise: Any = _outcome(nn.Module.__call__, description, shape, torch.float64, seed)
-        if not _is_close(expected.tensors[0].double(), precise.tensors[0]):
+        if expected is not None and not _is_close(expected.tensors[0].double(), precise.tensors[0]):
             return None
     return False
 
