@@ -131,6 +131,14 @@ def test_patients_by_a_row_with_both_eyes_and_by_dicom_headers(run, away, tmp_pa
     assert [(row["id"], row["images"]) for row in answers(run, files)] == [("A7", 2), ("B1", 1)]
 
 
+@pytest.mark.parametrize("patients_per_site", [False, True])
+def test_a_word_for_no_id_pools_nobody(run, away, patients_per_site):
+    frame = pd.read_csv(away)[:8].assign(patient=["0", "0", "N/A", "N/A", "-", "-", "Unknown", "Unknown"], site="North")
+    rows = answers(run, frame, images=away.parent, patients_per_site=patients_per_site)
+    assert [row["images"] for row in rows] == [2, 1, 1, 1, 1, 1, 1]
+    assert [row["id"] for row in rows[1:]] == list(frame["image"][2:])
+
+
 def test_a_patient_is_not_decided_on_one_eye_unasked(run, away, tmp_path, cli):
     sheet = shutil.copytree(away.parent, tmp_path / "copy") / away.name
     (sheet.parent / "1-1/left.png").write_bytes(b"")

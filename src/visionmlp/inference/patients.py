@@ -14,6 +14,7 @@ from visionmlp.data import Sample, find_images
 from visionmlp.inference.classifier import Classifier, ModelOutputs, Prediction, Predictions
 from visionmlp.tasks import OperatingPoint, Task
 from visionmlp.tasks.calibration import PatientRule, Pooling
+from visionmlp.tasks.cells import is_missing
 from visionmlp.tasks.outcomes import Outcomes
 
 IMAGES = "images"  # the column that counts a patient's
@@ -22,9 +23,17 @@ _CLEARLY_BETTER = 2.0
 _CASES_SHOWN = 10
 
 
+def _patient_of(sample: Sample) -> str | None:
+    """Images with `NA` or `unknown` for an id are of different people, and must not be pooled."""
+    own = (sample.patient or "").removeprefix(f"{sample.site or ''}/")
+    if is_missing(own) or own.casefold() in ("unknown", "none"):
+        return None
+    return sample.patient
+
+
 def are_named(samples: Sequence[Sample]) -> bool:
     """A guess at the patients is good enough to split by, but not to decide on them."""
-    return any(sample.patient for sample in samples) and not any(sample.is_suspected for sample in samples)
+    return any(map(_patient_of, samples)) and not any(sample.is_suspected for sample in samples)
 
 
 def require_patients(samples: Sequence[Sample], otherwise: str = "") -> None:
@@ -34,8 +43,9 @@ def require_patients(samples: Sequence[Sample], otherwise: str = "") -> None:
     if any(sample.is_suspected for sample in samples):
         found = "only suspected ones"
     raise UserError(
-        f"A decision for each patient needs their ids, and the data has {found}. Name the sheet's column with "
-        f"{option('patient_column')}, or find them in the file names with {option('patient_pattern')}.{otherwise}"
+        f"A decision for each patient needs their ids, and the data has {found}. Give a sheet that has them, in "
+        f"the column that {option('patient_column')} names, or find them in the file names with "
+        f"{option('patient_pattern')}.{otherwise}"
     )
 
 
@@ -45,9 +55,9 @@ class Patients:
     def __init__(self, samples: Sequence[Sample]) -> None:
         rows: dict[str | int, list[int]] = defaultdict(list)
         for row, sample in enumerate(samples):
-            rows[sample.patient or row].append(row)
+            rows[_patient_of(sample) or row].append(row)
         self.rows = list(rows.values())
-        self.ids = [samples[own[0]].patient or samples[own[0]].id for own in self.rows]
+        self.ids = [_patient_of(samples[own[0]]) or samples[own[0]].id for own in self.rows]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -112,7 +122,7 @@ def predict_patients(
             f"Fit one with `{command('calibrate', per='patient')}`, or train with {option('per', 'patient')}."
         )
     log.info(f"For a patient the model predicts {rule.rule()}.")
-    if lacking := [sample.id for sample in samples if not sample.patient]:
+    if lacking := [sample.id for sample in samples if not _patient_of(sample)]:
         log.warning(f"Each image without a patient id is a patient of its own: {listed(lacking, 3)}.")
 
     predictions = Predictions()
