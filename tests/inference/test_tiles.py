@@ -17,7 +17,7 @@ GEOREFERENCE = [
     (33550, 12, 3, (10.0, 10.0, 0.0)),
     (33922, 12, 6, (0.0, 0.0, 0.0, 500000.0, 4100000.0, 0.0)),
     (34735, 3, 12, (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 32633)),
-    (34737, 2, 0, "WGS 84 / UTM zone 33N|"),
+    (34737, 2, 0, "Réseau géodésique|".encode()),
 ]
 
 
@@ -82,7 +82,7 @@ def test_an_array_a_large_jpeg_and_a_sheet(model, tmp_path):
     assert (last["x"], last["y"], last["sheet_x"]) == (1200, 400, "own")
 
 
-@pytest.mark.parametrize("way", ["declared", "opacity", "mask", "sparse", "blank"])
+@pytest.mark.parametrize("way", ["declared", "opacity", "mask", "sparse", "palette", "blank"])
 def test_tiles_without_data_get_no_class(model, tmp_path, way):
     values, path = scene(), tmp_path / "scene.tif"
     has_data = np.ones(values.shape[:2], bool)
@@ -97,6 +97,9 @@ def test_tiles_without_data_get_no_class(model, tmp_path, way):
         with tifffile.TiffFile(path, mode="r+b") as tiff:
             counts = tiff.pages.first.tags["TileByteCounts"]
             counts.overwrite([count if number % 7 else 0 for number, count in enumerate(counts.value)])
+    elif way == "palette":
+        colours = np.tile(np.arange(255, -1, -1, dtype=np.uint16) * 256, (3, 1))
+        tifffile.imwrite(path, values[..., 0] * has_data, colormap=colours, extratags=[(42113, 2, 0, "0")])
     else:
         tags = [(42113, 2, 0, "0")] if way == "declared" else []
         tifffile.imwrite(path, values * has_data[..., None], extratags=tags)

@@ -146,7 +146,11 @@ def _open_tiff(path: Path, tiff: Any, frame: int | None) -> tuple[Scene | None, 
         return None, georeference
     for tag in tiff.pages.first.tags:
         if tag.code in _GEOREFERENCE:
-            georeference.append((tag.code, tag.dtype, tag.count, tag.value, True))
+            value = tag.value
+            if isinstance(value, str):  # The keys count its bytes, and tifffile writes no text beyond ASCII.
+                tiff.filehandle.seek(tag.valueoffset)
+                value = tiff.filehandle.read(tag.count)
+            georeference.append((tag.code, tag.dtype, tag.count, value, True))
 
     is_plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
     is_plain |= (page.photometric, page.compression) == (PHOTOMETRIC.YCBCR, COMPRESSION.JPEG)

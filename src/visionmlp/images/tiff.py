@@ -107,7 +107,10 @@ def image_of(pages: list[Any], values: np.ndarray) -> Image:
         image = Image(values[..., :3], unshown_band=values[..., 3] if page.samplesperpixel == 4 else None)
     if values.dtype.kind == "u" and values.itemsize == 2:
         image.stated_range = (0, 2**page.bitspersample - 1)
-    image.missing = _no_data(image.values, page.tags.valueof("GDAL_NODATA"))
+    stored = image.values
+    if page.photometric == PHOTOMETRIC.PALETTE:  # The tag then names an index, and no colour.
+        stored = np.broadcast_to(values[..., :1], stored.shape)
+    image.missing = _no_data(stored, page.tags.valueof("GDAL_NODATA"))
     image.zero_is_white = page.photometric == PHOTOMETRIC.MINISWHITE
     return image
 
