@@ -101,6 +101,15 @@ def test_labels_in_memory_are_passed_over(model):
     assert expected(model, 0, 1) == risks(visionmlp.predict(model, images=stack).rows())
 
 
+def test_rows_of_labels_and_names_of_class_folders_are_no_images(model, folder, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    stack = np.stack([noise(0), noise(1)])
+    for labels in (np.eye(2, 3), [["a", "b"], []], [[0, 1], [1, 1]], ["data", "data"]):
+        assert expected(model, 0, 1) == risks(model.predict((stack, labels)).rows())
+    assert len(model.predict((noise(0), noise(1)[..., 0]))) == 2
+    assert len(model.predict((["data/0.png"], ["data"]))) == 4
+
+
 def test_several_inputs_share_their_columns_and_keep_their_ids_apart(model, folder, cli):
     (folder / "more.csv").write_text("image,age\n2.png,70\n1.png,8\n")
     (folder / "notes.txt").write_text("Taken on Monday.\n")

@@ -52,9 +52,18 @@ def _is_labelled_pair(given: Any) -> bool:
         return False
     if not all(isinstance(part, list) or getattr(part, "ndim", 0) for part in given) or _is_source(given[1]):
         return False
-    label = next(iter(given[1]), None)
+    images, labels = given
+    if getattr(labels, "ndim", 0) == 2:  # a row of labels for each image, or a grey picture
+        axes = getattr(images, "ndim", 1)
+        is_one_picture = axes == 2 or (axes == 3 and images.shape[-1] <= 4)
+        return len(images) == len(labels) and not is_one_picture
+    label = next(iter(labels), None)
+    if isinstance(label, list | tuple):  # an image's several labels
+        label = next(iter(label), 0)
     if isinstance(label, str):
-        return not (has_image_suffix(label) or Path(label).exists())
+        # A class often has a folder of its name, but nobody gives one folder twice.
+        is_class = Path(label).is_dir() and len(set(map(str, labels))) < len(labels)
+        return is_class or not (has_image_suffix(label) or Path(label).exists())
     return isinstance(label, int | float) or getattr(label, "ndim", None) == 0
 
 
