@@ -1,4 +1,4 @@
-"""The GPU path on a GPU. benchmarks/gpu.py runs these first."""
+"""The GPU path on a GPU. benchmarks/gpu.py runs these last."""
 
 import copy
 import signal
