@@ -76,32 +76,41 @@ def at_other_sites(arm: str) -> str:
 
 def headlines() -> str:
     def speed_up(row: str) -> str:
-        return cell("speed", row, "Measured (range)", 2)
+        return f"{cell('speed', row, 'Measured (range)', 2)} times as fast"
 
-    one_image = speed_up("Caterpillar-Mi, fused, over the paper's form, one image")
-    training = speed_up("Caterpillar-Mi's training step over the paper's form")
-    rows = {
-        "CIFAR-10 in 6 minutes on one core": (
-            f"{cell('cifar-short', 'caterpillar_nano_v2', 'Test, %')}% with `fast`, "
-            f"and {cell('cifar-short', 'Small CNN', 'Test, %')}% with a small CNN, which is about level"
+    def milliseconds(model: str, form: str) -> str:
+        return f"{cell('exports', model, f'{form}, ms', 2)} ms"
+
+    rows = [
+        (
+            "AUROC at another site, on the sets that our recipes were developed on",
+            f"{cell('suite', 'probe', 'As it is', 2)} with `probe`",
+            f"{cell('suite', 'resnet50', 'As it is', 2)} with ResNet-50 from scratch",
         ),
-        "CIFAR-10 in 110 minutes on one core": (
-            f"{cell('cifar-long', 'cifar', 'Accuracy, %')}% with a wider Caterpillar"
+        (
+            "CIFAR-10 in 6 minutes on one core",
+            f"{cell('cifar-short', 'caterpillar_nano_v2', 'Test, %')}%",
+            f"{cell('cifar-short', 'Small CNN', 'Test, %')}% with a small CNN, which is about level",
         ),
-        "Fashion-MNIST in 5 epochs": (
-            f"{cell('fashion', 'caterpillar', 'Accuracy, %')}% with Caterpillar, "
-            f"and {cell('fashion', 'medmlp', 'Accuracy, %')}% with MedMLP"
+        (
+            "One image of 224 px",
+            f"{milliseconds('medmlp_b0', 'fused')} with MedMLP-B0",
+            f"In ONNX Runtime, {milliseconds('resnet18', 'onnx')} with ResNet-18, "
+            f"but {milliseconds('mobilenetv2_100', 'onnx')} with MobileNetV2",
         ),
-        "Trained at one site and tested at another: glaucoma, breast ultrasound, blood cells": (
-            f"AUROC {at_other_sites('scratch')} with a MedMLP from scratch; {at_other_sites('probe')} with a "
-            f"pretrained transformer (`probe`); {at_other_sites('both')} with both. The recipes were developed on these sets"
+        (
+            "Caterpillar-Mi, one image",
+            speed_up("Caterpillar-Mi, fused, over the paper's form, one image"),
+            "The form in its paper",
         ),
-        "Caterpillar-Mi against the form in its paper": (
-            f"{one_image} times as fast on one image of 224 px, and {training} times in training at 28 px. "
-            "That depends on the processor"
+        (
+            "Caterpillar-Mi, a training step",
+            speed_up("Caterpillar-Mi's training step over the paper's form"),
+            "The form in its paper",
         ),
-    }
-    return "\n".join(["| What | Measured |", "|---|---|", *(f"| {what} | {text} |" for what, text in rows.items())])
+    ]
+    lines = [("On a CPU", "visionmlp", "Against"), ("---",) * 3, *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def recipe_results() -> dict[str, str]:

@@ -82,7 +82,7 @@ def test_an_array_a_large_jpeg_and_a_sheet(model, tmp_path):
     assert (last["x"], last["y"], last["sheet_x"]) == (1200, 400, "own")
 
 
-@pytest.mark.parametrize("way", ["declared", "opacity", "mask", "sparse", "palette", "blank"])
+@pytest.mark.parametrize("way", ["declared", "opacity", "mask", "sparse", "palette", "blank", "swath"])
 def test_tiles_without_data_get_no_class(model, tmp_path, way):
     values, path = scene(), tmp_path / "scene.tif"
     has_data = np.ones(values.shape[:2], bool)
@@ -101,7 +101,7 @@ def test_tiles_without_data_get_no_class(model, tmp_path, way):
         colours = np.tile(np.arange(255, -1, -1, dtype=np.uint16) * 256, (3, 1))
         tifffile.imwrite(path, values[..., 0] * has_data, colormap=colours, extratags=[(42113, 2, 0, "0")])
     else:
-        tags = [(42113, 2, 0, "0")] if way == "declared" else []
+        tags = {"declared": [(42113, 2, 0, "0")], "swath": GEOREFERENCE, "blank": []}[way]
         tifffile.imwrite(path, values * has_data[..., None], extratags=tags)
     for row in visionmlp.predict(model, path, tile=SIDE).rows():
         assert (row["prediction"] is None) == (row["p_dark"] is None) == (row["x"] == 0) == (row["no_data"] > 0)

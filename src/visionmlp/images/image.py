@@ -116,7 +116,8 @@ def check_size(height: int, width: int, bands: int, bytes_a_value: int) -> None:
 
 
 def too_many_pixels(found: str) -> UnreadableImage:
-    return UnreadableImage(f"{found}, and the limit is {limits.MAX_PIXELS:,} pixels; reduce it or cut it into tiles")
+    advice = f"reduce it or cut it into tiles, as {option('tile')} does with a tiled TIFF when predicting"
+    return UnreadableImage(f"{found}, and the limit is {limits.MAX_PIXELS:,} pixels; {advice}")
 
 
 def band_fault(found: int, wanted: int) -> str | None:

@@ -68,7 +68,7 @@ def _of_scene(
             for number in batch:
                 y, x = corners[number]
                 tile = scene.window(slice(y, y + side), slice(x, x + side))
-                no_data[number] = _fraction_without_data(tile, classifier.preprocessing)
+                no_data[number] = _fraction_without_data(tile, classifier.preprocessing, bool(scene.georeference))
                 if no_data[number] <= _MOST_NO_DATA:
                     inputs[number] = classifier.input_of(tile)
             predictions = classifier.predict_inputs([sample.id] * len(inputs), list(inputs.values()))
@@ -97,12 +97,12 @@ def _corners(scene: Scene, side: int) -> list[tuple[int, int]]:
     return list(product(tops, lefts))
 
 
-def _fraction_without_data(tile: Image, preprocessing: Preprocessing) -> float:
+def _fraction_without_data(tile: Image, preprocessing: Preprocessing, is_georeferenced: bool) -> float:
     """Of the pixels that are transparent, or in all of the model's bands NaN or declared to be no data."""
     tile = with_bands(tile, preprocessing.source_bands, ())
     bands = [number - 1 for number in preprocessing.bands] or slice(None)
     values = tile.values[..., bands]
-    # Many files do not declare the black around a swath, or the white around a section.
+    # One flat colour, such as the white around a section, shows nothing.
     if (values[0] == values[0, 0]).all() and (values == values[0]).all():
         return 1.0
     is_missing = np.zeros(values.shape[:2], bool)
@@ -111,6 +111,9 @@ def _fraction_without_data(tile: Image, preprocessing: Preprocessing) -> float:
         if tile.missing is not None:
             by_band |= tile.missing[..., bands]
         is_missing = by_band.all(axis=2)
+    # Many satellite products do not declare the zeros around a swath. Elsewhere, black may be a true background.
+    if is_georeferenced and tile.missing is None:
+        is_missing |= ~values.any(axis=2)
     if tile.opacity is not None:
         is_missing |= tile.opacity == 0
     return float(is_missing.mean())
