@@ -9,7 +9,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import visionmlp
-from tests.training.helpers import TINY, stepper
 from visionmlp.speed import compat
 from visionmlp.training.optimizers import create_optimizer
 
@@ -28,12 +27,16 @@ class Operations(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize(("is_fast", "dtype"), [(False, torch.float32), (True, torch.bfloat16)])
-def test_muon_multiplies_in_bfloat16_only_where_that_is_fast(data, monkeypatch, is_fast, dtype):
+@pytest.mark.parametrize(
+    ("is_fast", "side", "dtype"), [(False, 96, torch.float32), (True, 96, torch.bfloat16), (True, 48, torch.float32)]
+)
+def test_muon_multiplies_in_bfloat16_only_where_that_is_fast(monkeypatch, is_fast, side, dtype):
     monkeypatch.setattr(compat, "has_fast_bf16", lambda _: is_fast)
-    step = stepper(data, "cpu", TINY | {"optimizer": "muon"})
+    layer = torch.nn.Linear(side, 200)
+    optimizer = create_optimizer(layer, "muon", 0.01, 0.05, torch.device("cpu"))
+    layer(torch.ones(2, side)).sum().backward()
     with Operations() as operations:
-        step()
+        optimizer.step()
     assert operations.product_types == {dtype}
 
 

@@ -17,6 +17,8 @@ from visionmlp.speed import compat
 
 # These need second derivatives or another package, or keep state that a checkpoint cannot hold.
 _UNFIT_OPTIMIZERS = ["adahessian", "apex*", "bnb*", "fused*", "kron*", "*adafactorbv*"]
+# On a CPU, a smaller product in bfloat16 takes longer to start than it saves.
+_LEAST_SIDE_FOR_BF16 = 80
 _FUSED_OPTIMIZERS = ("adam", "adamw")
 _FUSING_DEVICES = ("cuda", "cpu")
 _suits_muon, _PRESETS = compat.muon_rules()
@@ -131,7 +133,8 @@ class BatchedMuon(Muon):
             stacks.append(stack.mT if _is_tall(weights[0]) else stack)
 
         coefficients = resolve_ns_coefficients(settings["ns_coefficients"], _PRESETS)
-        dtype = torch.bfloat16 if compat.has_fast_bf16(stack.device) else torch.float32
+        is_small = stack.is_cpu and stack.shape[-2] < _LEAST_SIDE_FOR_BF16
+        dtype = torch.bfloat16 if compat.has_fast_bf16(stack.device) and not is_small else torch.float32
         orthogonal = zeropower_via_newtonschulz(
             torch.cat(stacks), settings["ns_steps"], coefficients, settings["eps"], settings["safety_factor"], dtype
         )
