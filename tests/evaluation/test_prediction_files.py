@@ -23,9 +23,11 @@ def scored(sheet, text, encoding="utf-8", **settings):
     return visionmlp.evaluate(data=sheet, predictions=file, resamples=0, **settings).scores.sets[0]
 
 
-def test_our_own_output_scores_as_the_model_does(sheet, tmp_path, cli):
+@pytest.mark.parametrize("given", [".", "new.csv"])
+def test_our_own_output_scores_as_the_model_does(given, sheet, tmp_path, cli):
     model = make_model(tmp_path / "net")
-    (tmp_path / "ours.csv").write_text(cli("predict", model, sheet.parent).out)
+    sheet.with_name("new.csv").write_text("\n".join(["image,reading,ID", *(f"{line},7" for line in LINES)]))
+    (tmp_path / "ours.csv").write_text(cli("predict", model, sheet.parent / given).out)
     result = visionmlp.evaluate(model, sheet, predictions=tmp_path / "ours.csv", resamples=50)
     for name, score in result.scores.comparisons[0].metrics.items():
         assert score.value == pytest.approx(0, abs=1e-6), name

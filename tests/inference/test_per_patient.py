@@ -129,6 +129,19 @@ def test_patients_by_a_row_with_both_eyes_and_by_dicom_headers(run, away, tmp_pa
     for file, patient in zip(files, ("A7", "B1", "A7"), strict=True):
         dataset(PatientID=patient).save_as(file, enforce_file_format=True)
     assert [(row["id"], row["images"]) for row in answers(run, files)] == [("A7", 2), ("B1", 1)]
+    files[1].unlink()
+    assert [(row["id"], row["images"]) for row in answers(run, tmp_path)] == [("A7", 2)]
+
+
+def test_patients_by_the_sheets_of_split_folders(run, away, tmp_path):
+    for split, patient in (("test", "1-0"), ("train", "1-1")):
+        shutil.copytree(away.parent / patient, tmp_path / split)
+        right = away.parent / patient / "right.png"
+        (tmp_path / split / "right.png").unlink()
+        (tmp_path / split / "eyes.csv").write_text(f"image,patient\nleft.png,{patient}\n{right},{patient}\n")
+    rows = answers(run, tmp_path)
+    assert [(row["id"], row["images"]) for row in rows] == [("1-0", 2), ("1-1", 2)]
+    assert [row["p_glaucoma"] for row in answers(run, away)[:2]] == risks(rows)
 
 
 @pytest.mark.parametrize("patients_per_site", [False, True])

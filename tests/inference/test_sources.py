@@ -78,6 +78,23 @@ def test_an_archive_gives_every_image_once_and_those_of_its_sheet_first(model, f
     assert expected(model, 2, 0, 1) == risks(rows)
 
 
+@pytest.mark.parametrize("given", [".", "../set", "../set.zip/set"])
+def test_the_sheets_of_split_folders_are_read_and_drop_no_image(model, folder, cli, monkeypatch, given):
+    root = folder.with_name("set")
+    for split in ("test", "train"):
+        shutil.copytree(folder, root / split)
+    shutil.copy(folder / "1.png", root)
+    shutil.make_archive(root, "zip", root.parent, "set")
+    monkeypatch.chdir(root)
+    status, out, err = cli("predict", model.path, given)
+    rows = read_rows(out)
+    assert (status, "Ignored" in err) == (0, False)
+    assert [row["MRN"] for row in rows] == ["007", "12", "007", "12", "", "", ""]
+    assert expected(model, 2, 0, 2, 0, 1, 1, 1) == risks(rows)
+    (root / "test/new.csv").write_text("note\nMonday\n")
+    assert len(model.predict(root)) == 7
+
+
 def test_a_dataframe_keeps_its_types_and_finds_its_images(model, folder):
     frame = pd.DataFrame({"eye": ["1", "0"], "age": [70, 8], "code": ["007", None]}, index=[9, 4])
     rows = visionmlp.predict(model, frame, image_column="eye", images=folder).rows()

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from itertools import compress, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,8 @@ from visionmlp.data.sources.columns import columns_among, find_columns
 from visionmlp.data.sources.delimited import read_delimited
 from visionmlp.data.sources.tables import read_workbook
 from visionmlp.evaluation.sets import PredictedSet
+from visionmlp.inference.classifier import UNFAMILIAR
+from visionmlp.inference.patients import IMAGES
 from visionmlp.tasks import Task
 from visionmlp.tasks.answers import Answer, Sheet
 from visionmlp.tasks.outcomes import Outcomes
@@ -41,6 +43,9 @@ def _read(path: Path) -> tuple[Sheet, int]:
     options = DataOptions.parse({})
     table = read_workbook(path, options) if zipfile.is_zipfile(path) else read_delimited(path, options, None)
     header = table.header
+    # What `predict` passed on from a sheet is no answer and no id, whatever its name. Patients' ids name no images.
+    if header[:2] == ["id", "prediction"] and header[-1] == UNFAMILIAR and IMAGES not in header:
+        header = [*header[:2], *takewhile(lambda name: name.startswith("p_"), header[2:])]
     rows = {number: [*cells, *[""] * (len(header) - len(cells))] for number, cells in table.rows}
     options = DataOptions.parse(dict.fromkeys(("patient_column", "site_column", "split_column"), "none"))
     try:

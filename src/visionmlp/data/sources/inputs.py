@@ -10,6 +10,7 @@ from typing import Any
 
 from visionmlp.config.data import DataOptions
 from visionmlp.core.errors import UserError, counted, listed
+from visionmlp.core.files import absolute
 from visionmlp.core.findings import Question, announce
 from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
@@ -76,7 +77,7 @@ def with_patients(samples: list[Sample], options: DataOptions) -> list[Sample]:
         if options.patient_pattern:
             names = listed(sample.id for sample in samples[:3])
             raise UserError(f"{option('patient_pattern', options.patient_pattern)} finds no id in names like {names}.")
-        patients.find_patients(manifest, options)  # in DICOM headers
+        patients.find_patients(manifest, options, will_split=False)  # in DICOM headers
     patients.merge_spellings(manifest, "site")
     if options.patients_per_site:
         manifest.samples = [replace(one, patient=patients.patient_at_site(one)) for one in manifest.samples]
@@ -137,10 +138,26 @@ def _in_folder(root: Path, options: DataOptions) -> list[Sample]:
     listing = list_folder(root, skip_locked=True)
     shards = shards_in(listing)
     if shards is None:
-        return _listed(listing)
+        return _with_sheets_of_splits(listing, options)
     if shards.is_parquet:
         return _rows(readers.reader_of(root).read(root, options), f"{root}/")
     return _in_tars(shards, options)
+
+
+def _with_sheets_of_splits(listing: Listing, options: DataOptions) -> list[Sample]:
+    """Unlike in `train`, an image that no row names is kept."""
+    try:
+        manifest = readers.read_sheets_of_splits(listing, options)
+    except UserError as error:
+        log.warning(f"The sheets beside the images are not read. {error}")
+        manifest = None
+    if manifest is None:
+        return _listed(listing)
+    folders = {row.id.partition("/")[0] for row in manifest.samples}
+    read = [name for name in listing.sheets if name.rpartition("/")[0] in folders]
+    # A row may name a file outside the folder.
+    named = [Sample(row.image, row.image) for row in manifest.samples if isinstance(row.image, str)]
+    return _with_rows(named + _listed(listing, read), manifest.samples, options)
 
 
 def _in_tars(shards: ShardFolder, options: DataOptions) -> list[Sample]:
@@ -162,7 +179,7 @@ def _in_archive(path: Path, options: DataOptions, prefix: str) -> list[Sample]:
     if inner in listing.files:
         return _rows(readers.read_packed_sheet(listing, inner, options), prefix)
     if inner:
-        return _listed(readers.folder_in(listing, inner))
+        return _with_sheets_of_splits(readers.folder_in(listing, inner), options)
     rows, read = [], []
     if path.suffix.lower() == ".tar":
         rows += _webdataset_rows(path, {"": listing}, options)
@@ -186,9 +203,9 @@ def _with_rows(samples: list[Sample], rows: list[Sample], options: DataOptions) 
     """Each image once: first those that a row names, in the rows' order."""
     if not rows:
         return samples
-    by_file, named = {str(sample.image): sample for sample in samples}, []
+    by_file, named = {absolute(str(sample.image)): sample for sample in samples}, []
     for row in rows:
-        if sample := by_file.pop(str(row.image), None):
+        if sample := by_file.pop(absolute(str(row.image)), None):
             named.append(replace(sample, row=row.row, patient=row.patient, site=row.site))
         elif row.image is None and row.patient and not options.is_off("patient"):  # Their answer would lack an image.
             named.append(replace(row, image=_Unreadable(row.id, "its row finds no file"), label=None))

@@ -71,14 +71,14 @@ _FEWEST_PLAIN_IDS = 15  # Words and small numbers are more often categories or s
 _LARGEST_VITAL_SIGN = 300
 
 
-def find_patients(manifest: Manifest, options: DataOptions) -> None:
+def find_patients(manifest: Manifest, options: DataOptions, will_split: bool = True) -> None:
     """The user's pattern comes first, then a column, then the headers."""
     if options.patient_pattern:
         if options.patient_column and not options.is_off("patient"):
             raise UserError(f"Give {option('patient_column')} or {option('patient_pattern')}, not both.")
         _use_pattern(manifest, options.patient_pattern)
     elif not manifest.patient_ids and not options.is_off("patient"):
-        _use_dicom_headers(manifest)
+        _use_dicom_headers(manifest, will_split)
 
 
 def merge_spellings(manifest: Manifest, role: str, skipped_steps: int = 0) -> int:
@@ -237,7 +237,7 @@ def _use_pattern(manifest: Manifest, pattern: str) -> None:
         manifest.findings.append(Question(f"{option('patient_pattern', pattern)} finds no id in names like {names}."))
 
 
-def _use_dicom_headers(manifest: Manifest) -> None:
+def _use_dicom_headers(manifest: Manifest, will_split: bool) -> None:
     paths = {row: sample.image for row, sample in enumerate(manifest.samples) if _may_be_dicom(sample.image)}
     if not paths:
         return
@@ -249,7 +249,8 @@ def _use_dicom_headers(manifest: Manifest) -> None:
             report(done)
     counts = Counter(filter(None, patients))
     labels = {sample.label_text for sample in manifest.samples}
-    if len(counts) > len(labels) or (len(counts) > 1 and max(counts.values()) == 1):
+    are_enough = len(counts) > len(labels) or (len(counts) > 1 and max(counts.values()) == 1)
+    if are_enough or (counts and not will_split):
         _assign(manifest, patients, "DICOM headers", "the DICOM headers' PatientID")
         manifest.as_released["patient_column"] = "none"
         return

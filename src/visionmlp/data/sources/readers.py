@@ -49,7 +49,7 @@ def _read_folder(root: Path, options: DataOptions) -> Manifest:
     listing = list_folder(root)
     shards = shards_in(listing)
     if shards is None:
-        return _read_sheets_of_splits(listing, options) or _read_class_folders(listing, options)
+        return read_sheets_of_splits(listing, options) or _read_class_folders(listing, options)
     # An excluded shard is not opened, so it may be damaged or have other columns.
     names = [name for name in shards.names if not is_excluded(name, options)]
     if not names:
@@ -78,7 +78,7 @@ def _read_archive(path: Path, options: DataOptions) -> Manifest:
         manifest = read_packed_sheet(listing, inner, options)
     elif inner:
         folder = folder_in(listing, inner)
-        manifest = _read_sheets_of_splits(folder, options) or _read_class_folders(folder, options)
+        manifest = read_sheets_of_splits(folder, options) or _read_class_folders(folder, options)
     elif path.suffix.lower() == ".tar" and webdataset.is_webdataset(listing, options):
         return webdataset.manifest_of_tars(path, {"": listing}, options)
     else:
@@ -118,7 +118,7 @@ def _read_whole_archive(listing: Listing, options: DataOptions) -> Manifest:
         top = posixpath.dirname(top)
     has_class_folders = bool(folders - {top})
 
-    if manifest := _read_sheets_of_splits(listing.below(top), options):
+    if manifest := read_sheets_of_splits(listing.below(top), options):
         return manifest
     sheets = [name for name in listing.sheets if not is_excluded(name, options)]
     usable = [name for name in sheets[:MOST_SHEETS_TRIED] if _has_labels(listing, name, options)]
@@ -180,7 +180,7 @@ def _beyond_folders(listing: Listing, name: str, samples: list[Sample], options:
     return ""
 
 
-def _read_sheets_of_splits(listing: Listing, options: DataOptions) -> Manifest | None:
+def read_sheets_of_splits(listing: Listing, options: DataOptions) -> Manifest | None:
     """A sheet in each of `train/`, `valid/` and `test/`, as Roboflow and Hugging Face export a set."""
     sheets = defaultdict(list)
     for name in listing.sheets:
