@@ -7,8 +7,9 @@ import torch
 from tests.data.helpers import clinic
 from tests.studies.helpers import planned, write_plan
 from visionmlp import UserError, create_model
-from visionmlp.artifacts.study_file import load_plan, packaged_plans
-from visionmlp.studies.data_statistics import DataStatistics, noting_other_data
+from visionmlp.artifacts.study_file import StudyInfo, load_plan, packaged_plans
+from visionmlp.studies.adjusting import adjust
+from visionmlp.studies.data_statistics import DataStatistics, gather_statistics, noting_other_data
 from visionmlp.studies.estimate import network_of
 
 
@@ -260,6 +261,16 @@ def test_exact_counts_are_checked(tmp_path, data, counts, fits):
     sets = {"own": {"expect": {"images": 40, "classes": 2, "counts": counts}}}
     with nullcontext() if fits else pytest.raises(UserError, match="test: 9 images in 2 classes, not 11"):
         assert planned(write_plan(tmp_path / "plan.yaml", {"one": None}, sets), data=[f"own={data}"])[0].caveat == ""
+
+
+def test_a_study_that_began_with_other_data_goes_on_before_any_run_has_come_to_it(tmp_path, data):
+    flags = {"data": [f"own={data}"]}
+    runs = planned(write_plan(tmp_path / "plan.yaml", {"one": None}, {"own": {}}), **flags)[2]
+    begun = StudyInfo(title="plan", default_model="caterpillar_nano", runs={run.name: run.identity() for run in runs})
+    sets = {"own": {"expect": {"images": 40, "classes": 2, "counts": {"test": 11}}}}
+    study = adjust(load_plan(str(write_plan(tmp_path / "plan.yaml", {"one": None}, sets))), flags)
+    statistics = gather_statistics(study, may_assume=False, begun=begun)
+    assert "Other data than the plan's own (test: 9 images" in noting_other_data(study, statistics).caveat
 
 
 def test_own_data_replaces_the_plans_and_keeps_every_arm(tmp_path):

@@ -10,6 +10,7 @@ import visionmlp
 from tests.training.helpers import write_npz
 from visionmlp.artifacts.recipe_file import load_recipe, override, read_chain
 from visionmlp.training.auto import Machine, with_choice
+from visionmlp.training.schedule import epochs_of
 
 SLOW, GPU = Machine(is_fast=False), Machine(is_gpu=True)
 DINO, MLP = load_recipe("finetune").model, load_recipe("robust").model
@@ -41,6 +42,7 @@ def chosen(settings=None, images=500, side=256, bands=3, machine=None, recipe="a
         ({"settings": {"model": "resnet18"}}, "fast", "resnet18", None),
         ({"settings": {"model_args": {"shift": 2}}}, "fast", None, None),
         ({"settings": {"pretrained": False}}, "fast", None, None),
+        ({"settings": {"model": "resnet18.a1_in1k", "pretrained": False}}, "fast", "resnet18.a1_in1k", None),
     ],
 )
 def test_the_choice_follows_the_images_the_device_and_what_is_named(facts, name, model, side):
@@ -52,6 +54,12 @@ def test_the_choice_follows_the_images_the_device_and_what_is_named(facts, name,
 def test_a_network_with_batch_norm_learns_faster_unless_a_rate_is_named():
     resnet = {"model": "resnet18.a1_in1k"}
     assert [chosen(settings)[1].lr for settings in ({}, resnet, resnet | {"lr": 0.5})] == [1e-4, 1e-3, 0.5]
+
+
+def test_a_named_score_picks_the_model_and_named_steps_set_the_length():
+    settings = {}, {"select_by": "kappa"}, {"select_by": "kappa", "keep_last": True}
+    assert [chosen(one)[1].keep_last for one in settings] == [True, False, True]
+    assert epochs_of(chosen({"min_steps": 2000})[1], images=320) == 100
 
 
 def test_without_the_hub_it_takes_robust_and_the_run_stays_so(tmp_path, cli, monkeypatch):

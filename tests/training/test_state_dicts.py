@@ -79,5 +79,6 @@ def test_a_file_that_cannot_serve_is_refused_and_leaves_no_run(content, change, 
 
 def test_a_model_folders_own_file_is_refused_since_it_forgets_what_the_model_has_seen(data, tmp_path):
     run = visionmlp.train(data, tmp_path / "first", **TINY, epochs=1).run
-    with pytest.raises(visionmlp.UserError, match="Give the folder"):
-        visionmlp.train(data, tmp_path / "run", init=run / "model/model.safetensors", **TINY)
+    for file in ("model/model.safetensors", "checkpoint.safetensors"):
+        with pytest.raises(visionmlp.UserError, match="Give the folder"):
+            visionmlp.train(data, tmp_path / "run", init=run / file, **TINY)

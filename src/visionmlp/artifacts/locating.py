@@ -11,6 +11,7 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 TIMM_WEIGHTS = "pytorch_model.bin"  # what `save_for_hf` writes by default, and only `import` reads
 README = "README.md"
+CHECKPOINT = "checkpoint.safetensors"
 OUR_KEY = "visionmlp"  # in config.json
 MEMBERS = "members"  # In an ensemble's model folder, this takes the place of the weights.
 EXPORT_SUFFIX = ".onnx"
@@ -44,12 +45,16 @@ def is_model(model: ModelPath) -> bool:
 
 
 def is_weights_file(model: ModelPath) -> bool:
-    """A plain file of tensors. That of a model folder of ours does not count, since the folder knows more."""
+    """A plain file of tensors. Those of our own folders do not count, since a folder knows what was learnt."""
     path = Path(model).expanduser()
     config = path.parent / CONFIG
     if path.name in (CONFIG, WEIGHTS) and config.is_file() and OUR_KEY in read_json(config):
         return False
-    return path.is_file() and not is_export(model)
+    return path.is_file() and not (is_export(model) or _is_checkpoint(path))
+
+
+def _is_checkpoint(path: Path) -> bool:
+    return path.name == CHECKPOINT and run_of(path.parent) is not None
 
 
 def _is_ensemble(folder: Path) -> bool:
@@ -75,7 +80,7 @@ def find_model_folder(model: ModelPath) -> Path:
     if not path.exists():
         raise UserError(f"{path} does not exist. Give a run folder, a model folder or {_HUB}OWNER/NAME.")
     if not path.is_dir():
-        if path.name in (CONFIG, WEIGHTS) and (path.parent / CONFIG).is_file():
+        if (path.name in (CONFIG, WEIGHTS) and (path.parent / CONFIG).is_file()) or _is_checkpoint(path):
             raise UserError(f"{path} is a file. Give the folder that holds it, {path.parent}.")
         raise UserError(
             f"{path} is a file, not a run or model folder. If it is a checkpoint of timm's train.py or of a model's "

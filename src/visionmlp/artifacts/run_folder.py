@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from visionmlp.artifacts.locating import ModelPath, run_of
+from visionmlp.artifacts.locating import CHECKPOINT, ModelPath, run_of
 from visionmlp.artifacts.migrations import NEWEST, read_versioned, run_from_version_2
 from visionmlp.artifacts.model_card import ModelCard, StoredPreprocessing
 from visionmlp.artifacts.split_file import read_split, write_split
@@ -115,7 +115,7 @@ class RunFolder:
 
     @property
     def checkpoint(self) -> Path:
-        return self.path / "checkpoint.safetensors"
+        return self.path / CHECKPOINT
 
     @property
     def model(self) -> Path:

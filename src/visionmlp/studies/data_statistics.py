@@ -113,7 +113,9 @@ def _read_statistics(study: Study, name: str, begun: StudyInfo | None) -> DataSt
     stop_if_fatal(manifest.findings)
     samples = manifest.samples
     differences = _differences(study.expected.get(name), samples)
-    if differences and name not in study.learnt:  # A study that has begun on other data goes on, and says so.
+    content = None if builtin_named(data.source or "") else _digest(samples, begun)
+    # A study that has begun with other data goes on, and says so, even if no run has come to that data yet.
+    if differences and name not in study.learnt and not _began_with(begun, name, content):
         raise UserError(
             f"This is not the plan's {name} ({differences}). {study.expected[name].about} To run on other data, give "
             f"it without a name, as in {option('data', 'SRC')}, or change `expect` in a copy of the plan."
@@ -152,9 +154,16 @@ def _read_statistics(study: Study, name: str, begun: StudyInfo | None) -> DataSt
     else:
         raise UserError(f"{data.source} marks no image for testing. Mark some, or add {option('folds', 5)}.")
     classes = len(classes_of(manifest, samples))
-    content = None if builtin_named(data.source or "") else _digest(samples, begun)
     shapes = sample_shapes(samples)
     return DataStatistics(round(images), classes, shapes, sites, folds, manifest.task, content, differences)
+
+
+def _began_with(begun: StudyInfo | None, name: str, content: str | None) -> bool:
+    for run in begun.runs.values() if begun else ():
+        recorded = run.tests.get(f"data set {name}")
+        if recorded and recorded.get("content") == content:
+            return True
+    return False
 
 
 def _differences(expected: Expected | None, samples: list[Sample]) -> str:

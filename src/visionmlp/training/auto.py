@@ -71,18 +71,26 @@ def with_choice(
     side = math.isqrt(statistics.median_low(height * width for height, width, _ in shapes))
     bands = named.channels or len(named.bands) or statistics.mode(shape[2] for shape in shapes)
 
+    given = set(settings).union(*(own for _, own in chain.files))
+    wants_weights = named.pretrained or ("pretrained" not in given and _names_weights(named.model or ""))
+
     changes: dict[str, Any] = {}
     if chain.base.name != AUTO:
         name, reason = chain.base.name, "it was named"
-    elif named.init or named.pretrained or _names_weights(named.model or ""):
+    elif named.init or wants_weights:
         name, reason = FINETUNE, "the model has weights to start from"
-    elif named.model or named.model_args or "pretrained" in settings:
+    elif named.model or named.model_args or "pretrained" in given:
         name, reason = "fast", "the model was named without pretrained weights"
     else:
         name, reason, changes = _choose(named, images, side, bands, machine)
     if name == FINETUNE:
         changes = _for_backbone(named, side, machine)
     chosen = PackagedRecipe.of_today(name).settings | changes
+    # These two of the chosen recipe would leave what the user has named without any effect.
+    if "select_by" in given:
+        chosen["keep_last"] = False
+    if named.min_steps:
+        chosen["steps"] = None
     return replace(chain, base=PackagedRecipe(name=chain.base.name, settings=chosen, choice=f"{name}, since {reason}"))
 
 
