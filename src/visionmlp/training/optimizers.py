@@ -133,7 +133,7 @@ class BatchedMuon(Muon):
             stacks.append(stack.mT if _is_tall(weights[0]) else stack)
 
         coefficients = resolve_ns_coefficients(settings["ns_coefficients"], _PRESETS)
-        is_small = stack.is_cpu and stack.shape[-2] < _LEAST_SIDE_FOR_BF16
+        is_small = stack.is_cpu and min(stack.shape[1:]) < _LEAST_SIDE_FOR_BF16
         dtype = torch.bfloat16 if compat.has_fast_bf16(stack.device) and not is_small else torch.float32
         orthogonal = zeropower_via_newtonschulz(
             torch.cat(stacks), settings["ns_steps"], coefficients, settings["eps"], settings["safety_factor"], dtype
