@@ -150,7 +150,8 @@ def test_predict_can_leave_out_what_it_cannot_read(sheet, trained, tmp_path):
 
 def test_import_bench_and_the_list_of_models(tmp_path, monkeypatch):
     torch.save(published_state((16, 16), (2, 2, 1, 1)), tmp_path / "a.pth")
-    folder = visionmlp.import_checkpoint(tmp_path / "a.pth", tmp_path / "model", model_args={"shift": 2})
+    arguments = {"shift": 2, "padding": "zeros"}
+    folder = visionmlp.import_checkpoint(tmp_path / "a.pth", tmp_path / "model", model_args=arguments)
     assert visionmlp.load(folder).model.architecture.shift == 2
 
     (nano,) = visionmlp.describe_models("medmlp_nano", img_size=8)

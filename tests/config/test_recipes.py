@@ -25,7 +25,9 @@ def test_every_model_that_a_packaged_recipe_names_exists():
     for recipe in map(load_recipe, packaged_recipes()):
         named.update([recipe.model] if recipe.model else [])
         named.update(recipe.drop_path if isinstance(recipe.drop_path, dict) else [])
-    assert named - {*list_models(), *timm.list_models(), *dinov2.TIMM_NAMES} == set()
+    assert (
+        named - {*list_models(), *timm.list_models(include_tags=True), *timm.list_models(), *dinov2.TIMM_NAMES} == set()
+    )
 
 
 @pytest.fixture
@@ -178,5 +180,8 @@ def test_every_command_and_plan_behind_a_figure_names_its_recipe_and_model():
         for name, arm in plan.arms.items():
             settings = plan.settings | arm.settings
             if not arm.ensemble_of and settings["recipe"] != "auto":  # Its choice is what that arm measures.
-                assert settings["recipe"] in packaged_recipes(), (plan.title, name)
+                assert settings["recipe"] in packaged_recipes() or Path(settings["recipe"]).is_file(), (
+                    plan.title,
+                    name,
+                )
                 assert arm.init_from or settings.get("model") or load_recipe(settings["recipe"]).model

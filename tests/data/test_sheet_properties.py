@@ -14,8 +14,9 @@ from visionmlp.core.findings import Question, stop_if_fatal
 
 HEADER = ["image", "label", "patient"]
 text = st.text("aZ07 .,;|\t\"'=+-<éß€", min_size=1, max_size=6).filter(lambda cell: cell == cell.strip())
+# Each patient ends in a letter of its own, since ids that differ only in zeros or punctuation are one patient.
 tables = st.lists(st.tuples(text, text), min_size=1, max_size=5).map(
-    lambda rows: [[f"{number}.png", *row] for number, row in enumerate(rows)]
+    lambda rows: [[f"{row}.png", label, patient + "bcdfg"[row]] for row, (label, patient) in enumerate(rows)]
 )
 
 

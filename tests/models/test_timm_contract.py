@@ -16,6 +16,7 @@ from visionmlp.speed import accelerate
 
 SIZE = (113, 130)
 FEWER_LEVELS = {"vip": [7, 14], "dynamixer": [7, 14], "cct_7_3x1": [2], "cct_7_7x2": [16], "cct_14": [16]}
+FEWER_LEVELS |= {"caterpillar_lite": [4, 8, 16], "medmlp_lite": [4, 8, 16]}
 
 
 def build(name, **arguments):

@@ -108,7 +108,7 @@ def test_renamed_files_are_named_before_the_empty_split_that_they_cause(tmp_path
     data = pack(tmp_path / "a.zip", IMAGES)
     stopped(data, tmp_path / "run")
     pack(data, {name.replace("/", "/new"): image for name, image in IMAGES.items()})
-    with pytest.raises(visionmlp.UserError, match=r"^The run cannot resume.*\n  a/0.png is gone"):
+    with pytest.raises(visionmlp.UserError, match=r"^The data has changed.*\n  a/0.png is gone"):
         visionmlp.train(out=tmp_path / "run", resume=True)
 
 
