@@ -44,6 +44,14 @@ suite:
     - visionmlp study runs/sites/suite.yaml --arms resnet50 --seeds 0 --precision bf16 --out runs/resnet50
     - python benchmarks/suite_table.py runs/suite runs/resnet50
 
+robust:
+  threads: 1
+  commands:
+    - python benchmarks/suite_data.py data runs/sites
+    - visionmlp study runs/sites/suite.yaml --arms robust --seeds 0 --out runs/robust
+    - python benchmarks/suite_table.py runs/robust
+    - python benchmarks/pretraining_probe.py data/cifar caterpillar_lite.distilled
+
 quality:
   threads: 1
   commands:

@@ -48,7 +48,7 @@ def chosen(settings=None, images=500, side=256, bands=3, machine=None, recipe="a
 def test_the_choice_follows_the_images_the_device_and_what_is_named(facts, name, model, side):
     found, recipe = chosen(**facts)
     assert (found, recipe.model, recipe.img_size and recipe.img_size[0]) == (name, model, side)
-    assert recipe.pretrained == (name == "finetune")
+    assert recipe.pretrained == (name != "fast")
 
 
 def test_a_network_with_batch_norm_learns_faster_unless_a_rate_is_named():

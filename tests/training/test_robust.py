@@ -40,7 +40,7 @@ def test_an_image_is_lit_alike_wherever_its_batch_is_cut():
 
 
 def test_a_small_set_gets_more_epochs_unless_they_are_given():
-    robust = load_recipe("robust")
+    robust = override(load_recipe("fast"), {"min_steps": 600, "batch_size": 32})
     assert [epochs_of(robust, images) for images in (20, 160, 500, 5000)] == [200, 120, 40, 7]
     assert epochs_of(override(robust, {"epochs": 3}), 160) == 3
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from torch import nn
 
 from visionmlp.api import UNSET, PathLike, Size, given, public
-from visionmlp.artifacts.locating import is_model, is_on_hub
+from visionmlp.artifacts.locating import is_model, is_name
 from visionmlp.artifacts.recipe_file import AUTO
 from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.config.data import DataOptions, FoldOptions, SplitOptions
@@ -234,7 +234,7 @@ def pretrain(
     if not isinstance(settings.get("model"), str | None):
         raise UserError(f"{option('model')} must be a model's name, since {option('init')} builds the model again.")
     teaching = {name: settings.pop(name) for name in PretrainOptions.model_fields if name in settings}
-    if teacher is not UNSET and is_model(teacher) and not is_on_hub(teacher):
+    if teacher is not UNSET and is_model(teacher) and not is_name(teacher):
         teaching["teacher"] = str(absolute(teacher))  # The run may be resumed from another working folder.
     with open_run(_run_folder(out, callback), resume, asked_device(recipe, settings)) as run:
         if not run.info and recipe in (None, AUTO):

@@ -6,6 +6,7 @@ from pathlib import Path
 from visionmlp.core.errors import UserError, first_line
 from visionmlp.core.files import CALIBRATION_FILE, is_run_folder, read_json
 from visionmlp.core.naming import command
+from visionmlp.core.shipped import SHIPPED
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -26,6 +27,11 @@ def is_on_hub(model: ModelPath) -> bool:
     return os.fspath(model).startswith(_HUB)
 
 
+def is_name(model: ModelPath) -> bool:
+    """Whether it is on the Hub or in this package, and so no path."""
+    return is_on_hub(model) or os.fspath(model) in SHIPPED
+
+
 def is_export(model: ModelPath) -> bool:
     path = Path(model)
     return path.suffix.lower() == EXPORT_SUFFIX and not is_on_hub(model) and not path.expanduser().is_dir()
@@ -41,7 +47,7 @@ def calibrated_export_in(model: ModelPath) -> Path | None:
 def is_model(model: ModelPath) -> bool:
     path = Path(model).expanduser()
     is_model_folder = (path / WEIGHTS).is_file() or _is_ensemble(path)
-    return is_on_hub(model) or is_export(model) or is_run_folder(path) or is_model_folder
+    return is_name(model) or is_export(model) or is_run_folder(path) or is_model_folder
 
 
 def is_weights_file(model: ModelPath) -> bool:
@@ -76,6 +82,8 @@ def run_of(model: ModelPath) -> Path | None:
 
 
 def find_model_folder(model: ModelPath) -> Path:
+    if os.fspath(model) in SHIPPED:
+        return SHIPPED[os.fspath(model)]
     path = _download(os.fspath(model)) if is_on_hub(model) else Path(model).expanduser()
     if not path.exists():
         raise UserError(f"{path} does not exist. Give a run folder, a model folder or {_HUB}OWNER/NAME.")

@@ -14,6 +14,7 @@ from visionmlp.config.yaml_files import read_yaml
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.files import write_text
 from visionmlp.core.naming import option
+from visionmlp.core.shipped import SHIPPED
 from visionmlp.core.terminal import log, say_once
 
 AUTO, FINETUNE = "auto", "finetune"  # These two are completed from the images and the device.
@@ -149,8 +150,13 @@ def override(recipe: Recipe, settings: Mapping[str, Any], where: Path | None = N
     for given, replaced in _EXCLUSIVE:
         if settings.get(given):
             values[replaced] = None
+    # Weights in the package come with their tag, and go with it. They cost no download, so a name may ask for them.
+    if (model := str(settings.get("model") or "")) and SHIPPED.keys() & {model, recipe.model}:
+        values["pretrained"] = model in SHIPPED
     if settings.get("init"):
         values["pretrained"] = False
+    if recipe.model in SHIPPED and not (settings.get("pretrained", values["pretrained"]) or settings.get("init")):
+        values |= {"head_lr": None, "layer_decay": 1.0, "frozen_fraction": 0.0}  # There is no knowledge to protect.
     values["guarded"] = [name for name in recipe.guarded if name not in settings]
     values.update(settings)
     if isinstance(values["model_args"], dict):

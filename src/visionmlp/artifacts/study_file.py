@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from visionmlp.artifacts import migrations
-from visionmlp.artifacts.locating import is_on_hub
+from visionmlp.artifacts.locating import is_name
 from visionmlp.artifacts.recipe_file import PackagedRecipe, packaged_recipes
 from visionmlp.config.data import DataOptions
 from visionmlp.config.options import Stored
@@ -80,7 +80,7 @@ def anchored(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     settings = dict(settings)
     for name in ("recipe", "init", "images"):
         value = settings.get(name)
-        if not value or not isinstance(value, str | os.PathLike) or is_on_hub(Path(value)):
+        if not value or not isinstance(value, str | os.PathLike) or is_name(Path(value)):
             continue
         if name != "recipe" or value not in (*packaged_recipes(), *migrations.SUCCESSORS):
             settings[name] = str((folder / Path(value).expanduser()).resolve())

@@ -91,7 +91,7 @@ class ModelSettings(Options):
     init: PathAsText = _flag(
         None, "start from this model, or from a state dict of the named one, moved to the new input and task", "MODEL"
     )
-    pretrained: bool = _flag(False, "start from timm's published weights for the model")
+    pretrained: bool = _flag(False, "start from the model's pretrained weights: timm's, or those in this package")
     fine_tune: Literal["all", "head", "probe"] | None = _flag(
         None, "what learns, in a model that does not start from scratch; probe fits the head on features computed once"
     )

@@ -13,6 +13,7 @@ from torch import nn
 from visionmlp.config.options import ImageSize, Options
 from visionmlp.core.errors import UserError, did_you_mean
 from visionmlp.core.naming import command
+from visionmlp.core.shipped import SHIPPED
 from visionmlp.models.baselines import dinov2, timm_models, token_pooling
 from visionmlp.models.pyramid import Pyramid
 from visionmlp.models.registry import CALIBRATION, VARIANTS
@@ -61,7 +62,7 @@ def create_model(
         img_size: One side or (height, width). By default, the model's own.
         in_chans: The number of input channels.
         num_classes: The number of outputs. With 0, the model gives its pooled features.
-        pretrained: Download the published weights of a timm model.
+        pretrained: Load its pretrained weights. Those of timm's models are downloaded.
         arguments: Changes to the architecture; see docs/models.md.
     """
     check_model_name(name)
@@ -71,7 +72,7 @@ def create_model(
         raise UserError(f"{name}: an empty global_pool leaves a map, which no head can classify. Choose avg or max.")
     arguments = {key: value for key, value in arguments.items() if value is not None and key != CALIBRATION}
     arguments |= {"in_chans": shape.in_chans, "num_classes": shape.num_classes}
-    if name in VARIANTS:
+    if name in VARIANTS or name in SHIPPED:
         check_size(name, arguments, partial(timm.create_model, name, img_size=shape.img_size, **arguments))
         return timm.create_model(name, pretrained=pretrained, img_size=shape.img_size, **arguments)
     weights = None
@@ -173,8 +174,8 @@ def timm_config(model: nn.Module) -> dict[str, Any]:
 def size_range(name: str) -> tuple[int, int]:
     """The shortest and longest side that suit a model, for when the size is taken from the data."""
     check_model_name(name)
-    if name in VARIANTS:
-        return 1, VARIANTS[name].largest_side
+    if variant := VARIANTS.get(name.partition(".")[0]):
+        return 1, variant.largest_side
     return timm_models.size_range(dinov2.TIMM_NAMES.get(name, name))
 
 

@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 import torch
-from timm.models import build_model_with_cfg, load_pretrained, register_model
+from timm.models import build_model_with_cfg, generate_default_cfgs, load_pretrained, register_model
 from torch import Tensor, nn
 
 from visionmlp.config.mixers import names_own_mixer
 from visionmlp.core.errors import UserError
+from visionmlp.core.files import read_json
 from visionmlp.core.naming import command
+from visionmlp.core.shipped import SHIPPED, tags_of
 from visionmlp.models.architecture import Architecture, Variant
 from visionmlp.models.baselines import timm_models
 from visionmlp.models.comparison import cct, stripmlp, three_branch
@@ -82,7 +84,7 @@ def _names_weights(config: object) -> bool:
 def _register(name: str, variant: Variant) -> None:
     def create(pretrained: bool = False, **arguments: Any) -> nn.Module:
         configs = (arguments.get("pretrained_cfg"), arguments.get("pretrained_cfg_overlay"))
-        if pretrained and not any(map(_names_weights, configs)):
+        if pretrained and not any(map(_names_weights, configs)) and not tags_of(name):
             raise UserError(
                 f"{name} has no weights that can be downloaded automatically. Train it with `{command('train')}`, "
                 f"or convert its authors' checkpoint, if there is one, with `{command('import')}`. "
@@ -112,13 +114,19 @@ def _register(name: str, variant: Variant) -> None:
         return model
 
     create.__name__ = create.__qualname__ = name
-    default_cfgs[name] = {
+    config = {
         "input_size": (3, variant.img_size, variant.img_size),
         "pool_size": variant.pool_size(),
         "fixed_input_size": variant.family.fixed_size,
         "first_conv": "stem.conv",
         "classifier": "head.fc",
     }
+    tagged = {}
+    for tag in tags_of(name):
+        stored = read_json(SHIPPED[tag] / "config.json")["pretrained_cfg"]
+        tagged[tag] = config | stored | {key: tuple(stored[key]) for key in ("input_size", "mean", "std")}
+        tagged[tag] |= {"file": str(SHIPPED[tag] / "model.safetensors"), "num_classes": 0}
+    default_cfgs.update(generate_default_cfgs(tagged) or {name: config})
     register_model(create)
 
 

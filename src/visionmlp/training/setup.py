@@ -9,7 +9,7 @@ import timm
 import torch
 from torch import nn
 
-from visionmlp.artifacts.locating import is_on_hub, is_weights_file
+from visionmlp.artifacts.locating import is_name, is_weights_file
 from visionmlp.artifacts.model_card import CUSTOM, ModelCard, shareable_settings
 from visionmlp.artifacts.model_folder import ModelFolder, read_model_folder
 from visionmlp.artifacts.run_folder import RunInfo
@@ -17,6 +17,7 @@ from visionmlp.config.recipe import DEFAULT_MODEL, Recipe
 from visionmlp.core.errors import UserError
 from visionmlp.core.files import absolute
 from visionmlp.core.naming import command, option
+from visionmlp.core.shipped import tags_of
 from visionmlp.core.terminal import log
 from visionmlp.data import PreprocessingRequest, TrainingData
 from visionmlp.data.choosing_preprocessing import choose_preprocessing
@@ -136,11 +137,14 @@ def starting_point(recipe: Recipe) -> tuple[str, Init, Preprocessing | None]:
     if recipe.init:
         init = read_model_folder(recipe.init)
         name = init.card.architecture
-        if recipe.model not in (None, name):
+        if recipe.model not in (None, name, *tags_of(name)):
             problem = f"{option('init', recipe.init)} holds a {name}, but {option('model')} is {recipe.model}"
             raise UserError(f"{problem}. Leave that out.")
         return name, init, init.card.preprocessing
     name = recipe.model or DEFAULT_MODEL
+    if recipe.pretrained and (tags := tags_of(name)):
+        init = read_model_folder(tags[0])
+        return tags[0], init, init.card.preprocessing
     if recipe.pretrained:
         return name, None, Preprocessing(**pretrained_input(name))
     return name, None, None
@@ -221,7 +225,7 @@ def completed(recipe: Recipe, name: str, preprocessing: Preprocessing, training_
     }
     if not (recipe.time or recipe.is_probe):
         settings["epochs"] = epochs_of(recipe, training_images)
-    if recipe.init and not is_on_hub(recipe.init):
+    if recipe.init and not is_name(recipe.init):
         settings["init"] = str(absolute(recipe.init))  # `evaluate` looks there for what the first weights have seen.
     return recipe.model_copy(update=settings)
 

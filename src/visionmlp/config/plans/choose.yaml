@@ -8,7 +8,7 @@ choose: true
 metric: auroc
 data: {own: {}}
 arms:
-  robust: {title: "MedMLP, robust", recipe: robust}
+  robust: {title: The recipe robust, recipe: robust}
   fast: {title: "Caterpillar, fast", recipe: fast, model: caterpillar_nano_v2}
   probe: {title: DINOv2 probe, recipe: probe}
-  both: {title: MedMLP and the probe joined, ensemble_of: [robust, probe]}
+  both: {title: That and the probe joined, ensemble_of: [robust, probe]}
