@@ -1,7 +1,8 @@
 """One answer for each patient: their images' logits are pooled, and a rule that was fitted to patients decides."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from visionmlp.core.errors import UserError, counted, indented, listed
 from visionmlp.core.naming import command, option
 from visionmlp.core.terminal import log
 from visionmlp.data import Sample, find_images
-from visionmlp.inference.classifier import Classifier, ModelOutputs, Prediction, Predictions
+from visionmlp.inference.classifier import Classifier, ModelOutputs, Prediction, Predictions, Skipped
 from visionmlp.tasks import OperatingPoint, Task
 from visionmlp.tasks.calibration import PatientRule, Pooling
 from visionmlp.tasks.cells import is_missing
@@ -113,7 +114,7 @@ def predict_patients(
     """A sheet's cell comes back where all the patient's images have the same."""
     from visionmlp.data.sources.inputs import with_patients  # The readers are slow to import.
 
-    task, rule = classifier.task, classifier.card.patient_rule
+    rule = classifier.card.patient_rule
     samples = with_patients(list(find_images(given, classifier.preprocessing.source_bands, reading)), reading)
     require_patients(samples)
     if rule is None:
@@ -124,10 +125,13 @@ def predict_patients(
     log.info(f"For a patient the model predicts {rule.rule()}.")
     if lacking := [sample.id for sample in samples if not _patient_of(sample)]:
         log.warning(f"Each image without a patient id is a patient of its own: {listed(lacking, 3)}.")
+    return classifier.gathered(partial(_each_patient, classifier, rule, samples, batch_size), skip_unreadable)
 
-    predictions = Predictions()
-    predictions.unreadable = []
-    skipped = predictions.unreadable.append if skip_unreadable else None
+
+def _each_patient(
+    classifier: Classifier, rule: PatientRule, samples: Sequence[Sample], batch_size: int | None, skipped: Skipped
+) -> Iterator[Prediction]:
+    task = classifier.task
     read: list[Sample] = []
     batches = []
     for batch, inputs in classifier.input_batches(samples, batch_size, skipped):
@@ -148,6 +152,4 @@ def predict_patients(
                 cells[column] = None
         by_class = dict(zip(task.probability_classes, probabilities.tolist(), strict=True))
         is_unfamiliar = None if unfamiliar is None else bool(unfamiliar[own].any())
-        predictions.append(Prediction(name, task.label(predicted), by_class, is_unfamiliar, {IMAGES: len(own)} | cells))
-    predictions.columns = classifier.columns_with(prediction.further for prediction in predictions)
-    return predictions
+        yield Prediction(name, task.label(predicted), by_class, is_unfamiliar, {IMAGES: len(own)} | cells)
