@@ -2,11 +2,12 @@
 
     python benchmarks/pretraining_probe.py CIFAR MODEL...
 
-CIFAR holds train/ and test/, each with a folder for each class. The regression learns from 220 training images of
-each class, enlarged to the model's own input size. Cross-validation on those chooses its penalty.
+CIFAR holds train/ and test/, each with a folder for each class. The regression learns from 220 random training
+images of each class, enlarged to the model's own input size. Cross-validation on those chooses its penalty.
 """
 
 import argparse
+import random
 from pathlib import Path
 
 from sklearn.linear_model import LogisticRegression
@@ -27,7 +28,8 @@ def main() -> None:
     arguments = parser.parse_args()
     train, test = [], sorted(arguments.cifar.glob("test/*/*"))
     for folder in sorted(arguments.cifar.glob("train/*/")):
-        train += sorted(folder.iterdir())[:IMAGES_A_CLASS]
+        # The names begin with a subclass, such as alley_cat, so the first files are no fair sample.
+        train += random.Random(0).sample(sorted(folder.iterdir()), IMAGES_A_CLASS)
     rows = []
     for model in arguments.models:
         features = visionmlp.embed(model, train + test).embeddings
