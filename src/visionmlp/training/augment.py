@@ -28,6 +28,7 @@ _USUAL_MEAN, _USUAL_STD = 0.45, 0.225
 _GREY_CHANCE = 0.2
 _LIGHT_GRID = 3  # points a side, between which the light varies smoothly
 _BEND = 0.3
+_COARSEST_SIDE = 24
 # An equalised histogram ends at ±√3. Further out the curve does not bend, which would blow bright spots up.
 _LARGEST_SQUARE = 3.0
 _PILLOWS_ONE = 2**22  # It resizes bytes in fixed point, whose sums float64 holds exactly.
@@ -166,6 +167,17 @@ def brightness_scale(preprocessing: Preprocessing, device: torch.device) -> tupl
     return mean, std
 
 
+def change_look(images: Tensor, settings: AugmentSettings, preprocessing: Preprocessing, draws: Draws) -> Tensor:
+    """The changes of colour, detail and light, which move nothing in the picture."""
+    if settings.colour:
+        images = recolour(images, settings.colour, preprocessing, draws)
+    if settings.detail:
+        images = blur_or_sharpen(images, settings.detail, draws)
+    if settings.lighting:
+        images = relight(images, settings.lighting, draws)
+    return images
+
+
 def recolour(images: Tensor, strength: float, preprocessing: Preprocessing, draws: Draws) -> Tensor:
     """Change gamma, saturation, contrast and brightness, as another stain, camera or screen would."""
     channels, device = images.shape[1], images.device
@@ -193,11 +205,22 @@ def recolour(images: Tensor, strength: float, preprocessing: Preprocessing, draw
 
 def blur_or_sharpen(images: Tensor, strength: float, draws: Draws) -> Tensor:
     """At a `strength` of 1, from two 3×3 means to as far the other way."""
-    blurred = images
+    # On a CPU, sums of slices are several times as fast as pooling.
+    blurred = functional.pad(images, (2, 2, 2, 2), mode="replicate")
     for _ in range(2):
-        blurred = functional.avg_pool2d(blurred, 3, stride=1, padding=1, count_include_pad=False)
+        blurred = (blurred[:, :, :-2] + blurred[:, :, 1:-1]).add_(blurred[:, :, 2:])
+        blurred = (blurred[..., :-2] + blurred[..., 1:-1]).add_(blurred[..., 2:])
     amount = to_device(draws.uniform("detail", 1, 1, 1, low=-strength, high=strength), images.device)
-    return images.lerp(blurred, amount)
+    return images.lerp(blurred.div_(9**2), amount)
+
+
+def coarsen(images: Tensor, chance: float, draws: Draws) -> Tensor:
+    """Shrink some images to about a third of their sides and enlarge them again, as tiny pictures are enlarged."""
+    size, factor = images.shape[2:], draws.for_batch("coarseness").uniform(2, 3.5)
+    small = [min(side, max(round(side / factor), _COARSEST_SIDE)) for side in size]
+    rows = to_device(np.flatnonzero(draws.uniform("coarse") < chance), images.device)
+    shrunk = functional.interpolate(images[rows], small, mode="bilinear", antialias=True)
+    return images.index_put((rows,), functional.interpolate(shrunk, size, mode="bicubic"))
 
 
 def relight(images: Tensor, strength: float, draws: Draws) -> Tensor:

@@ -19,7 +19,7 @@ from visionmlp.images import Preprocessing
 from visionmlp.training import workers
 from visionmlp.training.augment import (
     augment_each,
-    blur_or_sharpen,
+    change_look,
     crop_at_once,
     draw_boxes,
     draw_crops,
@@ -28,8 +28,6 @@ from visionmlp.training.augment import (
     erase_at_once,
     flip,
     mix,
-    recolour,
-    relight,
     to_device,
     translate,
     warp,
@@ -104,12 +102,7 @@ class Loader:
         if self.loss:
             labels = self.loss.for_device(self.train.labels[micro_batch.indices])
             targets = self.loss.targets(to_device(labels, device))
-        if recipe.colour:
-            images = recolour(images, recipe.colour, self.train.preprocessing, draws)
-        if recipe.detail:
-            images = blur_or_sharpen(images, recipe.detail, draws)
-        if recipe.lighting:
-            images = relight(images, recipe.lighting, draws)
+        images = change_look(images, recipe, self.train.preprocessing, draws)
         if recipe.noise:
             images += to_device(arrays["noise"], device)
         if recipe.flip:

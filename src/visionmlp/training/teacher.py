@@ -25,7 +25,7 @@ from visionmlp.images import Preprocessing
 from visionmlp.models import create_model, pretrained_input
 from visionmlp.speed.compat import has_fast_bf16
 from visionmlp.tasks import Calibration
-from visionmlp.training.augment import brightness_scale, generator, to_device
+from visionmlp.training.augment import brightness_scale, change_look, coarsen, generator, to_device
 from visionmlp.training.loader import Loader, Stream, normalised
 from visionmlp.training.objective import Objective, Scores
 from visionmlp.training.schedule import MicroBatch
@@ -34,6 +34,7 @@ _PIXELS_A_PATCH = 16  # of the student's input, for one of the teacher's patches
 _VIEWS_A_BLOCK = 6144
 _VALUES_A_BLOCK = _VIEWS_A_BLOCK * 3 * 128**2  # A block is held in memory, so one of larger views has fewer.
 _IMAGES_AT_ONCE = 64
+_COARSE_CHANCE = 0.4  # at a `detail` of 1
 
 
 def pooled_and_map(network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,12 +161,25 @@ def _next_batch(views: Stream) -> list[tuple[MicroBatch, Tensor, Tensor]]:
 
 @dataclass(frozen=True)
 class FeatureViews(LabelledViews):
+    """The teacher sees each view plain, and the student sees it in other colours and detail at every use.
+
+    So the student learns to give the same features under another camera, and a reused view is partly new to it.
+    """
+
     teacher: Teacher
 
     def labelled(self, first_step: int, micro_batch_size: int, distributed: Distributed) -> Stream:
-        with closing(Loader.batches(self, first_step, micro_batch_size, distributed)) as views:
+        plain = Loader(self.train, self.recipe.model_copy(update={"colour": 0, "detail": 0, "lighting": 0}), None)
+        with closing(plain.batches(first_step, micro_batch_size, distributed)) as views:
             for micro_batch, images, _ in views:
                 yield micro_batch, images, self.teacher.label(images, self.train.preprocessing)
+
+    def batches(self, first_step: int, micro_batch_size: int, distributed: Distributed) -> Stream:
+        with closing(super().batches(first_step, micro_batch_size, distributed)) as views:
+            for micro_batch, images, targets in views:
+                draws = replace(micro_batch.draws, positions=micro_batch.draws.positions[micro_batch.own])
+                images = coarsen(images, _COARSE_CHANCE * self.recipe.detail, draws)
+                yield micro_batch, change_look(images, self.recipe, self.train.preprocessing, draws), targets
 
     def mirrored(self, targets: Tensor) -> Tensor:
         maps = targets[:, self.teacher.width :].unflatten(1, self.teacher.map_shape)
