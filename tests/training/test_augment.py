@@ -5,7 +5,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from visionmlp.config.recipe import Recipe
-from visionmlp.training.augment import Draws, augment_each, draw_boxes, draw_noise, erase, flip, mix, translate, warp
+from visionmlp.training.augment import (
+    Draws,
+    augment_each,
+    blur_or_sharpen,
+    coarsen,
+    draw_boxes,
+    draw_noise,
+    erase,
+    flip,
+    mix,
+    translate,
+    warp,
+)
 
 STEPS = st.integers(0, 10_000)
 
@@ -23,13 +35,31 @@ def erase_boxes(images, chance, draws):
     return erase(images, boxes.tolist(), torch.from_numpy(filling))
 
 
-@pytest.mark.parametrize("augment", [flip, translate, erase_boxes, add_noise])
+@pytest.mark.parametrize("augment", [flip, translate, erase_boxes, add_noise, blur_or_sharpen])
 @given(step=STEPS, start=st.integers(0, 15))
 def test_an_image_is_changed_the_same_way_in_any_piece_of_its_batch(augment, step, start):
     whole = augment(noise(40), 0.5, Draws(0, step, range(40)))
     micro_batch = augment(noise(40)[start:20], 0.5, Draws(0, step, range(start, 20)))
     assert torch.equal(whole[start:20], micro_batch)
     assert not torch.equal(whole, noise(40))
+
+
+def test_blurring_goes_towards_two_means_and_sharpening_away_from_them():
+    images, draws = noise(8), Draws(0, 0, range(8))
+    means = torch.nn.AvgPool2d(3, stride=1)
+    amounts = torch.from_numpy(draws.uniform("detail", 1, 1, 1, low=-1, high=1))
+    expected = images[..., 2:-2, 2:-2].lerp(means(means(images)), amounts)
+    torch.testing.assert_close(blur_or_sharpen(images, 1, draws)[..., 2:-2, 2:-2], expected)
+
+
+def test_some_images_lose_their_detail_unless_they_are_tiny_already():
+    images, draws = torch.randn(40, 1, 96, 72, generator=torch.Generator().manual_seed(0)), Draws(0, 0, range(40))
+    coarse = coarsen(images, 0.5, draws)
+    same = (coarse == images).flatten(1).all(1)
+    assert 10 < same.sum() < 30
+    assert coarse[~same].std() < 0.4
+    assert torch.equal(coarsen(images, 0, draws), images)
+    torch.testing.assert_close(coarsen(noise(40), 1, draws), noise(40))
 
 
 def test_each_image_has_its_own_flip():

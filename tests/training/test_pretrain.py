@@ -87,6 +87,20 @@ def test_the_teacher_labels_one_view_in_three(archive, teacher, tmp_path, monkey
     assert (state_of(tmp_path / "run")["record"]["step"], batches.count(27)) == (12, 4)
 
 
+def test_the_teacher_sees_plain_views_and_the_student_other_ones_at_each_use(teacher, tmp_path, monkeypatch):
+    from visionmlp.training.teacher import Distillation, Teacher
+
+    levels = np.arange(60, 180, dtype=np.uint8)
+    np.savez(tmp_path / "flat.npz", images=levels[:, None, None, None] * np.ones((1, 16, 16, 3), np.uint8))
+    labelled, learnt, label, forward = [], [], Teacher.label, Distillation.forward
+    monkeypatch.setattr(Teacher, "label", lambda *given: labelled.append(given[1]) or label(*given))
+    monkeypatch.setattr(Distillation, "forward", lambda *given: learnt.append(given[1]) or forward(*given))
+    visionmlp.pretrain(tmp_path / "flat.npz", tmp_path / "run", teacher=teacher, **TINY, **SHORT)
+    assert torch.cat(labelled).std(dim=(1, 2, 3)).max() < 1e-4
+    means = torch.cat(learnt).mean(dim=(1, 2, 3))
+    assert len(means.unique()) == len(means) > 2 * len(levels)
+
+
 def test_the_command_takes_several_sources_and_sizes(archive, teacher, tmp_path, cli):
     more = write_pictures(tmp_path / "more", 10, first=500)
     flags = as_flags(TINY_MEDMLP | SHORT | {"train_sizes": "12,20", "balance": True, "teacher": teacher})

@@ -53,7 +53,7 @@ def adapt(
         adapted = _adapt_timm_model(model, state, size, arguments, keep_head)
     if in_chans != spec.arguments["in_chans"]:
         log.info(f"Converted the first layer from {spec.arguments['in_chans']} to {in_chans} channels.")
-    if not keep_head:
+    if num_classes and not keep_head:
         log.info(f"The head is new, for {num_classes} classes.")
     return adapted
 

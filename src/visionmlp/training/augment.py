@@ -219,6 +219,8 @@ def coarsen(images: Tensor, chance: float, draws: Draws) -> Tensor:
     size, factor = images.shape[2:], draws.for_batch("coarseness").uniform(2, 3.5)
     small = [min(side, max(round(side / factor), _COARSEST_SIDE)) for side in size]
     rows = to_device(np.flatnonzero(draws.uniform("coarse") < chance), images.device)
+    if not len(rows):
+        return images
     shrunk = functional.interpolate(images[rows], small, mode="bilinear", antialias=True)
     return images.index_put((rows,), functional.interpolate(shrunk, size, mode="bicubic"))
 
