@@ -32,6 +32,27 @@ def risks(predictions):
     return [one.probabilities["glaucoma"] for one in predictions]
 
 
+def test_many_files_keep_their_order_around_an_unreadable_one(model, tmp_path):
+    files = [tmp_path / f"{number}.png" for number in range(30)]
+    for number, file in enumerate(files):
+        Image.fromarray(noise(number)).save(file)
+    files[17].write_bytes(b"no picture")
+    found = visionmlp.predict(model, files, skip_unreadable=True)
+    assert [name for name, _ in found.unreadable] == [str(files[17])]
+    assert risks(found) == risks(visionmlp.predict(model, [noise(number) for number in range(30) if number != 17]))
+    with pytest.raises(UserError, match=r"17\.png"):
+        visionmlp.predict(model, files)
+
+
+def test_a_generator_may_write_one_file_again_for_each_image(model, tmp_path):
+    def frames():
+        for number in range(30):
+            Image.fromarray(noise(number)).save(tmp_path / "frame.png")
+            yield tmp_path / "frame.png"
+
+    assert risks(visionmlp.predict(model, frames())) == risks(visionmlp.predict(model, list(map(noise, range(30)))))
+
+
 def test_probabilities_are_the_softmax_at_the_stored_temperature(model):
     classifier = visionmlp.load(model)
     images = np.stack([noise(seed) for seed in range(5)])

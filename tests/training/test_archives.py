@@ -100,7 +100,7 @@ def test_a_second_start_decodes_nothing_until_an_archive_changes(tmp_path, monke
 def test_the_other_commands_take_shards(tmp_path, unpacked_run, cli):
     source = make(tmp_path, "parquet")
     assert cli("check", "--data", source, "--contact-sheet", tmp_path / "sheet.png").status == 0
-    assert cues_of(next(find_images(source)).image) == cues_of(unpacked_run.parent / "data" / "32.png")
+    assert cues_of(find_images(source)[0].image) == cues_of(unpacked_run.parent / "data" / "32.png")
 
     visionmlp.evaluate(unpacked_run, source, out=tmp_path / "scores", resamples=0)
     assert "data:image/" in (tmp_path / "scores" / "report.html").read_text("utf-8")

@@ -4,6 +4,7 @@ Blank borders can be trimmed first. They say how a picture was framed, and nothi
 """
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 from PIL import Image as Pillow
@@ -42,8 +43,10 @@ def in_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 def inside_borders(pixels: np.ndarray) -> Box:
     """Of uint8 (H, W, C): what is left without the white, and then the black, rows and columns at its edges."""
-    rows, columns = _around(pixels.min(axis=2) < 255 - _NEAR_BLANK)
-    down, across = _around(pixels[rows, columns].max(axis=2) > _NEAR_BLANK)
+    # NumPy takes many times as long to reduce over a short last axis.
+    bands = pixels.transpose(2, 0, 1)
+    rows, columns = _around(reduce(np.minimum, bands) < 255 - _NEAR_BLANK)
+    down, across = _around(reduce(np.maximum, bands[:, rows, columns]) > _NEAR_BLANK)
     top, left = rows.start, columns.start
     return slice(top + down.start, top + down.stop), slice(left + across.start, left + across.stop)
 

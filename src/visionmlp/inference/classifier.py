@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain, zip_longest
+from itertools import chain, repeat, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -17,6 +17,7 @@ from visionmlp.artifacts.run_folder import RunFolder
 from visionmlp.core.distributed import Distributed
 from visionmlp.core.errors import UserError
 from visionmlp.core.terminal import log, progress
+from visionmlp.core.threads import in_threads
 from visionmlp.data import ImageSet, Sample, Seen, find_images
 from visionmlp.data.image_set import in_batches
 from visionmlp.data.splits.carrying import carried_by
@@ -30,6 +31,7 @@ UNFAMILIAR = "unfamiliar"  # the last column of a table
 NOT_CHECKED = "Unfamiliar images: not checked, since the model holds no statistics of its training images at this size."
 _PIXELS_A_BATCH = 2**20
 _LARGEST_BATCH = 128
+_FILES_A_TASK = 8
 
 Result = TypeVar("Result")
 Skipped = Callable[[tuple[str, str]], None] | None  # is told the id and the cause of each image that is left out
@@ -243,9 +245,9 @@ class Classifier:
         """The samples are without their images, which may be large."""
         batch_size = batch_size or self.default_batch_size
         batch, inputs = [], []
-        for sample in samples:
+        for sample, read in zip(samples, self._read_ahead(samples), strict=False):
             try:
-                inputs.append(self.input_of(sample.image))
+                inputs.append(read or self.input_of(sample.image))
             except UserError as error:
                 if skipped is None:
                     raise
@@ -258,6 +260,23 @@ class Classifier:
                 batch, inputs = [], []
         if batch:
             yield batch, inputs
+
+    def _read_ahead(self, samples: Iterable[Sample]) -> Iterator[Input | None]:
+        """Files, decoded in threads. With None, a sample is left to be read in its turn, which also raises its error."""
+        # A caller's generator may write one file again for each image, so it is never read ahead.
+        if not isinstance(samples, Sequence) or len(samples) <= _FILES_A_TASK:
+            return repeat(None)
+        if not all(isinstance(sample.image, str | Path) for sample in samples):
+            return repeat(None)
+
+        def read(row: int) -> Input | None:
+            try:
+                return self.input_of(samples[row].image)
+            except UserError:
+                return None
+
+        chunks = in_batches(range(len(samples)), _FILES_A_TASK)
+        return chain.from_iterable(in_threads(lambda chunk: list(map(read, chunk)), chunks))
 
     def input_of(self, image: Any) -> Input:
         pixels, shapes = zip(*(part.preprocessing.pixels_and_shape(image) for part in self.parts), strict=True)

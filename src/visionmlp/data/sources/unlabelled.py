@@ -17,12 +17,20 @@ from visionmlp.data.sources.arrays import check_tensor, on_one_scale
 from visionmlp.images.arrays import as_numpy, is_tensor
 
 
-def find_images(given: Any, bands: int = 0, options: InputOptions | None = None) -> Iterator[Sample]:
+def find_images(given: Any, bands: int = 0, options: InputOptions | None = None) -> Iterable[Sample]:
     """A file's id starts with the path that was given, and a picture in memory has its position as its id.
 
     A table's images have the ids that `train` gives them, after the table's path or position if there are several.
     For a model of that many `bands`, an array of three axes is one picture, and never a stack of grey ones.
+    Paths and tables give a list. Anything else may be long, or made as it is asked for, and is taken one by one.
     """
+    samples = _each_image(given, bands, options)
+    items = given if isinstance(given, list | tuple) else [given]
+    is_listed = all(isinstance(item, str | os.PathLike) or hasattr(item, "iloc") for item in items)
+    return list(samples) if is_listed else samples
+
+
+def _each_image(given: Any, bands: int, options: InputOptions | None) -> Iterator[Sample]:
     is_alone = not isinstance(given, list | tuple | Mapping) or len(given) == 1
     reads_names = options and (options.exclude or options.patient_pattern)
     for position, item in enumerate(_flatten(given, bands)):
