@@ -1,7 +1,7 @@
 """Tests and measures the GPU path. Prints Markdown, and exits with 1 if any step did not pass.
 
     python benchmarks/gpu.py            on a CUDA GPU with bf16, in ten minutes; needs the `test` extra
-    python benchmarks/gpu.py --all      then also `bench`, streamed files and `evaluate`, in ten more
+    python benchmarks/gpu.py --all      then also the other tests, `bench`, streamed files and `evaluate`, in ten more
     python benchmarks/gpu.py --small    cut down, on the CPU and without the compiler, to try the script itself
 
 Each step is a process of its own.
@@ -56,11 +56,13 @@ def write_photographs(root: Path, count: int, side: int) -> None:
 def plan(small: bool, everything: bool) -> list[Step]:
     if small:
         machine, batch, side = "--device cpu --precision fp32 --model-args widths=8 depths=1", 4, 16
-        tests, data, seconds, device = "tests/training/test_graphs.py -k replayed", "digits", 2, "cpu"
+        tests, data, seconds, device = "tests/training/test_graphs.py", "digits", 2, "cpu"
+        first_test = "test_a_replayed_run_is_the_ordinary_one"
     else:
         machine, batch, side = "--device cuda --precision bf16", 64, 224
         # The start and the test take the rest of a minute and a half.
         tests, data, seconds, device = "tests/training/test_cuda.py", "fashion-mnist", 70, "cuda"
+        first_test = "test_a_graph_gives_the_losses_of_the_steps_without_it"
     fashion = (
         f"--data {data} --recipe fast --model caterpillar_mi --img-size 28 --batch-size 1024 --micro-batch-size 1024 "
         "--lr 0.01 --flip 0.5 --translate 0.075 --erasing 0.25 --mixup 0.2 --cutmix 1 --keep-last --compile"
@@ -75,10 +77,10 @@ def plan(small: bool, everything: bool) -> list[Step]:
         return f"-m visionmlp train {flags} {machine} --out {{folder}}/{out}"
 
     steps = [
+        Step("A graph's losses", f"-m pytest -q -n 0 {tests}::{first_test}"),
         Step("A training step", "benchmarks/gpu_steps.py" + " --small" * small),
         Step("One epoch, which fills the compiler's cache", train(f"{fashion} --epochs 1", "first"), print_epochs),
         Step("Caterpillar-Mi on Fashion-MNIST", train(f"{fashion} --time {seconds}s", "fashion"), print_accuracy),
-        Step("Tests", f"-m pytest -q -n 0 {tests}"),
     ]
     if not everything:
         return steps
@@ -86,6 +88,7 @@ def plan(small: bool, everything: bool) -> list[Step]:
     bench = f"-m visionmlp bench caterpillar_mi --img-size {side} --batch-size {batch} {machine}"
     return [
         *steps,
+        Step("The other tests", f"-m pytest -q -n 0 {tests} --deselect {tests}::{first_test}"),
         Step("Inference", f"{bench} --forms plain,eager,fused"),
         Step("JPEG files and RandAugment, with workers", train(streamed, "workers"), print_epochs),
         Step("The same without workers", train(f"{streamed} --workers 0", "no-workers"), print_epochs),
@@ -157,7 +160,9 @@ def compare_with_cpu(scores: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--small", action="store_true", help="tiny models on the CPU")
-    parser.add_argument("--all", action="store_true", help="also inference, streamed files and scoring")
+    parser.add_argument(
+        "--all", action="store_true", help="also the other tests, inference, streamed files and scoring"
+    )
     parser.add_argument("--minutes", type=float, help="for all steps together (default 10, and 20 with --all)")
     parser.add_argument("--skip", type=int, nargs="+", default=[], metavar="N", help="steps to leave out, from 1")
     options = parser.parse_args()
@@ -178,7 +183,7 @@ def main() -> int:
                 print(f"\n## {step.title}\n\nLeft out.")
             elif not run_step(step, folder, deadline - time.monotonic()):
                 failed.append(step.title)
-    print(f"\nNot passed: {', '.join(failed)}." if failed else "\nEvery step that ran passed.")
+    print(f"\nNot passed: {', '.join(failed)}." if failed else "\nEvery step ran to its end, or was left out.")
     return 1 if failed else 0
 
 

@@ -33,6 +33,7 @@ Step = Callable[[], object]
 class Bench:
     def __init__(self, small: bool) -> None:
         self.small, self.device = small, torch.device("cpu" if small else "cuda")
+        self.uncaptured: list[str] = []
 
     def inputs(self, name: str, side: int, batch: int) -> tuple[Any, torch.Tensor, torch.Tensor]:
         arguments = {}
@@ -80,7 +81,7 @@ class Bench:
 
         milliseconds = self.milliseconds(step)
         if compile and not state.graphs:
-            raise SystemExit(f"The step of {model[0]} was not captured.")
+            self.uncaptured.append(f"{model[0]} with {optimizer_name}")
         return milliseconds
 
     def milliseconds(self, step: Step) -> float:
@@ -116,6 +117,8 @@ def main() -> None:
     medmlp = bench.ours(("medmlp_b0", 224, 128), "adamw", compile=True)
     mobilenet = "timm's MobileNetV2", bench.plain(("mobilenetv2_100", 224, 128), "adamw")
     row("MedMLP-B0, 224 px, batch 128, AdamW, `--compile`", medmlp, *mobilenet)
+    if bench.uncaptured:
+        raise SystemExit(f"These steps were timed without a graph: {', '.join(bench.uncaptured)}.")
 
 
 if __name__ == "__main__":

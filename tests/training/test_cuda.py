@@ -1,4 +1,4 @@
-"""The GPU path on a GPU. benchmarks/gpu.py runs these last."""
+"""The GPU path on a GPU. benchmarks/gpu.py runs these."""
 
 import copy
 import signal

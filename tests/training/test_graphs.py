@@ -105,6 +105,20 @@ def test_a_step_that_cannot_be_captured_runs_as_without_compile(data, tapes, cha
     assert not tapes
 
 
+def test_a_run_goes_on_without_a_graph_if_its_capture_fails(data, tapes, monkeypatch):
+    failures = []
+
+    def capture(_recorder, _work):
+        failures.append(RuntimeError("operation not permitted when stream is capturing"))
+        raise failures[-1]
+
+    monkeypatch.setattr(Recorder, "capture", capture)
+    settings = TINY_MEDMLP | {"batch_size": 8, "optimizer": "adamw"}
+    steps = [stepper(data, "cpu", settings | {"compile": flag}) for flag in (True, False)]
+    assert_close(*([step() for _ in range(5)] for step in steps), atol=1e-4, rtol=0)
+    assert len(failures) == 1
+
+
 def test_weights_that_begin_to_learn_get_a_new_graph_and_their_own_rate(data, tapes):
     weights = []
     for flag in (True, False):

@@ -86,6 +86,10 @@ def _running_compiled(compiled: Any, blocks: list[nn.Module], keeps: dict[nn.Mod
             del drop.keep
 
 
+class NotCaptured(Exception):
+    """The step was not taken, since a capture runs nothing."""
+
+
 @dataclass
 class _Buffers:
     images: Tensor
@@ -121,7 +125,10 @@ class StepGraphs:
 
         if buffers.steps > _ORDINARY_STEPS:
             if key not in self._replays:
-                self._replays[key] = self.recorder.capture(work)
+                try:
+                    self._replays[key] = self.recorder.capture(work)
+                except RuntimeError as error:
+                    raise NotCaptured(str(error).partition("\n")[0]) from error
             self._replays[key]()
         else:
             # Graphs hold on to the memory of a step's activations, and there may be no room for them twice.

@@ -17,7 +17,7 @@ from visionmlp.models.own_modules import copy_module
 from visionmlp.speed import accelerate
 from visionmlp.speed.matching import runs_user_code
 from visionmlp.training.augment import generator
-from visionmlp.training.graphs import StepGraphs, compile_passes
+from visionmlp.training.graphs import NotCaptured, StepGraphs, compile_passes
 from visionmlp.training.objective import Objective
 from visionmlp.training.optimizers import create_optimizer, is_capturable, rates_on_device
 from visionmlp.training.schedule import MicroBatch
@@ -66,9 +66,14 @@ class TrainState:
             if self.graphs:
                 self._seed(micro_batch)
                 learning = tuple(weight.requires_grad for weight in self.objective.parameters())
-                loss = self.graphs.run(self._whole_step, images, targets, self._set_rates(learning_rate), learning)
-                self._average(step)
-                return loss
+                try:
+                    loss = self.graphs.run(self._whole_step, images, targets, self._set_rates(learning_rate), learning)
+                except NotCaptured as error:
+                    self.optimizer.zero_grad()
+                    self._do_without_graphs(f"its capture failed ({error})")
+                else:
+                    self._average(step)
+                    return loss
             total += self.accumulate(micro_batch, images, targets)
             if micro_batch.is_last:
                 break

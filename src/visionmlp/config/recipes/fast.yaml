@@ -1,5 +1,5 @@
 # Result: 92.32% on Fashion-MNIST with a nano model, in 3 minutes on one core (docs/results.md).
-# The default: the most accuracy from a short run.
+# The most accuracy from a short run from scratch.
 # Source: our own, tuned on the validation parts of Fashion-MNIST and CIFAR-10.
 format_version: 2
 batch_size: 128
