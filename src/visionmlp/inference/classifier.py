@@ -262,7 +262,7 @@ class Classifier:
             yield batch, inputs
 
     def _read_ahead(self, samples: Iterable[Sample]) -> Iterator[Input | None]:
-        """Files, decoded in threads. With None, a sample is left to be read in its turn, which also raises its error."""
+        """Files, decoded in threads. None leaves a sample to be read in its turn, which raises its error."""
         # A caller's generator may write one file again for each image, so it is never read ahead.
         if not isinstance(samples, Sequence) or len(samples) <= _FILES_A_TASK:
             return repeat(None)
