@@ -48,9 +48,9 @@ robust:
   threads: 1
   commands:
     - python benchmarks/suite_data.py data runs/sites
-    - visionmlp study runs/sites/suite.yaml --arms robust --seeds 0 --out runs/robust
+    - visionmlp study runs/sites/suite.yaml --arms robust robust-medmlp --seeds 0 --out runs/robust
     - python benchmarks/suite_table.py runs/robust
-    - python benchmarks/pretraining_probe.py data/cifar caterpillar_lite.distilled
+    - python benchmarks/pretraining_probe.py data/cifar caterpillar_lite.distilled medmlp_lite.distilled
 
 quality:
   threads: 1

@@ -1,4 +1,4 @@
-# The recipe of the weights in the package. docs/pretraining.md has the command.
+# The recipe of the weights in the package. Their cards have the commands.
 format_version: 2
 extends: pretrain
 img_size: 96

@@ -27,7 +27,7 @@
   leave_out: ["*/Faces/*", "*/Faces_easy/*", "*/BACKGROUND_Google/*"]
   cap: 8000
   narrow: 8000
-  folders: 3
+  folders: 5
 
 - id: flickr
   kind: everyday-scenes
@@ -68,7 +68,7 @@
   narrow: 2500
 
 - id: grocery
-  kind: everyday-groceries
+  kind: everyday-household
   name: Grocery Store
   credit: >-
     Klasson, Zhang, Kjellström. "A Hierarchical Grocery Store Image Dataset with Visual and Semantic Labels."

@@ -51,7 +51,8 @@ data:
 arms:
   auto: {title: The default, recipe: auto}
   finetune: {title: DINOv2 fine-tuned at 126 px, recipe: finetune, img_size: 126}
-  robust: {title: "Our MLP, robust", recipe: robust}
+  robust: {title: "Our Caterpillar, robust", recipe: robust}
+  robust-medmlp: {title: "Our MedMLP, robust", recipe: robust, model: medmlp_lite.distilled}
   scratch: {title: MedMLP from scratch, recipe: from-scratch.yaml}
   probe: {title: DINOv2 probe, recipe: probe}
   both: {title: MedMLP and the probe joined, ensemble_of: [scratch, probe]}

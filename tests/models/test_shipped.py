@@ -19,6 +19,7 @@ each_tag = pytest.mark.parametrize("tag", SHIPPED)
 
 def test_timm_lists_them():
     assert timm.list_models("caterpillar*", pretrained=True) == ["caterpillar_lite.distilled"]
+    assert timm.list_models("medmlp*", pretrained=True) == ["medmlp_lite.distilled"]
 
 
 @each_tag
