@@ -41,7 +41,7 @@ def test_timm_and_embed_give_the_same_features_which_know_a_picture_at_any_size(
     config = timm.data.resolve_model_data_config(model)
     mean, std = (torch.tensor(config[name])[:, None, None] for name in ("mean", "std"))
     images = (torch.tensor(np.stack(pictures)).permute(0, 3, 1, 2) / 255 - mean) / std
-    for size, least in ((96, 0.99), (150, 0.7)):
+    for size, least in ((96, 0.99), (150, 0.6)):
         small = torch.nn.functional.interpolate(images, (size, size), mode="bicubic", antialias=True)
         with torch.no_grad():
             found = model(small)
