@@ -49,8 +49,8 @@ data:
   cellavision-blurred: {source: cellavision-blurred, role: external}
   cellavision-recompressed: {source: cellavision-recompressed, role: external}
 arms:
+  # On these sites it chooses `finetune`, which so needs no arm of its own.
   auto: {title: The default, recipe: auto}
-  finetune: {title: DINOv2 fine-tuned at 126 px, recipe: finetune, img_size: 126}
   robust: {title: "Our Caterpillar, robust", recipe: robust}
   robust-medmlp: {title: "Our MedMLP, robust", recipe: robust, model: medmlp_lite.distilled}
   scratch: {title: MedMLP from scratch, recipe: from-scratch.yaml}

@@ -26,14 +26,17 @@ def chosen(settings=None, images=500, side=256, bands=3, machine=None, recipe="a
     [
         ({}, "finetune", DINO, 224),
         ({"machine": SLOW}, "finetune", DINO, 182),
-        ({"side": 160, "bands": 4}, "finetune", DINO, 154),
-        ({"side": 48, "bands": 1}, "finetune", DINO, 126),
+        ({"side": 200, "bands": 4}, "finetune", DINO, 196),
+        ({"side": 48, "bands": 1}, "finetune", DINO, 168),
         ({"side": 47}, "fast", None, None),
-        ({"side": 768}, "robust", MLP, 384),
+        ({"side": 448}, "finetune", DINO, 308),
+        ({"side": 768, "machine": SLOW}, "finetune", DINO, 224),
         ({"side": 768, "machine": GPU}, "finetune", DINO, 518),
-        ({"side": 768, "recipe": "finetune"}, "finetune", DINO, 224),
+        ({"side": 768, "recipe": "finetune"}, "finetune", DINO, 308),
         ({"side": 768, "settings": {"img_size": 140}}, "finetune", DINO, 140),
         ({"images": 10_001}, "robust", MLP, load_recipe("robust").img_size[0]),
+        ({"images": 10_001, "side": 64}, "robust", MLP, 96),
+        ({"settings": {"model": MLP}}, "finetune", MLP, load_recipe("robust").img_size[0]),
         ({"images": 10_001, "machine": GPU}, "finetune", DINO, 224),
         ({"bands": 13}, "robust", MLP, load_recipe("robust").img_size[0]),
         ({"bands": 13, "settings": {"bands": "4,3,2"}}, "finetune", DINO, 224),
@@ -54,6 +57,11 @@ def test_the_choice_follows_the_images_the_device_and_what_is_named(facts, name,
 def test_a_network_with_batch_norm_learns_faster_unless_a_rate_is_named():
     resnet = {"model": "resnet18.a1_in1k"}
     assert [chosen(settings)[1].lr for settings in ({}, resnet, resnet | {"lr": 0.5})] == [1e-4, 1e-3, 0.5]
+
+
+def test_the_lower_blocks_of_dinov2_stay_frozen_unless_it_must_learn_new_bands():
+    assert [bool(chosen(bands=bands)[1].freeze_below) for bands in (1, 2, 3, 4)] == [True, False, True, False]
+    assert not chosen({"model": "resnet18.a1_in1k"})[1].freeze_below
 
 
 def test_a_named_score_picks_the_model_and_named_steps_set_the_length():

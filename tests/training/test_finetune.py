@@ -32,6 +32,7 @@ def test_the_head_learns_first_and_lower_blocks_more_slowly(backbone, data, tmp_
         init=backbone,
         epochs=2,
         layer_decay=0.1,
+        frozen_fraction=0.5,
         callback=lambda _: by_epoch.append(weights_of(run)),
         **SHORT,
     )
@@ -45,11 +46,29 @@ def test_the_head_learns_first_and_lower_blocks_more_slowly(backbone, data, tmp_
     assert lower / upper == pytest.approx(0.1, rel=0.2)
 
 
+def test_blocks_with_too_low_a_rate_never_learn(backbone, data, tmp_path):
+    run = visionmlp.train(data, tmp_path / "run", init=backbone, epochs=2, layer_decay=0.5, freeze_below=0.6, **SHORT)
+    first, last = weights_of(backbone), weights_of(run.run)
+    changed = [name for name in first if not first[name].equal(last[name])]
+    assert changed == [name for name in first if name.startswith(("blocks.1.", "norm.", "head."))]
+
+
+@pytest.mark.parametrize("grad_checkpointing", [False, True])
+def test_bf16_on_a_cpu_trains_with_plain_attention_and_leaves_the_module_as_it_was(grad_checkpointing, tmp_path):
+    model = visionmlp.create_model(VIT["model"], img_size=32, num_classes=2, **VIT["model_args"])
+    attention, fused_in_training = model.blocks[0].attn, set()
+    attention.register_full_backward_hook(lambda layer, *_: fused_in_training.add(layer.fused_attn))
+    settings = {"precision": "bf16", "grad_checkpointing": grad_checkpointing, "device": "cpu", "optimizer": "sgd"}
+    visionmlp.train(write_npz(tmp_path / "data.npz", channels=3), tmp_path / "run", model=model, epochs=1, **settings)
+    assert (fused_in_training, attention.fused_attn) == ({False}, True)
+
+
 def test_it_validates_five_times_and_resumes_from_the_frozen_phase(backbone, data, tmp_path):
-    whole = visionmlp.train(data, tmp_path / "whole", init=backbone, steps=30, **SHORT)
+    settings = {"init": backbone, "steps": 30, "frozen_fraction": 0.5, "freeze_below": 0.7, **SHORT}
+    whole = visionmlp.train(data, tmp_path / "whole", **settings)
     assert [row["epoch"] for row in state_of(whole.run)["record"]["history"]] == [2, 4, 6, 8, 10]
     with pytest.raises(ZeroDivisionError):
-        visionmlp.train(data, tmp_path / "run", init=backbone, steps=30, callback=lambda _: 1 / 0, **SHORT)
+        visionmlp.train(data, tmp_path / "run", callback=lambda _: 1 / 0, **settings)
     resumed = visionmlp.train(out=tmp_path / "run", resume=True)
     torch.testing.assert_close(weights_of(resumed.run), weights_of(whole.run), rtol=0, atol=0)
 

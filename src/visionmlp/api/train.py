@@ -101,6 +101,7 @@ def train(
     lr: float = UNSET,
     head_lr: float | None = UNSET,
     layer_decay: float = UNSET,
+    freeze_below: float = UNSET,
     frozen_fraction: float = UNSET,
     min_lr: float = UNSET,
     schedule: Literal["cosine", "linear", "constant"] = UNSET,

@@ -225,6 +225,8 @@ def _training_sentences(model: Described) -> Iterator[str]:
         yield f"The head had a rate of its own, of up to {recipe['head_lr']}."
     if recipe.get("layer_decay", 1) != 1:
         yield f"Each block learnt at {recipe['layer_decay']} times the rate of the next."
+        if recipe.get("freeze_below"):
+            yield f"Blocks whose rate came to under {recipe['freeze_below']} times the top one's stayed frozen."
     if recipe.get("balance"):
         unit = "source" if training.get("teacher") else "class"
         yield f"Every {unit} was drawn equally often."

@@ -144,6 +144,7 @@ class OptimisationSettings(Options):
     lr: Annotated[float, Field(gt=0)] = _flag(1e-3, "the peak learning rate")
     head_lr: Annotated[float, Field(gt=0)] | None = _flag(None, "the head's own peak rate; a new head starts at zero")
     layer_decay: Annotated[float, Field(gt=0, le=1)] = _flag(1.0, "each block learns at this times the next one's rate")
+    freeze_below: Fraction = _flag(0.0, "a block whose rate is under this times the top one's never learns")
     frozen_fraction: Fraction = _flag(0.0, "of the run, at its start, in which only the head learns")
     min_lr: Amount = _flag(0.0, "the last learning rate")
     schedule: Literal["cosine", "linear", "constant"] = _flag("cosine", "how the learning rate falls")

@@ -22,7 +22,7 @@ from visionmlp.speed import accelerate
 from visionmlp.studies.data_statistics import DataStatistics
 from visionmlp.studies.runs import Run
 from visionmlp.studies.tables import amount
-from visionmlp.training.finetuning import PASSES_A_STEP, passes_until, with_precision
+from visionmlp.training.finetuning import PASSES_A_STEP, faster_attention, passes_until, with_precision
 from visionmlp.training.schedule import epochs_of
 from visionmlp.training.setup import starting_point
 from visionmlp.training.state import autocast, fitting_micro_batch, set_what_learns
@@ -114,7 +114,7 @@ def _timed_speed(network: Network, recipe: Recipe, device: torch.device) -> floa
     seconds = []
     for _ in range(3):
         began = time.perf_counter()
-        with autocast(recipe, device):
+        with autocast(recipe, device), faster_attention(model, recipe, device):
             loss = model(images).float().square().mean()
         loss.backward()
         loss.item()  # waits for the device

@@ -17,18 +17,16 @@ from visionmlp.artifacts.recipe_file import AUTO, FINETUNE, PackagedRecipe, Reci
 from visionmlp.config.recipe import Recipe
 from visionmlp.core.distributed import pick_device
 from visionmlp.core.errors import counted
-from visionmlp.core.naming import option
+from visionmlp.core.shipped import SHIPPED, tags_of
 from visionmlp.data.scanning import ShapeHWC
 
-_TINY_BELOW, _LARGE_FROM = 48, 640  # px
+_TINY_BELOW, _LARGE_FROM = 48, 448  # px
 _MOST_IMAGES_ON_CPU, _MOST_IMAGES_ON_GPU = 10_000, 100_000
 _MOST_BANDS = 4
-# DINOv2's sides are multiples of its patch. The slow one keeps 500 images within a quarter of an hour on two cores.
-_PATCH, _SMALLEST_SIDE, _SLOW_SIDE, _USUAL_SIDE, _LARGEST_SIDE = 14, 126, 182, 224, 518
-_MLP_SIDE = 384
-# The maximum keeps a sign that fills one position of the map, and a mild zoom keeps it in the picture.
-_FOR_SMALL_SIGNS = {"img_size": _MLP_SIDE, "model_args": {"global_pool": "avgmax"}, "steps": 300, "zoom": 0.15}
-_FOR_SMALL_SIGNS |= {"translate": 0.03, "detail": 0, "noise": 0}
+# DINOv2's sides are multiples of its patch. Smaller pictures are enlarged, since a finer map holds better elsewhere.
+_PATCH, _SMALLEST_SIDE = 14, 168
+_FREEZE_BELOW = 0.25  # This leaves the top seven blocks to learn.
+_SMALLEST_MLP_SIDE = 96
 _FOR_LARGE_SETS = {"steps": None, "validations": None, "batch_size": 64}
 # BatchNorm lets these families bear ten times the rate of a transformer, and they need it.
 _WITH_BATCH_NORM = re.compile(r"caterpillar|medmlp|smlpnet|resne[xs]?t|densenet|efficientnet|mobilenet|regnet")
@@ -47,6 +45,14 @@ class Machine:
 
         device = pick_device(device_name)
         return cls(device.type == "cuda", device.type != "cpu" or has_fast_bf16(device), may_ask_hub=True)
+
+    def largest_side(self, is_large: bool) -> int:
+        """Of DINOv2's input. Large pictures may hold small signs, and are worth the wait for more pixels."""
+        if self.is_gpu:
+            return 518 if is_large else 224
+        if self.is_fast:
+            return 308 if is_large else 224
+        return 224 if is_large else 182
 
     def lacks(self, backbone: str) -> bool:
         if not self.may_ask_hub:
@@ -84,7 +90,7 @@ def with_choice(
     else:
         name, reason, changes = _choose(named, images, side, bands, machine)
     if name == FINETUNE:
-        changes = _for_backbone(named, side, machine)
+        changes = _for_backbone(named, side, bands, machine)
     chosen = PackagedRecipe.of_today(name).settings | changes
     # These two of the chosen recipe would leave what the user has named without any effect.
     if "select_by" in given:
@@ -101,17 +107,13 @@ def _names_weights(model: str) -> bool:
 
 def _choose(named: Recipe, images: int, side: int, bands: int, machine: Machine) -> tuple[str, str, dict[str, Any]]:
     """The recipe, the reason for it, and what to change in it."""
-    is_large = side >= _LARGE_FROM
     if named.img_size:
         side = math.isqrt(math.prod(named.img_size))
-        is_large = side >= _MLP_SIDE
     if side < _TINY_BELOW:
         return "fast", f"pictures of {side} px are too small for a pretrained backbone", {}
-    if is_large and not machine.is_gpu:
-        otherwise = f"for large ones, {option('recipe', FINETUNE)}"
-        return "robust", f"pictures of {side} px may hold small signs ({otherwise})", _FOR_SMALL_SIGNS
     if images > (_MOST_IMAGES_ON_GPU if machine.is_gpu else _MOST_IMAGES_ON_CPU):
-        return "robust", f"{images:,} images would take a transformer too long", _FOR_LARGE_SETS
+        size = {"img_size": min(max(side, _SMALLEST_MLP_SIDE), _mlp_side())}
+        return "robust", f"{images:,} images would take a transformer too long", _FOR_LARGE_SETS | size
     if bands > _MOST_BANDS:
         return "robust", f"an MLP adapts faster to {bands} bands", {}
     backbone = str(load_recipe(FINETUNE).model)
@@ -120,18 +122,26 @@ def _choose(named: Recipe, images: int, side: int, bands: int, machine: Machine)
     return FINETUNE, f"{counted(images, 'image')} of {side} px are best learnt from pretrained weights", {}
 
 
-def _for_backbone(named: Recipe, side: int, machine: Machine) -> dict[str, Any]:
+def _mlp_side() -> int:
+    """What `robust` has. Our pretrained MLPs hold better there than at the size of their weights."""
+    return max(load_recipe("robust").img_size or ())
+
+
+def _for_backbone(named: Recipe, side: int, bands: int, machine: Machine) -> dict[str, Any]:
     """What to change in `finetune`, which is written for DINOv2."""
     architecture = named.model or str(load_recipe(FINETUNE).model)
     if named.init and is_model(named.init):
         architecture = read_card(find_model_folder(named.init) / CONFIG).architecture
     if "dinov2" in architecture:
-        largest = _USUAL_SIDE if machine.is_fast else _SLOW_SIDE
-        if machine.is_gpu and side >= _LARGE_FROM:
-            largest = _LARGEST_SIDE
-        return {"img_size": min(max(round(side / _PATCH) * _PATCH, _SMALLEST_SIDE), largest)}
-    changes: dict[str, Any] = {"img_size": None}  # It keeps the size of its weights.
-    if named.init:
+        largest = machine.largest_side(side >= _LARGE_FROM)
+        changes: dict[str, Any] = {"img_size": min(max(round(side / _PATCH) * _PATCH, _SMALLEST_SIDE), largest)}
+        if bands in (1, 3):  # For any others, the first layer has something to learn.
+            changes["freeze_below"] = _FREEZE_BELOW
+        return changes
+    changes = {"img_size": None}  # It keeps the size of its weights.
+    if named.init in SHIPPED or (not named.init and tags_of(architecture)):
+        changes["img_size"] = _mlp_side()
+    elif named.init:
         changes["resize"] = None
     if _WITH_BATCH_NORM.search(architecture):
         changes |= _FOR_BATCH_NORM

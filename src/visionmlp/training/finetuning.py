@@ -1,5 +1,7 @@
 """What a pretrained network needs in order to keep what it knows: a rate for each depth, and a head that goes first."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -35,7 +37,10 @@ def groups_by_depth(network: Any, recipe: Recipe) -> Groups:
         group["params"] = [weight for weight in group["params"] if weight not in in_head]
         # timm counts the head as the top layer, and we count the last block.
         group["depth_scale"] = min(group["lr_scale"] / recipe.layer_decay, 1.0)
-        if group["params"]:
+        if group["depth_scale"] < recipe.freeze_below:  # The backward pass then stops short of it.
+            for weight in group["params"]:
+                weight.requires_grad_(False)
+        elif group["params"]:
             groups.append(group)
     for group in param_groups_weight_decay(head, recipe.weight_decay):
         groups.append(group | {"lr_scale": (recipe.head_lr or recipe.lr) / recipe.lr})
@@ -67,3 +72,18 @@ def with_precision(recipe: Recipe, network: nn.Module, device: torch.device) -> 
     if recipe.precision == "auto" and recipe.has_rates_by_depth and is_transformer and has_fast_bf16(device):
         return recipe.model_copy(update={"precision": "bf16"})
     return recipe
+
+
+@contextmanager
+def faster_attention(network: nn.Module, recipe: Recipe, device: torch.device) -> Iterator[None]:
+    """On a CPU in bf16, the backward pass of PyTorch's fused attention is much slower than that of timm's plain one."""
+    layers: list[Any] = []
+    if device.type == "cpu" and recipe.precision == "bf16":
+        layers = [layer for layer in network.modules() if getattr(layer, "fused_attn", False)]
+    for layer in layers:
+        layer.fused_attn = False
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.fused_attn = True

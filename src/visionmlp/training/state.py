@@ -17,6 +17,7 @@ from visionmlp.models.own_modules import copy_module
 from visionmlp.speed import accelerate
 from visionmlp.speed.matching import runs_user_code
 from visionmlp.training.augment import generator
+from visionmlp.training.finetuning import faster_attention
 from visionmlp.training.graphs import NotCaptured, StepGraphs, compile_passes
 from visionmlp.training.objective import Objective
 from visionmlp.training.optimizers import create_optimizer, is_capturable, rates_on_device
@@ -123,7 +124,7 @@ class TrainState:
         seed_torch(int(random.integers(2**63)), self.distributed.device)
 
     def _passes(self, images: Tensor, targets: Tensor, batch_length: int) -> Tensor:
-        with self._compiled():
+        with self._compiled(), faster_attention(self.model, self.recipe, self.distributed.device):
             with autocast(self.recipe, self.distributed.device):
                 loss = self._loss(images, targets) / batch_length
             # Checkpointed blocks run again in the backward pass, where BatchNorm would count the batch a second time.
@@ -293,7 +294,11 @@ def _saved_bytes(network: nn.Module, recipe: Recipe, images: Tensor) -> int:
     if not recipe.compile:
         for hook in hooks:
             hook.remove()
-    with torch.autograd.graph.saved_tensors_hooks(save, lambda _: images), autocast(recipe, images.device):
+    with (
+        torch.autograd.graph.saved_tensors_hooks(save, lambda _: images),
+        autocast(recipe, images.device),
+        faster_attention(model, recipe, images.device),
+    ):
         model(images)
     # A frozen or checkpointed network keeps little, but still needs room for the block at work.
     return sum(storage.nbytes() for storage in saved.values()) + 4 * max(outputs)

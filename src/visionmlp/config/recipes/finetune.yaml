@@ -8,14 +8,14 @@ pretrained: true
 img_size: 224
 resize: trim
 test_flips: true
-steps: 300
+steps: 200
 validations: 5
 batch_size: 16
 optimizer: adamw
 lr: 1e-4
 head_lr: 1e-3
 layer_decay: 0.8
-frozen_fraction: 0.5
+frozen_fraction: 0.1
 schedule: linear
 weight_decay: 0.05
 label_smoothing: 0.1

@@ -39,6 +39,7 @@ _SETTINGS = {
     "schedule": "Learning rate schedule",
     "warmup_epochs": "Warm-up, epochs at most",
     "head_lr": "Learning rate of the head",
+    "freeze_below": "Blocks frozen under this share of the rate",
     "frozen_fraction": "Backbone frozen, of the run",
     "weight_decay": "Weight decay",
     "label_smoothing": "Label smoothing",
