@@ -116,7 +116,7 @@ def pictures(content: bytes, tiles: int, seed: int) -> list[bytes]:
     found = [jpeg(image)]
     for _ in range(tiles):
         side = min(shorter, int(random.uniform(SIDE, max(SIDE, shorter / 2))))
-        left, top = random.integers([image.width - side + 1, image.height - side + 1])
+        left, top = random.integers([image.width - side + 1, image.height - side + 1]).tolist()
         tile = image.crop((left, top, left + side, top + side))
         if ImageStat.Stat(tile.convert("L")).stddev[0] >= BLANK:
             found.append(jpeg(tile))
