@@ -5,8 +5,8 @@ format_version: 2
 extends: finetune
 # The weights come with this name, so any other model starts from scratch.
 model: caterpillar_lite.distilled
-img_size: 192
-steps: 240
+img_size: 144
+steps: 400
 lr: 1e-3
 layer_decay: 0.85
 frozen_fraction: 0
