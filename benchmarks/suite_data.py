@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a new folder")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True)
-    for name in ("suite.yaml", "from-scratch.yaml"):
+    for name in ("suite.yaml", "pilot.yaml", "from-scratch.yaml"):
         shutil.copy(Path(__file__).with_name(name), arguments.out)
     for task, sites in SITES.items():
         for site in sites:

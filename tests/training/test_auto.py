@@ -39,6 +39,7 @@ def chosen(settings=None, images=500, side=256, bands=3, machine=None, recipe="a
         ({"settings": {"model": MLP}}, "finetune", MLP, load_recipe("robust").img_size[0]),
         ({"images": 10_001, "machine": GPU}, "finetune", DINO, 224),
         ({"bands": 13}, "robust", MLP, load_recipe("robust").img_size[0]),
+        ({"bands": 13, "side": 448}, "robust", MLP, 384),
         ({"bands": 13, "settings": {"bands": "4,3,2"}}, "finetune", DINO, 224),
         ({"settings": {"model": "resnet18.a1_in1k"}}, "finetune", "resnet18.a1_in1k", None),
         ({"settings": {"model": "resnet18", "pretrained": True}, "side": 8}, "finetune", "resnet18", None),
@@ -61,7 +62,13 @@ def test_a_network_with_batch_norm_learns_faster_unless_a_rate_is_named():
 
 def test_the_lower_blocks_of_dinov2_stay_frozen_unless_it_must_learn_new_bands():
     assert [bool(chosen(bands=bands)[1].freeze_below) for bands in (1, 2, 3, 4)] == [True, False, True, False]
-    assert not chosen({"model": "resnet18.a1_in1k"})[1].freeze_below
+
+
+@pytest.mark.parametrize(
+    "settings", [{"model": "resnet18.a1_in1k"}, {"pretrained": False}, {"layer_decay": 0.5}, {"fine_tune": "head"}]
+)
+def test_nothing_is_frozen_by_a_rule_that_does_not_fit_what_is_named(settings):
+    assert not chosen(settings, recipe="finetune")[1].freeze_below
 
 
 def test_a_named_score_picks_the_model_and_named_steps_set_the_length():

@@ -53,6 +53,14 @@ def test_blocks_with_too_low_a_rate_never_learn(backbone, data, tmp_path):
     assert changed == [name for name in first if name.startswith(("blocks.1.", "norm.", "head."))]
 
 
+def test_a_frozen_batch_norm_keeps_its_statistics(tmp_path):
+    data, name = write_npz(tmp_path / "data.npz", channels=3), "caterpillar_lite.distilled"
+    run = visionmlp.train(data, tmp_path / "run", model=name, epochs=2, freeze_below=0.8, **SHORT)
+    first, last = visionmlp.create_model(name, pretrained=True).state_dict(), weights_of(run.run)
+    means = [key for key in first if key.endswith("running_mean")]
+    assert [first[key].equal(last[key]) for key in (means[0], means[-1])] == [True, False]
+
+
 @pytest.mark.parametrize("grad_checkpointing", [False, True])
 def test_bf16_on_a_cpu_trains_with_plain_attention_and_leaves_the_module_as_it_was(grad_checkpointing, tmp_path):
     model = visionmlp.create_model(VIT["model"], img_size=32, num_classes=2, **VIT["model_args"])

@@ -27,6 +27,9 @@ _MOST_BANDS = 4
 _PATCH, _SMALLEST_SIDE = 14, 168
 _FREEZE_BELOW = 0.25  # This leaves the top seven blocks to learn.
 _SMALLEST_MLP_SIDE = 96
+# The maximum keeps a sign that fills one position of the map, and a mild zoom keeps it in the picture.
+_FOR_SMALL_SIGNS = {"img_size": 384, "model_args": {"global_pool": "avgmax"}, "steps": 300, "zoom": 0.15}
+_FOR_SMALL_SIGNS |= {"translate": 0.03, "detail": 0, "noise": 0}
 _FOR_LARGE_SETS = {"steps": None, "validations": None, "batch_size": 64}
 # BatchNorm lets these families bear ten times the rate of a transformer, and they need it.
 _WITH_BATCH_NORM = re.compile(r"caterpillar|medmlp|smlpnet|resne[xs]?t|densenet|efficientnet|mobilenet|regnet")
@@ -90,7 +93,10 @@ def with_choice(
     else:
         name, reason, changes = _choose(named, images, side, bands, machine)
     if name == FINETUNE:
-        changes = _for_backbone(named, side, bands, machine)
+        has_weights = bool(named.init or named.pretrained or "pretrained" not in given)
+        # With other bands the first layer has something to learn, and another decay would move the frozen blocks' end.
+        may_freeze = has_weights and bands in (1, 3) and "layer_decay" not in given and named.fine_tune != "head"
+        changes = _for_backbone(named, side, may_freeze, machine)
     chosen = PackagedRecipe.of_today(name).settings | changes
     # These two of the chosen recipe would leave what the user has named without any effect.
     if "select_by" in given:
@@ -114,11 +120,12 @@ def _choose(named: Recipe, images: int, side: int, bands: int, machine: Machine)
     if images > (_MOST_IMAGES_ON_GPU if machine.is_gpu else _MOST_IMAGES_ON_CPU):
         size = {"img_size": min(max(side, _SMALLEST_MLP_SIDE), _mlp_side())}
         return "robust", f"{images:,} images would take a transformer too long", _FOR_LARGE_SETS | size
+    for_mlp = _FOR_SMALL_SIGNS if side >= _LARGE_FROM else {}
     if bands > _MOST_BANDS:
-        return "robust", f"an MLP adapts faster to {bands} bands", {}
+        return "robust", f"an MLP adapts faster to {bands} bands", for_mlp
     backbone = str(load_recipe(FINETUNE).model)
     if machine.lacks(backbone):
-        return "robust", f"{backbone} cannot be downloaded", {}
+        return "robust", f"{backbone} cannot be downloaded", for_mlp
     return FINETUNE, f"{counted(images, 'image')} of {side} px are best learnt from pretrained weights", {}
 
 
@@ -127,18 +134,16 @@ def _mlp_side() -> int:
     return max(load_recipe("robust").img_size or ())
 
 
-def _for_backbone(named: Recipe, side: int, bands: int, machine: Machine) -> dict[str, Any]:
+def _for_backbone(named: Recipe, side: int, may_freeze: bool, machine: Machine) -> dict[str, Any]:
     """What to change in `finetune`, which is written for DINOv2."""
     architecture = named.model or str(load_recipe(FINETUNE).model)
     if named.init and is_model(named.init):
         architecture = read_card(find_model_folder(named.init) / CONFIG).architecture
     if "dinov2" in architecture:
         largest = machine.largest_side(side >= _LARGE_FROM)
-        changes: dict[str, Any] = {"img_size": min(max(round(side / _PATCH) * _PATCH, _SMALLEST_SIDE), largest)}
-        if bands in (1, 3):  # For any others, the first layer has something to learn.
-            changes["freeze_below"] = _FREEZE_BELOW
-        return changes
-    changes = {"img_size": None}  # It keeps the size of its weights.
+        size = min(max(round(side / _PATCH) * _PATCH, _SMALLEST_SIDE), largest)
+        return {"img_size": size, "freeze_below": _FREEZE_BELOW if may_freeze else 0}
+    changes: dict[str, Any] = {"img_size": None}  # It keeps the size of its weights.
     if named.init in SHIPPED or (not named.init and tags_of(architecture)):
         changes["img_size"] = _mlp_side()
     elif named.init:

@@ -42,9 +42,18 @@ def groups_by_depth(network: Any, recipe: Recipe) -> Groups:
                 weight.requires_grad_(False)
         elif group["params"]:
             groups.append(group)
+    if recipe.freeze_below:
+        keep_frozen_statistics(network)
     for group in param_groups_weight_decay(head, recipe.weight_decay):
         groups.append(group | {"lr_scale": (recipe.head_lr or recipe.lr) / recipe.lr})
     return groups
+
+
+def keep_frozen_statistics(network: Any) -> None:
+    """A BatchNorm whose weights do not learn keeps its running statistics too."""
+    for layer in network.modules():
+        if getattr(layer, "track_running_stats", False) and layer.affine and not layer.weight.requires_grad:
+            layer.eval()
 
 
 def set_phase(groups: Groups, recipe: Recipe, done: float, distributed: Distributed) -> None:

@@ -17,7 +17,7 @@ from visionmlp.models.own_modules import copy_module
 from visionmlp.speed import accelerate
 from visionmlp.speed.matching import runs_user_code
 from visionmlp.training.augment import generator
-from visionmlp.training.finetuning import faster_attention
+from visionmlp.training.finetuning import faster_attention, keep_frozen_statistics
 from visionmlp.training.graphs import NotCaptured, StepGraphs, compile_passes
 from visionmlp.training.objective import Objective
 from visionmlp.training.optimizers import create_optimizer, is_capturable, rates_on_device
@@ -234,9 +234,7 @@ def set_what_learns(model: Any, recipe: Recipe) -> None:
             layer.requires_grad_(True)
     if not any(weight.requires_grad for weight in model.parameters()):
         raise UserError(f"Every weight of {recipe.model} is frozen, so there is nothing to train.")
-    for layer in model.modules():
-        if getattr(layer, "track_running_stats", False) and layer.affine and not layer.weight.requires_grad:
-            layer.eval()  # A frozen norm keeps its statistics too.
+    keep_frozen_statistics(model)
     if recipe.grad_checkpointing:
         try:
             model.set_grad_checkpointing(True)
