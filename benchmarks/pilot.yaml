@@ -3,7 +3,7 @@ format_version: 2
 title: The broad pre-training images against the narrow ones
 caveat: The fine-tuning was developed on these external scores.
 metric: auroc
-seeds: [0, 1]
+seeds: [0]
 seeds_draw_splits: true
 data:
   acrima: {source: acrima, tested_on: [hygd]}

@@ -8,5 +8,7 @@ model: caterpillar_lite.distilled
 img_size: 144
 steps: 400
 lr: 1e-3
+head_lr: 1e-2
 layer_decay: 0.85
 frozen_fraction: 0
+noise: 0.08
