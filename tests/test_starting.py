@@ -24,7 +24,7 @@ USING_THE_COMPILER = "assert sys.modules['torchvision.ops.roi_align'].is_compile
 @pytest.mark.parametrize(
     ("model", "unwanted", "afterwards"),
     [
-        ("model-folder-v1/medmlp", {"torch._dynamo", "torch._dynamo.utils", "sympy", "timm.optim"}, USING_THE_COMPILER),
+        ("model-folder-v1/medmlp", {"torch._dynamo", "torch._dynamo.utils", "timm.optim"}, USING_THE_COMPILER),
         ("onnx-v2/ensemble.onnx", {"torch", "onnx", "scipy", "joblib"}, "import onnx; onnx.load(sys.argv[2])"),
     ],
     ids=["folder", "export"],

@@ -87,7 +87,7 @@ def test_a_released_run_resumes_and_is_scored_with_its_own_split(tmp_path, monke
     found = for_scoring(root, today, run)
     assert ids(found.images) == [row.id for row in before.rows if row.split == "test"]
     assert found.seen_pictures.any()
-    assert visionmlp.train(out=run, resume=True).test
+    assert visionmlp.train(out=run, resume=True).whole_test  # By chance, every test image may have a seen copy.
     assert (read_split(run).rows, read_split(run).joins_near_copies) == (before.rows, False)
 
 

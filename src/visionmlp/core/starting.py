@@ -51,11 +51,26 @@ def import_timm_without_compiler() -> None:
         return
     disable, sys.modules[_COMPILERS_TOOLS] = torch.compiler.disable, _ToolsOnDemand(_COMPILERS_TOOLS)
     torch.compiler.disable = disable_later
+    stand_in = vars(torch)["_dynamo"] = _CompilerOnDemand("torch._dynamo")
     try:
         import_module("timm")
     finally:
         torch.compiler.disable = disable
         _withdraw_stand_in()
+        if vars(torch).get("_dynamo") is stand_in:
+            del vars(torch)["_dynamo"]
+
+
+class _CompilerOnDemand(ModuleType):
+    def disallow_in_graph(self, operator: Any) -> Any:
+        """timm imports PyTorch's packed attention, which calls this. The mark only matters if that is compiled."""
+        return operator
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        _withdraw_stand_in()
+        return getattr(import_module(self.__name__), name)
 
 
 class _ToolsOnDemand(ModuleType):

@@ -207,6 +207,7 @@ def visionmlp_baseline(
     config = (pretrained_cfg or {}) | (arguments.pop("pretrained_cfg_overlay", None) or {})
     arguments.pop("cache_dir", None)
     arguments.setdefault("num_classes", config.get("num_classes", 1000))
+    arguments.setdefault("in_chans", 3)  # timm's `save_for_hf` leaves out the usual number.
     takes_rgb, calibration = arguments.pop(TAKES_RGB, False), arguments.pop(CALIBRATION, None)
     model = timm_models.build(name, arguments, pretrained=False)
     vars(model)["pretrained_cfg"].update(config)
