@@ -46,11 +46,30 @@ suite:
 
 robust:
   threads: 1
+  seeds: [0, 1, 2]
   commands:
     - python benchmarks/suite_data.py data runs/sites
-    - visionmlp study runs/sites/suite.yaml --arms robust robust-medmlp --seeds 0 --out runs/robust
-    - python benchmarks/suite_table.py runs/robust
-    - python benchmarks/pretraining_probe.py data/cifar caterpillar_lite.distilled medmlp_lite.distilled
+    - visionmlp study runs/sites/suite.yaml --arms robust robust-medmlp --out runs/robust
+    - >-
+      python benchmarks/suite_table.py runs/robust
+      && python benchmarks/pretraining_probe.py data/cifar caterpillar_lite.distilled medmlp_lite.distilled
+
+pilot:
+  threads: 1
+  commands:
+    - python benchmarks/pretraining_data.py data/clones runs/broad
+    - python benchmarks/pretraining_data.py data/clones runs/narrow --narrow
+    - >-
+      visionmlp pretrain --data runs/broad/* --balance --epochs 3 --model caterpillar_lite --img-size 64 --reuse 6
+      --precision bf16 --out runs/pilot-broad
+    - >-
+      visionmlp pretrain --data runs/narrow/* --epochs 11 --model caterpillar_lite --img-size 64 --reuse 6
+      --precision bf16 --out runs/pilot-narrow
+    - python benchmarks/suite_data.py data runs/sites
+    - visionmlp study runs/sites/pilot.yaml --out runs/pilot
+    - >-
+      python benchmarks/suite_table.py runs/pilot
+      && python benchmarks/pretraining_probe.py data/cifar runs/pilot-broad runs/pilot-narrow
 
 quality:
   threads: 1

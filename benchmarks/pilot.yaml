@@ -14,5 +14,5 @@ data:
   cellavision: {source: cellavision, tested_on: [tecom]}
 settings: {recipe: robust, img_size: 96, steps: 300}
 arms:
-  broad: {init: runs/pilot-broad}
-  narrow: {init: runs/pilot-narrow}
+  broad: {init: ../pilot-broad}
+  narrow: {init: ../pilot-narrow}

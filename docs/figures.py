@@ -84,7 +84,7 @@ def headlines() -> str:
     rows = [
         (
             "AUROC at another site, on the sets that our recipes were developed on",
-            f"{cell('robust', 'robust', 'As it is', 2)} with our pretrained Caterpillar, in one seed",
+            f"{cell('robust', 'robust', 'As it is', 2)} with our pretrained Caterpillar",
             f"{cell('suite', 'resnet50', 'As it is', 2)} with ResNet-50 from scratch. A pretrained one is not measured",
         ),
         (
@@ -118,7 +118,7 @@ def recipe_results() -> dict[str, str]:
     found = {
         "probe": f"AUROC {at_other_sites('probe')} at another site, for glaucoma, breast ultrasound and blood cells"
     }
-    found["robust"] = f"AUROC {cell('robust', 'robust', 'As it is', 2)} at another site, over three tasks, in one seed"
+    found["robust"] = f"AUROC {cell('robust', 'robust', 'As it is', 2)} at another site, over three tasks"
     for name, row in {"fast": "fast", "caterpillar": "paper"}.items():
         found[name] = (
             f"{cell('recipes', row, 'Accuracy, %')}% on Fashion-MNIST with a nano model, in 3 minutes on one core"

@@ -1,4 +1,4 @@
-# Result: AUROC 0.760 at another site, over three tasks, in one seed (docs/results.md).
+# Result: AUROC 0.772 at another site, over three tasks (docs/results.md).
 # Fine-tunes our pretrained Caterpillar, to hold at other sites. It is small and fast, and needs no download.
 # Source: our own, developed on the external scores of the development suite.
 format_version: 2
