@@ -49,9 +49,9 @@ def import_timm_without_compiler() -> None:
     disable_later = getattr(torch, "_disable_dynamo", None)
     if disable_later is None or _COMPILERS_TOOLS in sys.modules:
         return
-    disable, sys.modules[_COMPILERS_TOOLS] = torch.compiler.disable, _ToolsOnDemand(_COMPILERS_TOOLS)
+    disable, sys.modules[_COMPILERS_TOOLS] = torch.compiler.disable, _OnDemand(_COMPILERS_TOOLS)
     torch.compiler.disable = disable_later
-    stand_in = vars(torch)["_dynamo"] = _CompilerOnDemand("torch._dynamo")
+    stand_in = vars(torch)["_dynamo"] = _OnDemand("torch._dynamo")
     try:
         import_module("timm")
     finally:
@@ -61,19 +61,13 @@ def import_timm_without_compiler() -> None:
             del vars(torch)["_dynamo"]
 
 
-class _CompilerOnDemand(ModuleType):
+class _OnDemand(ModuleType):
+    """Stands in for the compiler, or for its module of tools."""
+
     def disallow_in_graph(self, operator: Any) -> Any:
         """timm imports PyTorch's packed attention, which calls this. The mark only matters if that is compiled."""
         return operator
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        _withdraw_stand_in()
-        return getattr(import_module(self.__name__), name)
-
-
-class _ToolsOnDemand(ModuleType):
     def is_compile_supported(self, *arguments: Any) -> bool:
         return self.__getattr__("is_compile_supported")(*arguments)
 
@@ -82,9 +76,9 @@ class _ToolsOnDemand(ModuleType):
         if name.startswith("__"):
             raise AttributeError(name)
         _withdraw_stand_in()
-        return getattr(import_module(_COMPILERS_TOOLS), name)
+        return getattr(import_module(self.__name__), name)
 
 
 def _withdraw_stand_in() -> None:
-    if isinstance(sys.modules.get(_COMPILERS_TOOLS), _ToolsOnDemand):
+    if isinstance(sys.modules.get(_COMPILERS_TOOLS), _OnDemand):
         del sys.modules[_COMPILERS_TOOLS]
