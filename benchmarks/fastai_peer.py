@@ -25,7 +25,7 @@ import visionmlp
 from visionmlp.core.files import read_json, write_json, write_records
 
 ARM = "fastai"
-BACKBONE = "resnet18.a1_in1k"
+BACKBONE = "resnet18.tv_in1k"  # torchvision's weights, which are what fastai means by resnet18
 SIDE = 224
 BATCH_SIZE = 16
 EPOCHS = 6  # after the one in which only the head learns

@@ -125,9 +125,22 @@ def test_only_a_change_that_erases_the_label_is_turned_off(kind, given, turned_o
     settings = {"recipe": "finetune", "pretrained": False, "img_size": 24, "epochs": 1, "batch_size": 64, **TINY}
     run = visionmlp.train(squares(kind), tmp_path / "run", **settings, **given).run
     stored = load_recipe(run / "recipe.yaml")
-    assert {name for name in load_recipe("finetune").guarded if not getattr(stored, name)} == turned_off
+    changes = set(load_recipe("finetune").guarded) - {"freeze_below"}
+    assert {name for name in changes if not getattr(stored, name)} == turned_off
     assert not stored.guarded
     assert visionmlp.load(run).card.test_flips == stored.test_flips
     assert ("The label seems to depend on" in capsys.readouterr().err) == bool(
         turned_off - given.keys() - {"test_flips"}
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_guarded", "rates"), [("hue", True, (0, 0.9)), ("height", True, (0.7, 0.8)), ("hue", False, (0.7, 0.8))]
+)
+def test_the_lower_blocks_learn_where_the_label_is_colour(backbone, kind, is_guarded, rates, tmp_path):
+    guarded = ["colour", "freeze_below"] if is_guarded else ["colour"]
+    settings = SHORT | {"init": backbone, "epochs": 1, "batch_size": 32, "freeze_below": 0.7, "guarded": guarded}
+    run = visionmlp.train(squares(kind), tmp_path / "run", **settings).run
+    stored, name = load_recipe(run / "recipe.yaml"), "patch_embed.proj.weight"
+    assert (stored.freeze_below, stored.layer_decay) == rates
+    assert weights_of(run)[name].equal(weights_of(backbone)[name]) == bool(stored.freeze_below)

@@ -44,6 +44,8 @@ _COLOUR = _Cue("colour or brightness", ("colour", "lighting"), most_left=0.3)
 # Flips gain little, and erase such a label wholly. So less evidence will do.
 _SIDES = _Cue("left and right", ("flip",), least_fall=0.12)
 _CUES = (_COLOUR, _Cue("fine detail", ("detail", "noise")), _Cue("size", ("zoom",)), _SIDES)
+# A backbone's first blocks were taught to drop a shade of colour. Where that is the label, they must learn too.
+_LEAST_DECAY_FOR_COLOUR = 0.9
 _MOST_IMAGES, _IMAGES_AT_ONCE = 160, 16
 _FEWEST_CASES = 12  # of a class or finding. With fewer, its score is noise.
 _LEAST_SEEN = 0.05
@@ -79,6 +81,8 @@ def without_harmful_changes(setup: Setup, device: torch.device) -> Recipe:
         settled |= dict.fromkeys(change, 0.0)
         flags = " ".join(option(name, value) for name, value in change.items())
         log.info(f"{cause}. Training leaves that unchanged, unless you give {flags}.")
+        if cue == _COLOUR and recipe.freeze_below and "freeze_below" in recipe.guarded:
+            settled |= {"freeze_below": 0.0, "layer_decay": max(recipe.layer_decay, _LEAST_DECAY_FOR_COLOUR)}
     if "test_flips" in recipe.guarded and not settled.get("flip", recipe.flip):
         settled["test_flips"] = False
     return recipe.model_copy(update=settled)
