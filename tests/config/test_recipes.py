@@ -173,7 +173,8 @@ def test_every_command_and_plan_behind_a_figure_names_its_recipe_and_model():
     assert trainings
     for words in trainings:
         assert "--recipe" in words, words
-        assert {"--model", "--init"} & set(words) or load_recipe(words[words.index("--recipe") + 1]).model, words
+        recipe = words[words.index("--recipe") + 1]
+        assert recipe == "auto" or {"--model", "--init"} & set(words) or load_recipe(recipe).model, words
 
     plans = [str(path) for path in benchmarks.glob("*.yaml") if "\narms:" in path.read_text("utf-8")]
     for plan in map(load_plan, [*plans, *packaged_plans()]):

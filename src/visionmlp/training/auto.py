@@ -20,7 +20,7 @@ from visionmlp.core.errors import counted
 from visionmlp.core.shipped import SHIPPED, tags_of
 from visionmlp.data.scanning import ShapeHWC
 
-_TINY_BELOW, _LARGE_FROM = 48, 448  # px
+_TINY_BELOW, _SMALL_BELOW, _LARGE_FROM = 24, 48, 448  # px
 _MOST_IMAGES_ON_CPU, _MOST_IMAGES_ON_GPU = 10_000, 100_000
 _MOST_BANDS = 4
 # DINOv2's sides are multiples of its patch. Smaller pictures are enlarged, since a finer map holds better elsewhere.
@@ -115,8 +115,13 @@ def _choose(named: Recipe, images: int, side: int, bands: int, machine: Machine)
     """The recipe, the reason for it, and what to change in it."""
     if named.img_size:
         side = math.isqrt(math.prod(named.img_size))
-    if side < _TINY_BELOW:
+    # A side that the user has named cannot be enlarged to suit pretrained weights.
+    if side < (_SMALL_BELOW if named.img_size else _TINY_BELOW):
         return "fast", f"pictures of {side} px are too small for a pretrained backbone", {}
+    if side < _SMALL_BELOW and images > _MOST_IMAGES_ON_CPU:
+        return "fast", f"{images:,} images of {side} px are enough to learn from scratch", {}
+    if side < _SMALL_BELOW:
+        return "robust", f"pictures of {side} px need no larger backbone", {"img_size": _SMALLEST_MLP_SIDE}
     if images > (_MOST_IMAGES_ON_GPU if machine.is_gpu else _MOST_IMAGES_ON_CPU):
         size = {"img_size": min(max(side, _SMALLEST_MLP_SIDE), _mlp_side())}
         return "robust", f"{images:,} images would take a transformer too long", _FOR_LARGE_SETS | size
