@@ -53,6 +53,12 @@ def test_blocks_with_too_low_a_rate_never_learn(backbone, data, tmp_path):
     assert changed == [name for name in first if name.startswith(("blocks.1.", "norm.", "head."))]
 
 
+@pytest.mark.parametrize(("side", "is_warned"), [(32, False), (44, True)])
+def test_a_size_that_the_patches_do_not_fill_is_pointed_out(side, is_warned, data, tmp_path, capsys):
+    visionmlp.train(data, tmp_path / "run", recipe="fast", epochs=1, **VIT | {"img_size": side})
+    assert ("misses the last 12 rows and 12 columns" in capsys.readouterr().err) == is_warned
+
+
 def test_a_frozen_batch_norm_keeps_its_statistics(tmp_path):
     data, name = write_npz(tmp_path / "data.npz", channels=3), "caterpillar_lite.distilled"
     run = visionmlp.train(data, tmp_path / "run", model=name, epochs=2, freeze_below=0.8, **SHORT)

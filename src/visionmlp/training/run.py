@@ -42,6 +42,7 @@ from visionmlp.images import Preprocessing
 from visionmlp.inference import Classifier
 from visionmlp.inference.torch_backend import load_folder
 from visionmlp.models import ModelSpec
+from visionmlp.models.baselines.timm_models import unseen_edges
 from visionmlp.models.own_modules import copy_module
 from visionmlp.speed.accelerating import accelerate, lacks_core
 from visionmlp.speed.compat import is_compile_error
@@ -350,8 +351,14 @@ def _advise(request: Request, setup: Setup, distributed: Distributed) -> None:
     warning = positive_class_warning(data.task.classes, data.task.positive_class)
     if warning and not (recipe.positive_class or data.task.class_order):
         log.warning(warning)
+    height, width = data.preprocessing.size
+    rows, columns = unseen_edges(setup.model, (height, width))
+    if rows or columns:
+        log.warning(
+            f"This model reads whole patches, and so misses the last {rows} rows and {columns} columns of pixels. "
+            f"Give an {option('img_size')} that its patches fill, such as {height - rows}x{width - columns}."
+        )
     if request.choice:
-        height, width = data.preprocessing.size
         length = _in_words(recipe.time or _expected_seconds(setup, distributed) * (request.folds or 1))
         log.info(f"Chose the recipe {request.choice}: {recipe.model} at {height}×{width} px, for {length}.")
 

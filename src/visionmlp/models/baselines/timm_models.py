@@ -9,6 +9,7 @@ from typing import Any
 
 import timm
 import torch
+from timm.layers import PatchEmbed
 from timm.models import PretrainedCfg, build_model_with_cfg, load_pretrained
 from timm.models.mlp_mixer import MlpMixer
 from torch import Tensor, nn
@@ -166,6 +167,14 @@ def check_runs(model: nn.Module, name: str, channels: int, size: tuple[int, int]
             f"It is made for {size_range(name)[1]} px; choose a size nearer to that."
         ) from error
     model.train()
+
+
+def unseen_edges(model: nn.Module, size: tuple[int, int]) -> tuple[int, int]:
+    """The rows at the bottom and the columns on the right that fill no patch, and that timm drops without a word."""
+    stem = getattr(model, "patch_embed", None) or getattr(model, "stem", None)
+    if not isinstance(stem, PatchEmbed) or stem.dynamic_img_pad:
+        return 0, 0
+    return size[0] % stem.patch_size[0], size[1] % stem.patch_size[1]
 
 
 def _from_text(value: Any) -> Any:
