@@ -69,10 +69,20 @@ def set_phase(groups: Groups, recipe: Recipe, done: float, distributed: Distribu
                 weight.requires_grad_(done >= recipe.frozen_fraction)
 
 
-def passes_until(recipe: Recipe, done: float) -> float:
-    """The work up to that fraction of the run. A whole run of forward passes counts as 1."""
-    frozen = min(done, recipe.frozen_fraction)
-    return frozen + PASSES_A_STEP * (done - frozen)
+def passes_until(recipe: Recipe, done: float, learning: float = 1.0) -> float:
+    """The work up to that fraction of the run. A whole run of forward passes counts as 1.
+
+    `learning` is the share of the network that the backward pass goes through.
+    """
+    return done + (PASSES_A_STEP - 1) * learning * max(done - recipe.frozen_fraction, 0)
+
+
+def share_not_frozen(network: nn.Module, recipe: Recipe) -> float:
+    """Of the weights. This freezes the others, so give it a copy."""
+    if not (recipe.freeze_below and recipe.has_rates_by_depth):
+        return 1.0
+    learning = sum(weight.numel() for group in groups_by_depth(network, recipe) for weight in group["params"])
+    return learning / sum(weight.numel() for weight in network.parameters())
 
 
 def with_precision(recipe: Recipe, network: nn.Module, device: torch.device) -> Recipe:

@@ -48,7 +48,7 @@ from visionmlp.speed.accelerating import accelerate, lacks_core
 from visionmlp.speed.compat import is_compile_error
 from visionmlp.tasks import METRICS, Calibration, positive_class_warning
 from visionmlp.tasks.outcomes import number_patients
-from visionmlp.training.finetuning import passes_until, with_precision
+from visionmlp.training.finetuning import passes_until, share_not_frozen, with_precision
 from visionmlp.training.fitting import check_probe, fit_network, fit_probe, load_kept_weights
 from visionmlp.training.folds import fit_networks_in_folds, fit_probes_in_folds
 from visionmlp.training.guarding import without_harmful_changes
@@ -373,10 +373,12 @@ def _expected_seconds(setup: Setup, distributed: Distributed) -> float:
         for _ in range(2):
             began = time.monotonic()
             network(images).cpu()
+    seconds = time.monotonic() - began
     if device.type == "cuda":  # A GPU takes about as long for a whole batch.
         count = setup.recipe.batch_size
     views = (setup.recipe.epochs or 1) * len(setup.data.train) / distributed.count
-    return _OVERHEAD * (time.monotonic() - began) / count * views * passes_until(setup.recipe, 1)
+    passes = passes_until(setup.recipe, 1, share_not_frozen(network, setup.recipe))
+    return _OVERHEAD * seconds / count * views * passes
 
 
 def _in_words(seconds: float) -> str:
