@@ -54,6 +54,11 @@ robust:
       python benchmarks/suite_table.py runs/robust
       && python benchmarks/pretraining_probe.py data/cifar caterpillar_lite.distilled medmlp_lite.distilled
 
+default-cost:
+  threads: 2
+  commands:
+    - python benchmarks/default_cost.py data/breast/busi auto robust
+
 pilot:
   threads: 1
   commands:

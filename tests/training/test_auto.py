@@ -25,7 +25,7 @@ def chosen(settings=None, images=500, side=256, bands=3, machine=None, recipe="a
     ("facts", "name", "model", "side"),
     [
         ({}, "finetune", DINO, 224),
-        ({"machine": SLOW}, "finetune", DINO, 182),
+        ({"machine": SLOW}, "finetune", DINO, 224),
         ({"side": 200, "bands": 4}, "finetune", DINO, 196),
         ({"side": 48, "bands": 1}, "finetune", DINO, 168),
         ({"side": 47}, "robust", MLP, 96),

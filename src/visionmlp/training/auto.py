@@ -51,11 +51,9 @@ class Machine:
 
     def largest_side(self, is_large: bool) -> int:
         """Of DINOv2's input. Large pictures may hold small signs, and are worth the wait for more pixels."""
-        if self.is_gpu:
-            return 518 if is_large else 224
-        if self.is_fast:
-            return 308 if is_large else 224
-        return 224 if is_large else 182
+        if is_large and self.is_gpu:
+            return 518
+        return 308 if is_large and self.is_fast else 224
 
     def lacks(self, backbone: str) -> bool:
         if not self.may_ask_hub:
