@@ -1,13 +1,14 @@
 # The commands behind the manual's figures. record.py runs them, and keeps the tables that they print in results/.
 # They start in the repository's root, where data/ holds the public sets as docs/results.md lays them out.
 # Each names its recipe, and its model unless the recipe does, so that a new default cannot change what it means.
+# Those that name `auto` measure the default, so record them again when its rules change.
 # Where `timed` is true or a command has --time, the clock decides the result, so keep its cores otherwise idle.
 
 digits:
   threads: 2
   timed: true
   commands:
-    - visionmlp train --data digits --recipe fast --model caterpillar_nano_v2 --out runs/digits
+    - visionmlp train --data digits --recipe auto --out runs/digits
     - python benchmarks/score_table.py runs/digits --data digits
 
 fashion:
@@ -53,6 +54,17 @@ robust:
     - >-
       python benchmarks/suite_table.py runs/robust
       && python benchmarks/pretraining_probe.py data/cifar caterpillar_lite.distilled medmlp_lite.distilled
+
+default:
+  threads: 1
+  commands:
+    - python benchmarks/suite_data.py data runs/sites
+    - visionmlp study runs/sites/suite.yaml --arms auto --seeds 0 --out runs/auto
+    - python benchmarks/fastai_peer.py runs/sites --seeds 0 --out runs/fastai
+    - >-
+      visionmlp study runs/sites/suite.yaml --arms robust robust-medmlp scratch probe both fast resnet50
+      --datasets tecom --seeds 0 --epochs 1 --out runs/timed
+    - python benchmarks/suite_table.py runs/auto runs/fastai --timed runs/timed
 
 default-cost:
   threads: 2
@@ -107,6 +119,15 @@ medmnist:
   seeds: [0, 1, 2]
   commands:
     - visionmlp study benchmarks/medmnist.yaml --out runs/medmnist
+
+medmnist-default:
+  threads: 1
+  commands:
+    - visionmlp train --data data/medmnist/pneumoniamnist.npz --recipe auto --out runs/pneumonia
+    - visionmlp train --data data/medmnist/retinamnist.npz --recipe auto --out runs/retina
+    - >-
+      python benchmarks/score_table.py runs/pneumonia runs/retina
+      --data data/medmnist/pneumoniamnist.npz data/medmnist/retinamnist.npz --metrics auroc --intervals
 
 recipes:
   threads: 1

@@ -29,11 +29,13 @@ def row_of(model: Path, data: str, metrics: list[str], with_intervals: bool) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="+")
-    parser.add_argument("--data", required=True)
+    parser.add_argument("--data", nargs="+", required=True, help="one source for all models, or one for each")
     parser.add_argument("--metrics", nargs="+", default=["accuracy"], choices=METRICS)
     parser.add_argument("--intervals", action="store_true")
     arguments = parser.parse_args()
-    rows = [row_of(model, arguments.data, arguments.metrics, arguments.intervals) for model in arguments.models]
+    sources = arguments.data * len(arguments.models) if len(arguments.data) == 1 else arguments.data
+    pairs = zip(arguments.models, sources, strict=True)
+    rows = [row_of(model, source, arguments.metrics, arguments.intervals) for model, source in pairs]
     print(markdown_table(rows, 2))
 
 

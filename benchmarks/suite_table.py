@@ -82,7 +82,10 @@ def print_table(columns: dict[str, list[tuple[str, str]]], by_arm: dict[str, Sco
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("studies", type=Path, nargs="+")
-    by_arm, costs = read_runs(parser.parse_args().studies)
+    parser.add_argument("--timed", type=Path, nargs="+", default=[], help="studies whose scores are left out")
+    arguments = parser.parse_args()
+    by_arm, costs = read_runs(arguments.studies)
+    costs |= read_runs(arguments.timed)[1]
     print_table({f"{TITLES[home]} to {TITLES[other]}": [(home, other)] for home, other in PAIRS}, by_arm)
     changed = {change.capitalize(): [(home, f"{other}-{change}") for home, other in PAIRS] for change in CHANGES}
     external = [pair for pairs in (PAIRS, *changed.values()) for pair in pairs]

@@ -4,6 +4,7 @@ A page asks for them with one of these comments, and all from there to `<!-- end
 
     <!-- commands NAME -->                      the commands, the machine and the seeds
     <!-- table NAME 2 | Column | Column -->     its second table; without columns, all of them
+    <!-- table NAME+OTHER 2 -->                 the rows of several experiments' second tables
     <!-- headlines -->                          the README's table
 """
 
@@ -59,8 +60,8 @@ def commands(name: str) -> str:
 
 def table(request: str) -> str:
     which, *columns = request.split(" | ")
-    name, number = which.split()
-    rows = result(name)["tables"][int(number) - 1]
+    names, number = which.split()
+    rows = [row for name in names.split("+") for row in result(name)["tables"][int(number) - 1]]
     columns = columns or list(rows[0])
     rules = ["---" if any(re.match("[A-Za-z`]", row[column]) for row in rows) else "--:" for column in columns]
     lines = [columns, rules, *([row[column] for column in columns] for row in rows)]
@@ -84,8 +85,9 @@ def headlines() -> str:
     rows = [
         (
             "AUROC at another site, on the sets that our recipes were developed on",
+            f"{cell('default', 'auto', 'As it is', 2)} by default, with DINOv2, and "
             f"{cell('robust', 'robust', 'As it is', 2)} with our pretrained Caterpillar",
-            f"{cell('suite', 'resnet50', 'As it is', 2)} with ResNet-50 from scratch. A pretrained one is not measured",
+            f"{cell('default', 'fastai', 'As it is', 2)} with ImageNet's ResNet-18 in fastai, untuned",
         ),
         (
             "CIFAR-10 in 6 minutes on one core",
@@ -118,7 +120,8 @@ def recipe_results() -> dict[str, str]:
     found = {
         "probe": f"AUROC {at_other_sites('probe')} at another site, for glaucoma, breast ultrasound and blood cells"
     }
-    found["robust"] = f"AUROC {cell('robust', 'robust', 'As it is', 2)} at another site, over three tasks"
+    for name, (experiment, arm) in {"finetune": ("default", "auto"), "robust": ("robust", "robust")}.items():
+        found[name] = f"AUROC {cell(experiment, arm, 'As it is', 2)} at another site, over three tasks"
     for name, row in {"fast": "fast", "caterpillar": "paper"}.items():
         found[name] = (
             f"{cell('recipes', row, 'Accuracy, %')}% on Fashion-MNIST with a nano model, in 3 minutes on one core"

@@ -1,4 +1,4 @@
-# Result: none recorded yet.
+# Result: AUROC 0.810 at another site, over three tasks (docs/results.md).
 # Fine-tunes a pretrained backbone, to hold at other sites. By default that is DINOv2, which downloads 88 MB once.
 # Source: our own, developed on the external scores of the development suite.
 # The input's size follows the images and the device, and some networks get other rates (docs/choosing.md).
