@@ -131,7 +131,7 @@ def test_only_a_change_that_erases_the_label_is_turned_off(kind, given, turned_o
     settings = {"recipe": "finetune", "pretrained": False, "img_size": 24, "epochs": 1, "batch_size": 64, **TINY}
     run = visionmlp.train(squares(kind), tmp_path / "run", **settings, **given).run
     stored = load_recipe(run / "recipe.yaml")
-    changes = set(load_recipe("finetune").guarded) - {"freeze_below"}
+    changes = set(load_recipe("finetune").guarded) - {"freeze_below", "resize"}
     assert {name for name in changes if not getattr(stored, name)} == turned_off
     assert not stored.guarded
     assert visionmlp.load(run).card.test_flips == stored.test_flips
@@ -150,3 +150,41 @@ def test_the_lower_blocks_learn_where_the_label_is_colour(backbone, kind, is_gua
     stored, name = load_recipe(run / "recipe.yaml"), "patch_embed.proj.weight"
     assert (stored.freeze_below, stored.layer_decay) == rates
     assert weights_of(run)[name].equal(weights_of(backbone)[name]) == bool(stored.freeze_below)
+
+
+def discs(kind):
+    """On black, where trimming leaves the disc alone. The classes differ in size, and perhaps in hue too."""
+    random, labels = np.random.default_rng(0), np.arange(120) % 2
+    images = np.zeros((len(labels), 48, 48, 3), np.uint8)
+    for image, label in zip(images, labels, strict=True):
+        radius, centre = random.uniform(9, 11) + 6 * label, random.uniform(20, 28, (2, 1, 1))
+        inside = np.hypot(*(np.indices((48, 48)) - centre)) < radius
+        image[inside] = random.integers(120, 200, 3) + np.array([50, -90, 0]) * label * (kind == "size and hue")
+    return images, labels
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "resize"),
+    [("size", {}, "squash"), ("size and hue", {}, "trim"), ("size", {"resize": "trim"}, "trim")],
+)
+def test_borders_stay_where_the_label_goes_with_them(kind, given, resize, tmp_path, capsys):
+    settings = {"recipe": "finetune", "pretrained": False, "img_size": 12, "epochs": 1, "batch_size": 64, **TINY}
+    run = visionmlp.train(discs(kind), tmp_path / "run", **settings, **given).run
+    assert visionmlp.load(run).preprocessing.resize == load_recipe(run / "recipe.yaml").resize == resize
+    assert ("on a blank ground" in capsys.readouterr().err) == (resize == "squash")
+
+
+def test_a_run_that_kept_its_borders_resumes_with_the_recipe_file_that_would_trim_them(tmp_path):
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text("format_version: 2\nresize: trim\nguarded: resize\n")
+    settings = {"recipe": recipe, "img_size": 12, "epochs": 2, "batch_size": 64, **TINY}
+    whole = visionmlp.train(discs("size"), tmp_path / "whole", **settings).run
+
+    def stop(metrics):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        visionmlp.train(discs("size"), tmp_path / "run", callback=stop, **settings)
+    run = visionmlp.train(discs("size"), tmp_path / "run", resume=True, **settings).run
+    assert visionmlp.load(run).preprocessing.resize == "squash"
+    torch.testing.assert_close(weights_of(run), weights_of(whole), rtol=0, atol=0)

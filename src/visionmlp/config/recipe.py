@@ -67,7 +67,7 @@ Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
 ZeroToOne = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Amount = Annotated[float, Field(ge=0)]
-Guarded = Literal["colour", "lighting", "detail", "noise", "zoom", "flip", "test_flips", "freeze_below"]
+Guarded = Literal["colour", "lighting", "detail", "noise", "zoom", "flip", "test_flips", "freeze_below", "resize"]
 Policy = Annotated[str | None, BeforeValidator(_none_if_off)]
 
 

@@ -1,4 +1,4 @@
-"""Turning off, before a run, each augmentation that would erase the label.
+"""Turning off, before a run, each augmentation or trimming that would erase the label.
 
 Linear probes predict the labels of some training images, with and without each cue. One that only helps, as a camera's
 colours do, leaves most of the score when it goes. The label itself takes the score with it.
@@ -6,18 +6,21 @@ colours do, leaves most of the score when it goes. The label itself takes the sc
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from visionmlp.config.recipe import Recipe
 from visionmlp.core.distributed import Distributed
 from visionmlp.core.naming import option
 from visionmlp.core.terminal import log
+from visionmlp.data import ImageSet
 from visionmlp.models.own_modules import copy_module
 from visionmlp.models.wrappers import WithFeatures
 from visionmlp.speed import accelerate
@@ -38,12 +41,22 @@ class _Cue(NamedTuple):
     least_fall: float = 0.3
     most_left: float = 0.5
 
+    def collapse(self, before: np.ndarray, after: np.ndarray) -> str | None:
+        """In words, if the score of any target collapses."""
+        fall = np.where(after < self.most_left * before, before - after, 0)
+        if fall.max(initial=0) < self.least_fall:
+            return None
+        worst = fall.argmax()
+        scores = f"from {before[worst]:.2f} to {after[worst]:.2f}"
+        return f"The label seems to depend on {self.words}: a probe's R² falls {scores} without it"
+
 
 # A camera's colours can hold half of a probe's score at one site, and are just what a model must not learn.
 _COLOUR = _Cue("colour or brightness", ("colour", "lighting"), most_left=0.3)
 # Flips gain little, and erase such a label wholly. So less evidence will do.
 _SIDES = _Cue("left and right", ("flip",), least_fall=0.12)
 _CUES = (_COLOUR, _Cue("fine detail", ("detail", "noise")), _Cue("size", ("zoom",)), _SIDES)
+_GROUND = _Cue("the size or place of a thing on a blank ground", ("resize",))
 # A backbone's first blocks were taught to drop a shade of colour. Where that is the label, they must learn too.
 _LEAST_DECAY_FOR_COLOUR = 0.9
 _MOST_IMAGES, _IMAGES_AT_ONCE = 160, 16
@@ -52,6 +65,19 @@ _LEAST_SEEN = 0.05
 _PENALTIES = np.logspace(-2, 1, 7)  # for each feature
 _THUMBNAIL_SIDE, _MOMENTS_SIDE, _DIRECTIONS = 6, 48, 16
 _QUANTILES = (0.001, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.999)
+
+
+def trimming_erases_label(setup: Setup, device: torch.device) -> bool:
+    """It is meant for a picture's frame, but also cuts a black or white ground away from a cell or a seed."""
+    if len(setup.data.train) < 2 * _FEWEST_CASES:
+        return False
+    probes = _Probes(setup, device)
+    whole = probes.untrimmed_scores()
+    # The statistics alone clear most sets, and cost far less than the network.
+    cause = _GROUND.collapse(whole, probes.scores(probes.statistics)) and _GROUND.collapse(whole, probes.plain_scores)
+    if cause:
+        log.info(f"{cause}. The images are read again with their borders, unless you give {option('resize', 'trim')}.")
+    return bool(cause)
 
 
 def without_harmful_changes(setup: Setup, device: torch.device) -> Recipe:
@@ -69,14 +95,10 @@ def without_harmful_changes(setup: Setup, device: torch.device) -> Recipe:
         if not before.size:
             break
         log.debug(f"A probe's R² is {before.round(2)}, and without {cue.words} it is {after.round(2)}.")
-        fall = np.where(after < cue.most_left * before, before - after, 0)
-        worst = fall.argmax()
-        if fall[worst] >= cue.least_fall:
-            cause = f"The label seems to depend on {cue.words}: a probe's R² falls from {before[worst]:.2f} to "
-            cause += f"{after[worst]:.2f} without it"
-        elif cue == _SIDES and before.max() < _LEAST_SEEN:
+        cause = cue.collapse(before, after)
+        if cue == _SIDES and before.max() < _LEAST_SEEN:
             cause = f"No probe can predict the label, so it might depend on {cue.words}"
-        else:
+        if not cause:
             continue
         settled |= dict.fromkeys(change, 0.0)
         flags = " ".join(option(name, value) for name, value in change.items())
@@ -95,26 +117,40 @@ class _Probes:
         self.setup, self.device, train = setup, device, setup.data.train
         rows = generator(setup.recipe.seed, "guard").permutation(len(train))[:_MOST_IMAGES]
         self.sample = train.subset(rows).prepared_by(train.preprocessing)
-        self.network = accelerate(copy_module(setup.model)).to(device).eval()
-        targets, *self.plain = self._targets_and_features()
+        targets, *self.statistics = self._targets_and_features(with_network=False)
         above, below = targets > targets.min(axis=0), targets < targets.max(axis=0)
         self.targets = targets[:, np.minimum(above.sum(axis=0), below.sum(axis=0)) >= _FEWEST_CASES]
-        self.plain_scores = self._scores(self.plain)
+
+    @cached_property
+    def network(self) -> nn.Module:
+        return accelerate(copy_module(self.setup.model)).to(self.device).eval()
+
+    @cached_property
+    def plain(self) -> list[np.ndarray]:
+        return self._targets_and_features()[1:]
+
+    @cached_property
+    def plain_scores(self) -> np.ndarray:
+        return self.scores(self.plain)
+
+    def untrimmed_scores(self) -> np.ndarray:
+        whole = self.sample.prepared_by(replace(self.sample.preprocessing, resize="squash"))
+        return self.scores(self._targets_and_features(with_network=False, sample=whole)[1:])
 
     def with_and_without(self, cue: _Cue, change: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
         if cue == _SIDES:
             # Features hardly differ between an image and its mirror image, so only their difference shows a side.
             pairs = list(zip(self.plain, self._targets_and_features(view=_mirrored)[1:], strict=True))
-            sided = self._scores([own - mirrored for own, mirrored in pairs])
-            return np.maximum(self.plain_scores, sided), self._scores([own + mirrored for own, mirrored in pairs])
+            sided = self.scores([own - mirrored for own, mirrored in pairs])
+            return np.maximum(self.plain_scores, sided), self.scores([own + mirrored for own, mirrored in pairs])
         if self.plain_scores.max(initial=0) < cue.least_fall:
             return self.plain_scores, self.plain_scores
         if cue == _COLOUR:
             # Wild colours confuse a frozen network, whatever the label. The statistics would see a hue's own grey.
             features = self._targets_and_features(view=_without_colour)[1]
             statistics = self._targets_and_features(change, _without_colour, with_network=False)[1:]
-            return self.plain_scores, self._scores([features, *statistics])
-        return self.plain_scores, self._scores(self._targets_and_features(change)[1:])
+            return self.plain_scores, self.scores([features, *statistics])
+        return self.plain_scores, self.scores(self._targets_and_features(change)[1:])
 
     @torch.no_grad()
     def _targets_and_features(
@@ -122,12 +158,13 @@ class _Probes:
         change: dict[str, float] | None = None,
         view: Callable[[Tensor], Tensor] = torch.clone,
         with_network: bool = True,
+        sample: ImageSet | None = None,
     ) -> list[np.ndarray]:
         """The images come in the same order at every call."""
         recipe = Recipe.parse(
             {"seed": self.setup.recipe.seed, "batch_size": _IMAGES_AT_ONCE, "workers": 0, **(change or {})}
         )
-        loader = Loader(self.sample, recipe, loss_for(self.setup.data.task, recipe))
+        loader = Loader(sample or self.sample, recipe, loss_for(self.setup.data.task, recipe))
         batches = []
         with closing(loader.batches(0, _IMAGES_AT_ONCE, Distributed(self.device))) as stream:
             for _, images, targets in islice(stream, batch_count(len(self.sample), _IMAGES_AT_ONCE)):
@@ -140,7 +177,7 @@ class _Probes:
                 batches.append([part.float().nan_to_num(0, 0, 0).cpu().numpy() for part in parts])
         return [np.concatenate(parts, dtype=np.float64) for parts in zip(*batches, strict=True)]
 
-    def _scores(self, kinds: list[np.ndarray]) -> np.ndarray:
+    def scores(self, kinds: list[np.ndarray]) -> np.ndarray:
         """For each target, the best R² of any kind of features, with each image left out in turn."""
         from sklearn.linear_model import RidgeCV
         from sklearn.preprocessing import StandardScaler

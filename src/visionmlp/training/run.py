@@ -51,7 +51,7 @@ from visionmlp.tasks.outcomes import number_patients
 from visionmlp.training.finetuning import passes_until, share_not_frozen, with_precision
 from visionmlp.training.fitting import check_probe, fit_network, fit_probe, load_kept_weights
 from visionmlp.training.folds import fit_networks_in_folds, fit_probes_in_folds
-from visionmlp.training.guarding import without_harmful_changes
+from visionmlp.training.guarding import trimming_erases_label, without_harmful_changes
 from visionmlp.training.loop import Callback
 from visionmlp.training.objective import Scores, describe, intervals, score
 from visionmlp.training.optimizers import check_optimizer
@@ -192,26 +192,36 @@ def run_training(
             if info and stored_split:
                 source = as_begun(source, info, stored_split)
                 request = replace(request, source=source)
-            shapes = training_shapes(source, splitting, None if reads_as_released else 0)
-            start = resolve(request, shapes, info if has_weights else None, reads_as_released)
-            data = prepare_training(
-                source,
-                splitting,
-                start.input,
-                request.recipe,
-                request.cache,
-                first_guess=start.first_guess,
-                stored=stored_split or request.teachers_split,
-                sibling=sibling_split,
-                folds=request.folds,
-                distributed=distributed,
-            )
-            refuse_changed_data(folder, data.record, stored_split)
-            if checkpoint and checkpoint.record.best:
-                # An earlier release may have chosen another positive class, and a model keeps its own.
-                data = replace(data, task=data.task.resumed_with(checkpoint.record.best.calibration))
-            teacher = open_teacher(request, data, distributed) if request.teaching and not finished else None
-            setup = replace(build(request, start, data), teacher=teacher)
+
+        def set_up(request: Request) -> Setup:
+            with distributed.failing_together():
+                shapes = training_shapes(source, splitting, None if reads_as_released else 0)
+                start = resolve(request, shapes, info if has_weights else None, reads_as_released)
+                data = prepare_training(
+                    source,
+                    splitting,
+                    start.input,
+                    request.recipe,
+                    request.cache,
+                    first_guess=start.first_guess,
+                    stored=stored_split or request.teachers_split,
+                    sibling=sibling_split,
+                    folds=request.folds,
+                    distributed=distributed,
+                )
+                refuse_changed_data(folder, data.record, stored_split)
+                if checkpoint and checkpoint.record.best:
+                    # An earlier release may have chosen another positive class, and a model keeps its own.
+                    data = replace(data, task=data.task.resumed_with(checkpoint.record.best.calibration))
+                teacher = open_teacher(request, data, distributed) if request.teaching and not finished else None
+                return replace(build(request, start, data), teacher=teacher)
+
+        setup = set_up(request)
+        guards_trimming = request.recipe.resize == "trim" and "resize" in request.recipe.guarded
+        if guards_trimming and distributed.on_rank_zero(trimming_erases_label, setup, distributed.device):
+            del setup  # Its pixels would otherwise stay in memory beside the new ones.
+            setup = set_up(replace(request, recipe=request.recipe.model_copy(update={"resize": "squash"})))
+        data = setup.data
         distributed.check_same_data([split.labels for split in (data.train, data.val, data.test) if split])
         if finished:
             distributed.on_rank_zero(_mark_module, folder, request.module)

@@ -30,4 +30,4 @@ colour: 1
 lighting: 0.3
 detail: 1
 noise: 0.25
-guarded: colour,lighting,detail,noise,zoom,flip,test_flips,freeze_below
+guarded: colour,lighting,detail,noise,zoom,flip,test_flips,freeze_below,resize

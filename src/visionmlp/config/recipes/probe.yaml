@@ -11,3 +11,4 @@ probe_features: pooled
 probe_penalty: 400
 balance: true
 select_by: auroc
+guarded: resize
