@@ -22,7 +22,13 @@ from visionmlp.speed import accelerate
 from visionmlp.studies.data_statistics import DataStatistics
 from visionmlp.studies.runs import Run
 from visionmlp.studies.tables import amount
-from visionmlp.training.finetuning import PASSES_A_STEP, faster_attention, passes_until, with_precision
+from visionmlp.training.finetuning import (
+    PASSES_A_STEP,
+    faster_attention,
+    passes_until,
+    share_not_frozen,
+    with_precision,
+)
 from visionmlp.training.schedule import epochs_of
 from visionmlp.training.setup import starting_point
 from visionmlp.training.state import autocast, fitting_micro_batch, set_what_learns
@@ -38,6 +44,12 @@ class Network(NamedTuple):
 
     def cost(self) -> Cost:
         return _cost(self.name, json.dumps(self.arguments), self.size)
+
+    def share_not_frozen(self, recipe: Recipe) -> float:
+        if not recipe.freeze_below:
+            return 1.0
+        with torch.device("meta"):
+            return share_not_frozen(create_model(self.name, **self.arguments), recipe)
 
 
 @cache
@@ -75,7 +87,8 @@ def describe_cost(runs: Sequence[Run], statistics: Mapping[str, DataStatistics],
         speed = distributed.count * _speed(arms, distributed.device) if arms else 0
         for run, network, cost in arms:
             count, images = len(by_arm[run.arm]), max(round(statistics[data].images * run.splitting.train_share), 2)
-            epochs, passes = epochs_of(run.recipe, images), passes_until(run.recipe, 1)
+            epochs = epochs_of(run.recipe, images)
+            passes = passes_until(run.recipe, 1, network.share_not_frozen(run.recipe))
             if run.recipe.is_probe:
                 epochs, passes = 1, 1 + run.recipe.test_flips
             seconds, length = count * epochs * images * passes * cost.multiply_adds / speed, str(epochs)
