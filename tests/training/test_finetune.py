@@ -155,7 +155,7 @@ def test_the_lower_blocks_learn_where_the_label_is_colour(backbone, kind, is_gua
 def discs(kind):
     """On black, where trimming leaves the disc alone. The classes differ in size, and perhaps in hue too."""
     random, labels = np.random.default_rng(0), np.arange(120) % 2
-    images = np.zeros((len(labels), 48, 48, 3), np.uint8)
+    images = np.full((len(labels), 48, 48, 3), 60 * (kind == "size on grey"), np.uint8)
     for image, label in zip(images, labels, strict=True):
         radius, centre = random.uniform(9, 11) + 6 * label, random.uniform(20, 28, (2, 1, 1))
         inside = np.hypot(*(np.indices((48, 48)) - centre)) < radius
@@ -165,11 +165,17 @@ def discs(kind):
 
 @pytest.mark.parametrize(
     ("kind", "given", "resize"),
-    [("size", {}, "squash"), ("size and hue", {}, "trim"), ("size", {"resize": "trim"}, "trim")],
+    [
+        ("size", {}, "squash"),
+        ("size", {"img_size": 48}, "squash"),  # Enlarged after trimming, the small discs have softer edges.
+        ("size and hue", {}, "trim"),
+        ("size on grey", {}, "trim"),
+        ("size", {"resize": "trim"}, "trim"),
+    ],
 )
 def test_borders_stay_where_the_label_goes_with_them(kind, given, resize, tmp_path, capsys):
     settings = {"recipe": "finetune", "pretrained": False, "img_size": 12, "epochs": 1, "batch_size": 64, **TINY}
-    run = visionmlp.train(discs(kind), tmp_path / "run", **settings, **given).run
+    run = visionmlp.train(discs(kind), tmp_path / "run", **settings | given).run
     assert visionmlp.load(run).preprocessing.resize == load_recipe(run / "recipe.yaml").resize == resize
     assert ("on a blank ground" in capsys.readouterr().err) == (resize == "squash")
 

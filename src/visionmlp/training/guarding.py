@@ -62,6 +62,8 @@ _LEAST_DECAY_FOR_COLOUR = 0.9
 _MOST_IMAGES, _IMAGES_AT_ONCE = 160, 16
 _FEWEST_CASES = 12  # of a class or finding. With fewer, its score is noise.
 _LEAST_SEEN = 0.05
+_LEAST_TRIMMED = 0.05  # in the deviations of a normalised image
+_ZOOM_AFTER_TRIMMING = 0.57
 _PENALTIES = np.logspace(-2, 1, 7)  # for each feature
 _THUMBNAIL_SIDE, _MOMENTS_SIDE, _DIRECTIONS = 6, 48, 16
 _QUANTILES = (0.001, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.999)
@@ -71,10 +73,7 @@ def trimming_erases_label(setup: Setup, device: torch.device) -> bool:
     """It is meant for a picture's frame, but also cuts a black or white ground away from a cell or a seed."""
     if len(setup.data.train) < 2 * _FEWEST_CASES:
         return False
-    probes = _Probes(setup, device)
-    whole = probes.untrimmed_scores()
-    # The statistics alone clear most sets, and cost far less than the network.
-    cause = _GROUND.collapse(whole, probes.scores(probes.statistics)) and _GROUND.collapse(whole, probes.plain_scores)
+    cause = _GROUND.collapse(*_Probes(setup, device).whole_and_trimmed())
     if cause:
         log.info(f"{cause}. The images are read again with their borders, unless you give {option('resize', 'trim')}.")
     return bool(cause)
@@ -131,26 +130,37 @@ class _Probes:
 
     @cached_property
     def plain_scores(self) -> np.ndarray:
-        return self.scores(self.plain)
+        return self._scores(self.plain)
 
-    def untrimmed_scores(self) -> np.ndarray:
-        whole = self.sample.prepared_by(replace(self.sample.preprocessing, resize="squash"))
-        return self.scores(self._targets_and_features(with_network=False, sample=whole)[1:])
+    def whole_and_trimmed(self) -> tuple[np.ndarray, np.ndarray]:
+        sample = self.sample.prepared_by(replace(self.sample.preprocessing, resize="squash"))
+        statistics = self._targets_and_features(with_network=False, sample=sample)[1:]
+        whole = self._scores(statistics)
+        thumbnail_change = np.abs(statistics[0] - self.statistics[0]).mean()
+        if thumbnail_change < _LEAST_TRIMMED:
+            return whole, whole
+        # A thing that was enlarged more has softer edges. That is a frail sign of its size, and a zoom removes it.
+        change = {"zoom": _ZOOM_AFTER_TRIMMING}
+        # The statistics alone clear most sets, and cost far less than the network.
+        trimmed = self._scores(self._targets_and_features(change, with_network=False)[1:])
+        if _GROUND.collapse(whole, trimmed):
+            trimmed = self._scores(self._targets_and_features(change)[1:])
+        return whole, trimmed
 
     def with_and_without(self, cue: _Cue, change: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
         if cue == _SIDES:
             # Features hardly differ between an image and its mirror image, so only their difference shows a side.
             pairs = list(zip(self.plain, self._targets_and_features(view=_mirrored)[1:], strict=True))
-            sided = self.scores([own - mirrored for own, mirrored in pairs])
-            return np.maximum(self.plain_scores, sided), self.scores([own + mirrored for own, mirrored in pairs])
+            sided = self._scores([own - mirrored for own, mirrored in pairs])
+            return np.maximum(self.plain_scores, sided), self._scores([own + mirrored for own, mirrored in pairs])
         if self.plain_scores.max(initial=0) < cue.least_fall:
             return self.plain_scores, self.plain_scores
         if cue == _COLOUR:
             # Wild colours confuse a frozen network, whatever the label. The statistics would see a hue's own grey.
             features = self._targets_and_features(view=_without_colour)[1]
             statistics = self._targets_and_features(change, _without_colour, with_network=False)[1:]
-            return self.plain_scores, self.scores([features, *statistics])
-        return self.plain_scores, self.scores(self._targets_and_features(change)[1:])
+            return self.plain_scores, self._scores([features, *statistics])
+        return self.plain_scores, self._scores(self._targets_and_features(change)[1:])
 
     @torch.no_grad()
     def _targets_and_features(
@@ -177,7 +187,7 @@ class _Probes:
                 batches.append([part.float().nan_to_num(0, 0, 0).cpu().numpy() for part in parts])
         return [np.concatenate(parts, dtype=np.float64) for parts in zip(*batches, strict=True)]
 
-    def scores(self, kinds: list[np.ndarray]) -> np.ndarray:
+    def _scores(self, kinds: list[np.ndarray]) -> np.ndarray:
         """For each target, the best R² of any kind of features, with each image left out in turn."""
         from sklearn.linear_model import RidgeCV
         from sklearn.preprocessing import StandardScaler
