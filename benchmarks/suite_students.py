@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 import visionmlp
+from visionmlp.core.files import write_records
 
 
 def main() -> None:
@@ -36,7 +37,7 @@ def main() -> None:
         aurocs = [one.metrics["auroc"].value for one in scored.scores.sets]
         rows = rows[["run", "trained_on", "seed", "tested_on"]].assign(arm="student", auroc=aurocs)
         finished = pd.concat([finished, rows])
-        finished.to_csv(table, index=False)
+        write_records(table, finished.to_dict("records"))
 
 
 if __name__ == "__main__":
