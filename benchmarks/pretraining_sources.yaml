@@ -74,7 +74,7 @@
     Klasson, Zhang, Kjellström. "A Hierarchical Grocery Store Image Dataset with Visual and Semantic Labels."
     WACV, 2019.
   licence: MIT
-  evidence: Own record, the LICENSE of this repository.
+  evidence: Own record, the LICENSE of marcusklasson/GroceryStoreDataset.
   repository: marcusklasson/GroceryStoreDataset
   commit: fc80ba90f803d79d0383df52c5a4ac5de99ff6fc
   images: ["dataset/train/*.jpg", "dataset/val/*.jpg", "dataset/test/*.jpg"]
@@ -86,7 +86,7 @@
   name: Clothing dataset (small)
   credit: Alexey Grigorev and contributors. "Clothing dataset." 2020.
   licence: CC0 1.0
-  evidence: Own record, the LICENSE of this repository.
+  evidence: Own record, the LICENSE of alexeygrigorev/clothing-dataset-small.
   repository: alexeygrigorev/clothing-dataset-small
   commit: 11961516512414bf9f6c150a832cfd21b54a6b54
   images: ["*.jpg"]
@@ -121,7 +121,7 @@
   name: COVID-19 Image Repository
   credit: Winther et al., Hannover Medical School. figshare, 2020, doi:10.6084/m9.figshare.12275009.
   licence: CC BY 3.0
-  evidence: Own record, the LICENSE and readme of this repository.
+  evidence: Own record, the LICENSE and readme of ml-workgroup/covid-19-image-repository.
   repository: ml-workgroup/covid-19-image-repository
   commit: ad7ab099b425f16e06bba22322336b7d6a732965
   images: ["png/*.png"]
@@ -196,7 +196,7 @@
     Naruenatthanaset, Chalidabhongse, Palasuwan, Anantrasirichai, Palasuwan. "Red Blood Cell Segmentation with
     Overlapping Cell Separation and Classification on Imbalanced Dataset." 2021.
   licence: MIT
-  evidence: Own record, the LICENSE of this repository.
+  evidence: Own record, the LICENSE of Chula-PIC-Lab/Chula-RBC-12-Dataset.
   repository: Chula-PIC-Lab/Chula-RBC-12-Dataset
   commit: fa130f48135d79bbd69f8e540b533511017d6896
   images: ["Dataset/*.jpg"]
@@ -249,7 +249,7 @@
   name: BRACOL coffee leaves
   credit: Krohling, Esgario, Ventura. Mendeley Data, 2019, doi:10.17632/yy2k5y8mxg.1.
   licence: CC BY 4.0
-  evidence: Second hand, from several files that cite the Mendeley record. This repository, the makers' own, is MIT.
+  evidence: Second hand, from several files that cite the Mendeley record. esgario/lara2018, the makers' own, is MIT.
   repository: esgario/lara2018
   commit: a6c38b693094c2c4da4b82029fc8be7058506a16
   images: ["classification/dataset/*.jpg"]
@@ -271,7 +271,7 @@
   name: NASA's micrographs of alloys and coatings
   credit: Stuckner, Harder, Smith. npj Computational Materials 8:200, 2022.
   licence: MIT
-  evidence: Own record, the README of this repository, which says that it covers the data.
+  evidence: Own record, the README of nasa/pretrained-microscopy-models, which says that it covers the data.
   repository: nasa/pretrained-microscopy-models
   commit: f50b5689a71cf6f86016fb4a5c5a2bb31e0397f3
   images: ["benchmark_segmentation_data/*.tif", "instance_segmentation/data/*.png"]
