@@ -129,7 +129,8 @@ def test_a_student_of_five_bands_learns_from_a_teacher_of_three(teacher, tmp_pat
         (0, {}, "no images"),
         (30, {}, "has 30 different images.*at least 100"),
         (100, {"teacher": "no_such_model"}, "no_such_model"),
-        (100, {"teacher": "facebook/dinov2-small"}, "Cannot download the weights"),
+        (100, {"teacher": "facebook/dinov2-small"}, "Cannot download the weights.*caterpillar_lite.distilled needs no"),
+        (100, {"teacher": "runs/missing"}, "does not exist. Give a run folder"),
         (101, {}, "1 unreadable image"),
     ],
 )

@@ -147,7 +147,14 @@ def _pretrain_flags(parser: Parser) -> None:
     )
     _add_run_flags(parser, f"{PRETRAINING_RECIPE} (the default)")
     add_options(parser, PretrainOptions, "the teacher")
-    add_options(parser, Recipe, "the student and its training", only=PRETRAINING_SETTINGS)
+    add_options(
+        parser,
+        Recipe,
+        "the student and its training",
+        only=PRETRAINING_SETTINGS,
+        img_size="the input's size (default 128)",
+        epochs="each has as many views as there are images (default 30)",
+    )
     add_options(parser, DataOptions, "reading the data", only=PRETRAINING_SETTINGS)
     add_options(parser, MachineSettings, "this machine (may change on --resume)")
 

@@ -92,7 +92,9 @@ def listing(title: str, lines: Mapping[str, str]) -> str:
     return "\n".join([f"{title}:", *(f"  {name:<{width}}  {line}" for name, line in lines.items())]).replace("%", "%%")
 
 
-def add_options(parser: Parser, options: type[Options], title: str, only: Container[str] | None = None) -> None:
+def add_options(
+    parser: Parser, options: type[Options], title: str, only: Container[str] | None = None, **own_help: str
+) -> None:
     """Add a flag for each described field. Only the flags that the user gives appear in the parsed arguments."""
     group = parser.add_argument_group(title)
     for name, field in options.model_fields.items():
@@ -110,8 +112,7 @@ def add_options(parser: Parser, options: type[Options], title: str, only: Contai
             how |= {"action": "extend", "nargs": "+"}
         elif get_origin(field.annotation) is dict:
             how = {"action": _Pairs, "nargs": "+", "metavar": field.title or "NAME=VALUE"}
-        action = group.add_argument(
-            flag(name), default=argparse.SUPPRESS, help=field.description.replace("%", "%%"), **how
-        )
+        words = own_help.get(name, field.description).replace("%", "%%")
+        action = group.add_argument(flag(name), default=argparse.SUPPRESS, help=words, **how)
         if how.get("action") == "extend":
             parser.lists.append(action)

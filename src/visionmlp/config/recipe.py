@@ -97,7 +97,7 @@ class ModelSettings(Options):
     )
     img_size: ImageSize | None = _flag(None, "the input's size (default: from the data)", "N|HxW")
     train_sizes: Annotated[tuple[PositiveInt, ...], CommaSeparated] = _flag(
-        (), "train a MedMLP at these shorter sides, one a step", "N,N,..."
+        (), "train at these shorter sides, one a step, if the model takes any size", "N,N,..."
     )
     channels: PositiveInt | None = _flag(
         None, "1 for grey, 3 for colour, or the number of bands (default: from the data)"

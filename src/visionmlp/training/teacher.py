@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from visionmlp.data import ImageSet
 from visionmlp.data.image_set import in_batches
 from visionmlp.images import Preprocessing
 from visionmlp.models import create_model, pretrained_input
+from visionmlp.models.baselines.dinov2 import TIMM_NAMES
 from visionmlp.speed.compat import has_fast_bf16
 from visionmlp.tasks import Calibration
 from visionmlp.training.augment import brightness_scale, change_look, coarsen, generator, to_device
@@ -99,7 +101,8 @@ class Teacher:
 
 
 def _open_teacher(name: str, student_size: tuple[int, int]) -> tuple[nn.Module, Preprocessing]:
-    if is_model(name):
+    is_path = Path(name).name != name and name not in TIMM_NAMES
+    if is_model(name) or is_path:
         folder = read_model_folder(name)
         taken = folder.card.preprocessing
         if taken.floats or taken.source_bands or taken.standardize != "dataset":
