@@ -71,6 +71,20 @@ default-cost:
   commands:
     - python benchmarks/default_cost.py data/breast/busi auto robust
 
+made-up:
+  threads: 1
+  commands:
+    - python benchmarks/made_up_sets.py runs/sets
+    - >-
+      for set in hue size mirror band spots; do
+      visionmlp train --data runs/sets/$set --recipe auto --out runs/made/auto-$set; done
+    - >-
+      for set in hue size mirror band; do
+      visionmlp train --data runs/sets/$set --recipe robust --out runs/made/robust-$set; done
+    - >-
+      python benchmarks/score_table.py runs/made/auto-* runs/made/robust-*
+      --data runs/sets/* runs/sets/band runs/sets/hue runs/sets/mirror runs/sets/size --metrics accuracy top1_accuracy auroc
+
 pilot:
   threads: 1
   commands:
