@@ -96,7 +96,7 @@ def test_without_the_hub_it_takes_robust_and_the_run_stays_so(tmp_path, cli, mon
 
 
 def test_a_named_finetune_stops_without_the_hub(data, tmp_path):
-    with pytest.raises(visionmlp.UserError, match=r"local model folder.* as init='DIR'"):
+    with pytest.raises(visionmlp.UserError, match="local model folder as init='DIR'"):
         visionmlp.train(data, tmp_path / "run", recipe="finetune")
 
 

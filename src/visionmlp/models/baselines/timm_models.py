@@ -115,8 +115,8 @@ def build(
 def download_error(name: str, error: Exception) -> UserError:
     return UserError(
         f"Cannot download the weights of {name}: {first_line(error)}. Check the connection to huggingface.co. Or give "
-        f"a local model folder in its place, which `{command('import')}` makes from timm's files; `{command('train')}` "
-        f"takes it as {option('init', 'DIR')}. The model caterpillar_lite.distilled needs no download."
+        f"a local model folder as {option('init', 'DIR')}, or for a teacher as {option('teacher', 'DIR')}. "
+        f"`{command('import')}` makes one from timm's files. The model caterpillar_lite.distilled needs no download."
     )
 
 
